@@ -1,0 +1,76 @@
+"""Checks on arguments that are made while tracing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from fnops._core.dtypes import real
+from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.jit import as_array
+
+Axes = int | Sequence[int] | None
+
+
+def option(name: str, value: Any, choices: Sequence[str]) -> str:
+    """The one of `choices` that `value` spells, in any letter case."""
+    for choice in choices:
+        if isinstance(value, str) and value.lower() == choice.lower():
+            return choice
+    raise ArgumentError(f"unknown `{name}` {value!r}; pass one of {', '.join(map(repr, choices))}")
+
+
+def one_axis(name: str, axis: Any, shape: Sequence[int]) -> int:
+    """`axis` as a non-negative index into `shape`."""
+    if not isinstance(axis, int):
+        raise ArgumentTypeError(f"`{name}` must be an int, got {axis!r}")
+    if not -len(shape) <= axis < len(shape):
+        fix = f"a value from {-len(shape)} to {len(shape) - 1}" if shape else "an array with axes"
+        raise ArgumentError(f"`{name}` {axis} is out of range for shape {tuple(shape)}; pass {fix}")
+    return axis % len(shape)
+
+
+def many_axes(name: str, axis: Axes, shape: Sequence[int]) -> tuple[int, ...]:
+    """`axis` as sorted, non-negative indices into `shape`. None means all."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    axes = [one_axis(name, a, shape) for a in (axis if isinstance(axis, tuple) else (axis,))]
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"`{name}` {axis} repeats an axis of shape {shape}; list each once")
+    return tuple(sorted(axes))
+
+
+def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
+    """A real number, traced or not, as `dtype`."""
+    value = real(name, value)
+    if value.ndim:
+        raise ArgumentError(f"`{name}` must be a scalar, got shape {value.shape}")
+    return value.astype(dtype)
+
+
+def boolean(name: str, value: ArrayLike) -> Array:
+    """An array that must hold bools."""
+    value = as_array(name, value)
+    if value.dtype != jnp.bool_:
+        raise ArgumentTypeError(
+            f"`{name}` must be boolean, got dtype {value.dtype}; pass `{name} != 0`"
+        )
+    return value
+
+
+def broadcastable(name: str, value: Array, shape: Sequence[int]) -> Array:
+    """`value` with leading axes added to reach the rank of `shape`, to which it must broadcast."""
+    padded = (1,) * (len(shape) - value.ndim) + value.shape
+    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+        raise ArgumentError(
+            f"`{name}` of shape {value.shape} does not broadcast to {tuple(shape)}; "
+            "give it that shape, with 1 for the axes along which it repeats"
+        )
+    return value.reshape(padded)
+
+
+def mask_for(x: Array, where: ArrayLike | None) -> Array | None:
+    """The `where` argument, at the rank of `x`."""
+    return None if where is None else broadcastable("where", boolean("where", where), x.shape)

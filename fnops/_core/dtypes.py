@@ -1,0 +1,37 @@
+"""Which dtype an op computes in, and which it returns."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from fnops._core.errors import ArgumentTypeError
+from fnops._core.jit import as_array
+
+
+def real(name: str, x: ArrayLike) -> Array:
+    """`x` as an array of floats, integers or bools."""
+    x = as_array(name, x)
+    if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise ArgumentTypeError(f"`{name}` must be real, got dtype {x.dtype}; pass a float array")
+    return x
+
+
+def floating(name: str, x: ArrayLike) -> Array:
+    """`x` as an array of floats. Integers and bools become float32, or float64 if 64 bits wide."""
+    x = real(name, x)
+    return x.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else wide_dtype(x.dtype))
+
+
+def wide_dtype(dtype: DTypeLike) -> np.dtype:
+    """The dtype to compute in: at least float32."""
+    dtype = np.dtype(dtype)
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return dtype
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if dtype.itemsize > 4 else np.float32))
+
+
+def widen(x: Array) -> Array:
+    """`x` in at least float32."""
+    return x.astype(wide_dtype(x.dtype))

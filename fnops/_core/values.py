@@ -1,0 +1,25 @@
+"""What happens to wrong and masked values, which are known only at run time."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import checkify
+
+
+def nan_unless(valid: Array, x: Array, message: str, *details: Array) -> Array:
+    """`x`, with NaN in value and gradient where `valid` fails, and `message` under checkify.
+
+    A product is needed: `where(valid, x, nan)` has gradient 0, which would hide the mistake.
+    `details` fill the braces in `message`.
+    """
+    checkify.debug_check(jnp.all(valid), message, *details)
+    return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
+
+
+def masked(where: Array | None, x: Array) -> Array:
+    """`x`, with 0 in value and gradient where the mask is off, whatever it held."""
+    return x if where is None else jnp.where(where, x, jnp.zeros((), x.dtype))
+
+
+def both(first: Array | None, second: Array) -> Array:
+    """The conjunction of two masks. None keeps everything."""
+    return second if first is None else first & second

@@ -1,0 +1,77 @@
+"""The class axis of a softmax loss, which may be split across shards."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from fnops._core.collectives import AxisName, shard_count, sum_shards
+from fnops._core.compiler import recomputed
+from fnops._core.dtypes import real
+from fnops._core.errors import ArgumentError
+from fnops._core.values import masked
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    """Reductions over the classes of logits of `shape`. They keep the axis, with size 1."""
+
+    shape: tuple[int, ...]
+    axis: int
+    axis_name: AxisName
+
+    @property
+    def count(self) -> int:
+        """The number of classes on all shards."""
+        return self.shape[self.axis] * shard_count(self.axis_name, "class_axis_name")
+
+    def ids(self) -> Array:
+        """The global ids of this shard's classes, broadcastable against the logits."""
+        shape = [n if axis == self.axis else 1 for axis, n in enumerate(self.shape)]
+        ids = lax.broadcasted_iota(jnp.int32, shape, self.axis)
+        return ids if self.axis_name is None else ids + lax.axis_index(self.axis_name) * ids.size
+
+    def sum(self, x: Array) -> Array:
+        return sum_shards(jnp.sum(x, self.axis, keepdims=True), self.axis_name)
+
+    def max(self, x: Array) -> Array:
+        """The maximum, as a constant."""
+        top = jnp.max(lax.stop_gradient(x), self.axis, keepdims=True)
+        return top if self.axis_name is None else lax.pmax(top, self.axis_name)
+
+    def pick(self, x: Array, ids: Array) -> Array:
+        """Each row's entry for its class id, which must be in range."""
+        sharding = jax.typeof(x).sharding.spec
+        if self.axis_name is not None or any(entry is not None for entry in sharding):
+            return self.select(x, ids)
+        return _gather(x, ids, self)
+
+    def select(self, x: Array, ids: Array) -> Array:
+        """`pick` by a masked sum. It reads all of `x`, but suits any sharding."""
+        return self.sum(masked(self.ids() == ids, x))
+
+    def weights(self, class_weights: ArrayLike, dtype: DTypeLike) -> Array:
+        """This shard's weights, broadcastable against the logits."""
+        weights, ids = real("class_weights", class_weights).astype(dtype), self.ids()
+        if weights.shape == (ids.size,):
+            return weights.reshape(ids.shape)
+        if weights.shape == (self.count,):
+            return weights[ids]
+        raise ArgumentError(
+            f"`class_weights` has shape {weights.shape}; pass one per class, ({self.count},)"
+        )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _gather(x: Array, ids: Array, classes: Classes) -> Array:
+    return jnp.take_along_axis(x, ids, classes.axis, mode="clip")
+
+
+@_gather.defjvp
+def _gather_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # A gather transposes into a scatter over a fresh array; a select fuses with its neighbours.
+    (x, ids), (dx, _) = primals, tangents
+    return _gather(x, ids, classes), recomputed(classes.select)(dx, ids)

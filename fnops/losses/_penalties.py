@@ -1,0 +1,64 @@
+"""Penalties on the size of arrays and parameters."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import scalar
+from fnops._core.dtypes import widen
+from fnops._core.errors import blame
+from fnops._core.jit import as_array, op
+from fnops._core.values import masked
+from fnops.numerics._squares import abs_square
+from fnops.tree._leaves import numeric_leaf
+from fnops.tree._masks import Mask, leaf_mask
+from fnops.tree._paths import PyTree, paths
+
+
+@op()
+def l2_loss(x: ArrayLike) -> Array:
+    """`sum(|x|**2) / 2`, a scalar in at least float32.
+
+    This is TensorFlow's `l2_loss`. optax's is elementwise.
+
+    Examples:
+        >>> print(fnops.l2_loss([1, 0, 3, 2]))
+        7.0
+    """
+    return jnp.sum(abs_square(widen(as_array("x", x)))) / 2
+
+
+def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
+    """`scale` times the sum of `l2_loss` over the chosen leaves: its gradient is `scale * w`.
+
+    Keras's `L2(c)` omits the half, and so is `scale=2 * c`.
+
+    Args:
+        params: A pytree of arrays.
+        scale: A scalar.
+        mask: Which leaves count: a bool, a `Selector`, a tree or tree prefix of bools, or a
+            function from `params` to such a tree.
+
+    Returns:
+        A scalar in at least float32, which is 0 if no leaf is chosen.
+
+    Examples:
+        >>> params = {"kernel": jnp.array([3.0, 4.0]), "bias": jnp.array([100.0])}
+        >>> print(fnops.l2_penalty(params, 2.0, mask=fnops.tree.exclude("bias")))
+        25.0
+    """
+    with blame("l2_penalty"):
+        flags = leaf_mask("mask", mask, params)
+        chosen = [
+            (numeric_leaf("params", path, leaf), None if flag is True else flag)
+            for path, leaf, flag in zip(paths(params), jax.tree.leaves(params), flags, strict=True)
+            if flag is not False
+        ]
+        return _scaled_total(chosen, as_array("scale", scale))
+
+
+@jax.jit
+def _scaled_total(chosen: list[tuple[Array, Array | None]], scale: Array) -> Array:
+    total = sum((l2_loss(masked(flag, leaf)) for leaf, flag in chosen), jnp.zeros((), jnp.float32))
+    return scalar("scale", scale, total.dtype) * total

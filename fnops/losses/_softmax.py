@@ -1,0 +1,187 @@
+"""Softmax cross-entropy."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import one_axis, scalar
+from fnops._core.collectives import AxisName
+from fnops._core.dtypes import floating, real, widen
+from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.jit import op
+from fnops._core.values import both, masked, nan_unless
+from fnops.losses._classes import Classes
+from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
+from fnops.numerics._products import times
+
+
+@op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS))
+def softmax_cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    axis: int = -1,
+    label_smoothing: ArrayLike = 0.0,
+    class_weights: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    z_loss: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+    class_axis_name: AxisName = None,
+) -> Array:
+    """`-sum(class_weights * q * log_softmax(logits)) + z_loss * logsumexp(logits)**2`.
+
+    Here `q = (1 - label_smoothing) * labels + label_smoothing / classes`, with ids taken as
+    one-hot. A confident loss and its gradient keep their digits rather than round to 0, and a class
+    with `q = 0` may have the logit `-inf`. An id out of range, where optax would score the last
+    class for -1, gives NaN in value and gradient. So does a negative probability.
+
+    PyTorch's `cross_entropy` on ids is `axis=1, ignore_index=-100, reduction="weighted_mean"`.
+
+    Args:
+        logits: Unnormalized log-probabilities.
+        labels: Integer class ids, shaped as `logits` without `axis` or a scalar; or
+            probabilities, shaped as `logits`.
+        axis: The axis of the classes.
+        label_smoothing: From 0 to 1.
+        class_weights: Of shape `(classes,)`.
+        ignore_index: A class id whose rows are masked.
+        z_loss: The strength of a penalty that keeps `logsumexp(logits)` near 0.
+        weights: As in `reduce_loss`, like `where`, `reduction` and `axis_name`. The weighted mean
+            also multiplies each weight in its divisor by the label's expected class weight.
+        class_axis_name: `shard_map` or `vmap` axes over which the classes are split. Ids stay
+            global, and `class_weights` may be whole or split likewise.
+
+    Returns:
+        Losses shaped as `logits` without `axis`, or their reduction, in at least float32.
+
+    Examples:
+        >>> print(f"{fnops.softmax_cross_entropy([21.0, 0.0], 0):.4e}")
+        7.5826e-10
+        >>> print(fnops.softmax_cross_entropy(jnp.zeros((2, 4)), [3, -100], ignore_index=-100))
+        [1.3862944 0. ]
+    """
+    logits = widen(floating("logits", logits))
+    classes = Classes(logits.shape, one_axis("axis", axis, logits.shape), class_axis_name)
+    if not classes.count:
+        raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
+    rows = logits.shape[: classes.axis] + logits.shape[classes.axis + 1 :]
+    smoothing = scalar("label_smoothing", label_smoothing, logits.dtype)
+    z_loss = scalar("z_loss", z_loss, logits.dtype)
+    if class_weights is not None:
+        class_weights = classes.weights(class_weights, logits.dtype)
+    labels, where = _checked_labels(labels, logits, rows, ignore_index, loss_mask(where, rows))
+    keep = None if where is None else jnp.expand_dims(where, classes.axis)
+
+    logits = masked(keep, logits)
+    top = classes.max(logits)
+    shifted = _subtract_top(logits, top)
+    if labels.shape == logits.shape:
+        labels = masked(keep, labels.astype(logits.dtype))
+        losses, log_total, label_weights = _by_probability(shifted, labels, class_weights, classes)
+        valid, rule = classes.max(-labels) <= 0, "probabilities, which are never negative"
+    else:
+        labels = masked(keep, jnp.expand_dims(labels, classes.axis))
+        losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
+        valid = (labels >= 0) & (labels < classes.count)
+        rule = f"ids from 0 to {classes.count - 1}; skip others by `ignore_index` or `where`"
+
+    if class_weights is None:
+        uniform_loss = log_total - classes.sum(shifted / classes.count)
+    else:
+        shares = class_weights / classes.count
+        uniform_loss = classes.sum(shares) * log_total - classes.sum(times(shares, shifted))
+    losses = times(1 - smoothing, losses) + times(smoothing, uniform_loss)
+    losses += times(times(z_loss, top + log_total), top + log_total)
+
+    losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
+    message = "softmax_cross_entropy: `label_smoothing` must be from 0 to 1, got {}"
+    losses = nan_unless((smoothing >= 0) & (smoothing <= 1), losses, message, smoothing)
+    message = "softmax_cross_entropy: a row of `logits` holds NaN or only -inf; mask it by `where`"
+    losses = nan_unless(top > -jnp.inf, losses, message).squeeze(classes.axis)
+    label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
+    return finish(losses, weights, where, reduction, axis_name, label_weights)
+
+
+def _checked_labels(
+    labels: ArrayLike,
+    logits: Array,
+    rows: tuple[int, ...],
+    ignore_index: int | None,
+    where: Array | None,
+) -> tuple[Array, Array | None]:
+    """Probabilities shaped as `logits` or signed ids shaped as `rows`, and the rows to keep."""
+    labels = real("labels", labels)
+    if labels.shape == logits.shape:
+        if ignore_index is not None:
+            raise ArgumentError(
+                "`ignore_index` needs class ids, but `labels` has the shape of `logits`, "
+                f"{logits.shape}, and so holds probabilities; mask their rows with `where`"
+            )
+        return labels, where
+    if labels.shape not in ((), rows):
+        raise ArgumentError(
+            f"`labels` has shape {labels.shape}; for `logits` {logits.shape}, pass class ids of "
+            f"shape {rows} or probabilities of shape {logits.shape}"
+        )
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        raise ArgumentTypeError(
+            f"`labels` of shape {labels.shape} are class ids, but have dtype {labels.dtype}; "
+            f"pass `labels.astype(int)`, or probabilities of shape {logits.shape}"
+        )
+    signed = jnp.int64 if labels.dtype.itemsize > 4 else jnp.int32
+    ids = labels.astype(signed) if labels.shape == rows else jnp.full(rows, labels, signed)
+    if ignore_index is None:
+        return ids, where
+    return ids, both(where, ids != scalar("ignore_index", ignore_index, signed))
+
+
+@jax.custom_jvp
+def _subtract_top(logits: Array, top: Array) -> Array:
+    """`logits - top` for a constant `top`, and 0 rather than NaN where both are infinite."""
+    return jnp.where(logits == top, 0, logits - top)
+
+
+_subtract_top.defjvps(lambda tangent, *_: tangent, None)
+
+
+def _surprise(shifted: Array, ids: Array, classes: Classes) -> tuple[Array, Array, Array]:
+    """`-log_softmax(shifted)` at `ids`, the logit there, and `logsumexp(shifted)`.
+
+    The other classes are summed apart, so that when the chosen one dominates, neither the value nor
+    any derivative is a difference of numbers near 1.
+    """
+    chosen = classes.pick(shifted, ids)
+    others = classes.sum(masked(classes.ids() != ids, jnp.exp(shifted)))
+    log_total = jnp.log(jnp.exp(chosen) + others)
+    likely = chosen > -1
+    precise = jnp.log1p(others * jnp.exp(-masked(likely, chosen)))
+    return jnp.where(likely, precise, log_total - chosen), chosen, log_total
+
+
+def _by_id(
+    shifted: Array, ids: Array, class_weights: Array | None, classes: Classes
+) -> tuple[Array, Array, Array | None]:
+    """The losses, `logsumexp(shifted)`, and each label's class weight."""
+    losses, _, log_total = _surprise(shifted, ids, classes)
+    label_weights = None
+    if class_weights is not None:
+        label_weights = classes.select(class_weights, ids)
+        losses = times(label_weights, losses)
+    return losses, log_total, label_weights
+
+
+def _by_probability(
+    shifted: Array, labels: Array, class_weights: Array | None, classes: Classes
+) -> tuple[Array, Array, Array | None]:
+    """As `_by_id`. Each class's surprise is the likeliest one's plus a gap, so nothing cancels."""
+    likeliest = -classes.max(jnp.where(shifted == 0, -classes.ids(), -classes.count))
+    least_surprise, top, log_total = _surprise(shifted, likeliest, classes)
+    gaps = masked(classes.ids() != likeliest, top - shifted)
+    mass = labels if class_weights is None else labels * class_weights
+    total_mass = classes.sum(mass)
+    losses = total_mass * least_surprise + classes.sum(times(mass, gaps))
+    return losses, log_total, None if class_weights is None else total_mass

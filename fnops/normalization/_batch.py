@@ -1,0 +1,158 @@
+"""Batch normalization and its running statistics."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from fnops._core.arguments import boolean, mask_for, one_axis, scalar
+from fnops._core.collectives import AxisName
+from fnops._core.dtypes import floating, wide_dtype, widen
+from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.jit import op
+from fnops._core.values import both, nan_unless
+from fnops.normalization._standardize import along, standardize
+from fnops.numerics._statistics import Statistics, statistics
+
+
+class RunningStats(NamedTuple):
+    """The running mean and variance of `batch_norm`, each of shape `(channels,)`.
+
+    Examples:
+        >>> stats = fnops.RunningStats.init(2)
+        >>> print(stats.mean, stats.variance)
+        [0. 0.] [1. 1.]
+    """
+
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def init(cls, channels: int, *, dtype: DTypeLike = jnp.float32) -> "RunningStats":
+        """Zeros and ones. `dtype` is raised to float32 if it is narrower."""
+        dtype = wide_dtype(dtype)
+        return cls(jnp.zeros(channels, dtype), jnp.ones(channels, dtype))
+
+
+@op(
+    static=("channel_axis", "unbiased_running_variance", "axis_name"),
+    flags=("training",),
+    trees=("stats",),
+)
+def batch_norm(
+    x: ArrayLike,
+    stats: RunningStats | None,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    training: bool | Array,
+    decay: ArrayLike = 0.99,
+    eps: ArrayLike = 1e-5,
+    channel_axis: int = -1,
+    unbiased_running_variance: bool = False,
+    where: ArrayLike | None = None,
+    axis_name: AxisName = None,
+) -> tuple[Array, RunningStats]:
+    """`(x - mean) / sqrt(variance + eps) * scale + bias`, per channel.
+
+    Training uses the batch's moments over all other axes, and inference uses `stats`. See Ioffe
+    and Szegedy, "Batch Normalization" (2015). PyTorch's numbers come from `decay=0.9,
+    unbiased_running_variance=True`, and Keras's from `decay=0.99, eps=1e-3`.
+
+    Args:
+        x: The activations.
+        stats: The running statistics. None is allowed only with `training=True`.
+        scale: Of shape `(channels,)`, or None for 1.
+        bias: Of shape `(channels,)`, or None for 0.
+        training: A bool, or a traced bool.
+        decay: The share of `stats` that a training step keeps: 1 less PyTorch's `momentum`.
+        eps: Added to the variance.
+        channel_axis: The axis that holds the channels: 1 for NCHW.
+        unbiased_running_variance: Whether the returned variance, and that alone, is corrected by
+            `n / (n - 1)`. A single entry is left uncorrected.
+        where: A boolean mask that broadcasts to `x`. Masked entries are left out, and come back 0.
+        axis_name: `shard_map` or `vmap` axes that the batch extends over.
+
+    Returns:
+        `y` in the dtype of `x`, and the statistics. Training gives
+        `decay * stats + (1 - decay) * batch`, or the batch's own for `stats=None`, and no gradient
+        flows through them. Inference, or a wholly masked channel, leaves `stats` unchanged.
+
+    Examples:
+        >>> x = jnp.array([[1.0], [3.0]])
+        >>> y, stats = fnops.batch_norm(x, fnops.RunningStats.init(1), training=True, decay=0.5)
+        >>> print(y.ravel().round(3), stats.mean, stats.variance)
+        [-1.  1.] [1.] [1.]
+    """
+    x = floating("x", x)
+    channel = one_axis("channel_axis", channel_axis, x.shape)
+    axes = tuple(a for a in range(x.ndim) if a != channel)
+    scale, bias = along("scale", scale, x, (channel,)), along("bias", bias, x, (channel,))
+    where = mask_for(x, where)
+
+    def normalize(found: Statistics) -> Array:
+        return standardize("batch_norm", x, found, scale, bias, eps, where)
+
+    if stats is None:
+        if training is not True:
+            raise ArgumentError(
+                "`stats` is None, which needs `training=True`; pass the statistics that training "
+                f"returned, starting from RunningStats.init({x.shape[channel]})"
+            )
+        batch = statistics(x, axes, where, axis_name)
+        return normalize(batch), _per_channel(batch, unbiased_running_variance)
+
+    stats = _checked(stats)
+    stored = _as_statistics(stats, x, channel)
+    if training is False:
+        return normalize(stored), stats
+
+    if training is True:
+        used = batch = statistics(x, axes, where, axis_name)
+    else:
+        # In inference the batch counts as wholly masked, so no NaN passes between its examples.
+        flag = scalar("training", boolean("training", training), bool)
+        batch = statistics(x, axes, both(where, flag.reshape((1,) * x.ndim)), axis_name)
+        used = Statistics(*(jnp.where(flag, b, s) for b, s in zip(batch, stored, strict=True)))
+    fresh = _per_channel(batch, unbiased_running_variance)
+    return normalize(used), _blend(stats, fresh, decay, batch.count.reshape(-1) > 0)
+
+
+def _checked(stats: RunningStats) -> RunningStats:
+    if not isinstance(stats, tuple | list) or len(stats) != 2:
+        raise ArgumentTypeError(
+            f"`stats` must be a RunningStats, got {type(stats).__name__}; "
+            "pass RunningStats.init(channels) or RunningStats(mean, variance)"
+        )
+    return RunningStats(floating("stats.mean", stats[0]), floating("stats.variance", stats[1]))
+
+
+def _as_statistics(stats: RunningStats, x: Array, channel: int) -> Statistics:
+    mean = along("stats.mean", stats.mean, x, (channel,))
+    variance = along("stats.variance", stats.variance, x, (channel,))
+    assert mean is not None
+    assert variance is not None
+    variance = nan_unless(~(variance < 0), variance, "batch_norm: `stats.variance` is negative")
+    pivot = lax.stop_gradient(mean)
+    return Statistics(pivot, mean - pivot, variance, jnp.ones((), mean.dtype))
+
+
+def _per_channel(batch: Statistics, unbiased: bool) -> RunningStats:
+    variance = batch.variance
+    if unbiased:
+        variance *= batch.count / jnp.maximum(batch.count - 1, 1)
+    return lax.stop_gradient(RunningStats(batch.mean.reshape(-1), variance.reshape(-1)))
+
+
+def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Array) -> RunningStats:
+    """The moving average, in the dtype of `stats` so that a `scan` can carry it."""
+
+    def blend(old: Array, new: Array) -> Array:
+        old = widen(old)
+        keep = scalar("decay", decay, old.dtype)
+        mixed = keep * old + (1 - keep) * new.astype(old.dtype)
+        message = "batch_norm: `decay` must be from 0 to 1, got {}"
+        return jnp.where(seen, nan_unless((keep >= 0) & (keep <= 1), mixed, message, keep), old)
+
+    return lax.stop_gradient(RunningStats(*map(blend, stats, fresh)))

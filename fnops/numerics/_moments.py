@@ -1,0 +1,47 @@
+"""Mean and variance."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import Axes, many_axes, mask_for
+from fnops._core.collectives import AxisName
+from fnops._core.dtypes import floating
+from fnops._core.jit import op
+from fnops.numerics._statistics import statistics
+
+
+@op(static=("axis", "keepdims", "axis_name"))
+def moments(
+    x: ArrayLike,
+    axis: Axes,
+    *,
+    where: ArrayLike | None = None,
+    keepdims: bool = False,
+    axis_name: AxisName = None,
+) -> tuple[Array, Array]:
+    """The mean and the biased variance, `mean((x - mean(x))**2)`, over `axis`.
+
+    Both stay accurate for data far from the origin. Over no entries, both are 0.
+
+    Args:
+        x: The data.
+        axis: An axis, several, or None for all.
+        where: A boolean mask that broadcasts to `x`. Masked entries are left out.
+        keepdims: Whether the reduced axes stay, with size 1.
+        axis_name: `shard_map` or `vmap` axes to reduce over as well.
+
+    Returns:
+        `(mean, variance)`, in at least float32.
+
+    Examples:
+        >>> mean, variance = fnops.moments([9999.0, 9999.0, 10001.0, 10001.0], 0)
+        >>> print(mean, variance)
+        10000.0 1.0
+    """
+    x = floating("x", x)
+    axes = many_axes("axis", axis, x.shape)
+    found = statistics(x, axes, mask_for(x, where), axis_name)
+    if keepdims:
+        return found.mean, found.variance
+    return jnp.squeeze(found.mean, axes), jnp.squeeze(found.variance, axes)

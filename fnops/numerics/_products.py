@@ -1,0 +1,22 @@
+"""Products that stay finite where a zero weight meets an infinity."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.custom_jvp
+def times(weight: Array, x: Array) -> Array:
+    """`weight * x`, and exactly 0 where `weight` is 0, even if `x` is infinite.
+
+    If XLA sees a constant weight of 0, it does not compute `x` at all.
+    """
+    return jnp.where(weight == 0, 0, weight * x)
+
+
+@times.defjvp
+def _times_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (weight, x), (dweight, dx) = primals, tangents
+    # An infinite factor would turn the zero tangent of the other into NaN.
+    finite_weight, finite_x = (jnp.where(jnp.isinf(a), 0, a) for a in primals)
+    return times(weight, x), finite_weight * dx + dweight * finite_x

@@ -1,0 +1,23 @@
+"""Window reductions, each by the method that suits the platform it is compiled for."""
+
+from collections.abc import Callable
+
+from jax import Array, lax
+
+from fnops.pooling import _cpu, _native
+from fnops.pooling._window import Window
+
+Reduction = Callable[[Array, Window], Array]
+
+
+def _by_platform(cpu: Reduction, native: Reduction) -> Reduction:
+    def reduce(x: Array, window: Window) -> Array:
+        return lax.platform_dependent(
+            x, cpu=lambda x: cpu(x, window), default=lambda x: native(x, window)
+        )
+
+    return reduce
+
+
+window_sum = _by_platform(_cpu.window_sum, _native.window_sum)
+window_max = _by_platform(_cpu.window_max, _native.window_max)

@@ -1,0 +1,91 @@
+"""Pooling by XLA's window ops. This is the plain version, and the one that GPUs and TPUs run."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fnops.pooling._window import Window, per_axis
+
+
+def lowest(dtype: np.dtype) -> np.ndarray:
+    """The identity of `maximum`."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.array(-np.inf, dtype)
+    return np.array(jnp.iinfo(dtype).min if jnp.issubdtype(dtype, jnp.integer) else False, dtype)
+
+
+def window_sum(x: Array, window: Window) -> Array:
+    return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **_geometry(x, window))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def window_max(x: Array, window: Window) -> Array:
+    return _plain_max(x, window)
+
+
+@window_max.defjvp
+def _window_max_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    y, x = window_max(x, window), lax.stop_gradient(x)
+    if x.dtype != jnp.float32 or any(slide.dilation > 1 for slide in window):
+        # JAX's own rule cannot transpose a dilation, and rounds float64 tangents on a GPU.
+        return y, take(dx, window_argmax(x, window), window)
+    # JAX's own rule lets padding tie with -inf, and passes over NaN. Moving every number one step
+    # towards 0 keeps their order, and frees -inf for the padding and +inf for NaN.
+    rank = jnp.where(jnp.isnan(x), jnp.inf, jnp.nextafter(x, jnp.zeros_like(x)))
+    return y, jax.jvp(lambda rank: _plain_max(rank, window), (rank,), (dx,))[1]
+
+
+def window_argmax(x: Array, window: Window) -> Array:
+    """The `positions` of each window's first maximum. NaN counts as the largest value."""
+    padding = np.array(np.iinfo(np.int32).max, np.int32)
+
+    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        a_nan, b_nan = a[0] != a[0], b[0] != b[0]
+        tie = (a[0] == b[0]) | (a_nan & b_nan)
+        wins = lax.select(tie, a[1] < b[1], (a[0] > b[0]) | a_nan)
+        return lax.select(wins, a[0], b[0]), lax.select(wins, a[1], b[1])
+
+    operands, identities = (x, positions(x, window)), (lowest(x.dtype), padding)
+    return lax.reduce_window(operands, identities, better, **_geometry(x, window))[1]
+
+
+def positions(x: Array, window: Window) -> Array:
+    """For each entry of `x`, its row-major index over the window's axes."""
+    flat = jnp.zeros_like(x, jnp.int32)
+    for slide in window:
+        shape = per_axis((slide,), [slide.length], [1] * x.ndim)
+        flat = flat * slide.length + lax.broadcasted_iota(jnp.int32, shape, slide.axis)
+    return flat
+
+
+def take(x: Array, indices: Array, window: Window) -> Array:
+    """The entries of `x` at the given `positions`."""
+    axes, last = [slide.axis for slide in window], range(-len(window), 0)
+
+    def flatten(a: Array) -> Array:
+        a = jnp.moveaxis(a, axes, last)
+        return a.reshape(*a.shape[: -len(axes)], math.prod(a.shape[-len(axes) :]))
+
+    taken = jnp.take_along_axis(flatten(x), flatten(indices), -1, mode="promise_in_bounds")
+    return jnp.moveaxis(taken.reshape(*taken.shape[:-1], *(s.outputs for s in window)), last, axes)
+
+
+def _plain_max(x: Array, window: Window) -> Array:
+    return lax.reduce_window(x, lowest(x.dtype), lax.max, **_geometry(x, window))
+
+
+def _geometry(x: Array, window: Window) -> dict[str, Any]:
+    ones = [1] * x.ndim
+    pads = [(s.low, max(0, s.overhang)) for s in window]
+    return {
+        "window_dimensions": per_axis(window, [s.size for s in window], ones),
+        "window_strides": per_axis(window, [s.stride for s in window], ones),
+        "padding": per_axis(window, pads, [(0, 0)] * x.ndim),
+        "window_dilation": per_axis(window, [s.dilation for s in window], ones),
+    }

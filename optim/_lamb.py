@@ -1,0 +1,147 @@
+"""LAMB: Adam's direction, scaled per layer to the size of the weights."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fnops._core.errors import blame
+from fnops.numerics._squares import abs_square, safe_sqrt
+from fnops.tree._masks import Mask
+from fnops.tree._paths import PyTree
+from optim import _hyperparameters as check
+from optim._hyperparameters import Rate, Scalar
+from optim._leaves import Leaves, wide_zeros
+from optim._trust import layer_norms, per_layer, trust_ratio, unit_ratios
+
+
+class LambState(NamedTuple):
+    """The state of `lamb`."""
+
+    count: Array  # Steps taken, as int32.
+    mu: PyTree  # The moving average of the gradients.
+    nu: PyTree  # That of their squares.
+    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+
+
+def lamb(
+    learning_rate: Rate,
+    *,
+    b1: Scalar = 0.9,
+    b2: Scalar = 0.999,
+    eps: Scalar = 1e-6,
+    weight_decay: Scalar = 0.0,
+    weight_decay_mask: Mask = True,
+    trust_ratio_mask: Mask = True,
+    stacked_mask: Mask = False,
+    bias_correction: bool = True,
+    max_trust_ratio: Scalar | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """LAMB, from You et al., "Large Batch Optimization for Deep Learning" (arXiv:1904.00962).
+
+    With Adam's moments `m` and `v`, each leaf `w` moves by
+
+        u = m_hat / (sqrt(v_hat) + eps) + weight_decay * w
+        w -= learning_rate * |w| / |u| * u
+
+    The trust ratio `|w| / |u|` is 1 where either norm is 0. The state and the arithmetic are at
+    least float32, and each update has its gradient's dtype. `update` needs `params`.
+
+    Args:
+        learning_rate: A float or an optax schedule.
+        b1: The decay of `m`.
+        b2: The decay of `v`.
+        eps: Added to `sqrt(v_hat)`.
+        weight_decay: The strength of the decay.
+        weight_decay_mask: The leaves that decay. Each mask is a bool, a `Selector`, a tree or tree
+            prefix of bools, or a function from the parameters to such a tree.
+        trust_ratio_mask: The leaves that get a trust ratio. The others take AdamW's step.
+        stacked_mask: The leaves that hold one layer per index of axis 0, as under `lax.scan`.
+            They get one ratio per layer.
+        bias_correction: Whether `m` and `v` are divided by `1 - b**steps`.
+        max_trust_ratio: An upper limit for the ratio.
+
+    Examples:
+        >>> params = {"kernel": jnp.array([3.0, 4.0]), "bias": jnp.zeros(1)}
+        >>> kernels = optim.exclude("bias")
+        >>> lamb = optim.lamb(0.1, weight_decay=0.5, weight_decay_mask=kernels)
+        >>> gradients = {"kernel": jnp.array([1.0, -2.0]), "bias": jnp.ones(1)}
+        >>> updates, state = lamb.update(gradients, lamb.init(params), params)
+        >>> print(optax.apply_updates(params, updates)["kernel"].round(2))
+        [2.54 3.81]
+    """
+    with blame("lamb"):
+        rate_at = check.schedule(learning_rate)
+        b1, b2 = check.decay_rate("b1", b1), check.decay_rate("b2", b2)
+        eps = check.non_negative("eps", eps)
+        weight_decay = check.non_negative("weight_decay", weight_decay)
+        limit = math.inf if max_trust_ratio is None else max_trust_ratio
+        limit = check.positive("max_trust_ratio", limit)
+
+    @blame("lamb")
+    def init(params: PyTree) -> LambState:
+        mu, nu = wide_zeros(params), jax.tree.map(jnp.real, wide_zeros(params))
+        return LambState(jnp.zeros((), jnp.int32), mu, nu, unit_ratios(mu, params, stacked_mask))
+
+    @blame("lamb")
+    def update(
+        updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any
+    ) -> tuple[PyTree, LambState]:
+        leaves = Leaves(state.mu)
+        gradients, weights = leaves.gradients(updates), leaves.weights(params)
+        count = jnp.asarray(optax.safe_increment(state.count))
+        unbias = [check.bias_factor(b, count) if bias_correction else 1.0 for b in (b1, b2)]
+        step = _Step(rate_at(state.count), 1 - b1, 1 - b2, *unbias, eps, weight_decay, limit)
+        rows = zip(
+            gradients,
+            weights,
+            *map(jax.tree.leaves, state[1:]),
+            leaves.flags("weight_decay_mask", weight_decay_mask, weights),
+            leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
+            strict=True,
+        )
+        results = [_update_leaf(step, *row) for row in rows]
+        updates, *trees = (leaves.tree(result[i] for result in results) for i in range(4))
+        return updates, LambState(count, *trees)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+class _Step(NamedTuple):
+    """The scalars of one step."""
+
+    rate: Scalar
+    m_share: Scalar  # 1 - b1
+    v_share: Scalar  # 1 - b2
+    m_unbias: Scalar
+    v_unbias: Scalar
+    eps: Scalar
+    weight_decay: Scalar
+    limit: Scalar
+
+
+@jax.jit
+def _update_leaf(
+    step: _Step,
+    gradient: Array | None,
+    w: Array,
+    m: Array,
+    v: Array,
+    ratio: Array,
+    decayed: Array,
+    trusted: Array,
+) -> tuple[Array | None, Array, Array, Array]:
+    if gradient is None:
+        return None, m, v, ratio
+    step = _Step(*(jnp.asarray(value, v.dtype) for value in step))
+    g, w = gradient.astype(m.dtype), w.astype(m.dtype)
+    m = (1 - step.m_share) * m + step.m_share * g
+    v = (1 - step.v_share) * v + step.v_share * abs_square(g)
+    scale = safe_sqrt(v * step.v_unbias) + step.eps
+    u = m * step.m_unbias / jnp.where(scale == 0, 1, scale)
+    u += jnp.where(decayed, step.weight_decay, 0) * w
+    ratio = trust_ratio(layer_norms(w, ratio), layer_norms(u, ratio), trusted, step.limit)
+    return per_layer(-step.rate * ratio, u).astype(gradient.dtype), m, v, ratio
