@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
@@ -52,9 +52,9 @@ def _checked(name: str, value: Any, holds: Callable[[Any], Any], rule: str) -> S
     if not isinstance(value, int | float | np.number | np.ndarray | Array) or np.ndim(value):
         fix = "; schedule it with `optax.inject_hyperparams`" if callable(value) else ""
         raise ArgumentTypeError(f"`{name}` must be a number, got {value!r}{fix}")
-    if isinstance(value, jax.core.Tracer):
+    if isinstance(value, Tracer):
         value = jnp.asarray(value, jnp.result_type(float))
-        return nan_unless(holds(value), value, f"`{name}` must be {rule}, got {{}}", value)
+        return nan_unless(holds(value), value, f"`{name}` must be {rule}")
     if not holds(float(value)):
         raise ArgumentError(f"`{name}` must be {rule}, got {value}")
     return float(value)

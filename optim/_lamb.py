@@ -21,7 +21,7 @@ from optim._trust import layer_norms, per_layer, trust_ratio, unit_ratios
 class LambState(NamedTuple):
     """The state of `lamb`."""
 
-    count: Array  # Steps taken, as int32.
+    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
     mu: PyTree  # The moving average of the gradients.
     nu: PyTree  # That of their squares.
     trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
@@ -93,7 +93,11 @@ def lamb(
         leaves = Leaves(state.mu)
         gradients, weights = leaves.gradients(updates), leaves.weights(params)
         count = jnp.asarray(optax.safe_increment(state.count))
-        unbias = [check.bias_factor(b, count) if bias_correction else 1.0 for b in (b1, b2)]
+        unbias = (
+            (check.bias_factor(b1, count), check.bias_factor(b2, count))
+            if bias_correction
+            else (1, 1)
+        )
         step = _Step(rate_at(state.count), 1 - b1, 1 - b2, *unbias, eps, weight_decay, limit)
         rows = zip(
             gradients,

@@ -72,7 +72,9 @@ class Leaves:
 
     def _shaped(self, name: str, tree: PyTree) -> list[Any]:
         leaves = self.of(name, tree) if self.paths else []
-        for path, leaf, own in zip(self.paths, leaves, jax.tree.leaves(self._template), strict=True):
+        for path, leaf, own in zip(
+            self.paths, leaves, jax.tree.leaves(self._template), strict=True
+        ):
             if leaf is not None and jnp.shape(leaf) != jnp.shape(own):
                 raise ArgumentError(
                     f"`{name}` has shape {jnp.shape(leaf)} at {path!r}, but `init` saw "

@@ -1,9 +1,12 @@
 """Hints to JAX and XLA. They change speed and memory, never a result."""
 
+import zlib
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 F = TypeVar("F", bound=Callable)
@@ -14,13 +17,31 @@ def recomputed(function: F) -> F:
     return jax.checkpoint(function, prevent_cse=False)  # pyright: ignore[reportReturnType]
 
 
-def unshared(x: Array, use: int) -> Array:
+def unshared(x: Array, use: str) -> Array:
     """A copy of a small array that XLA on the CPU cannot merge with that of another `use`.
 
     The CPU fuses an expression into a sum only if nothing else reads it. Otherwise it writes the
     expression, or even a broadcast, to memory at full size, which costs more than the sum. Giving
     each sum its own copy of the small operands keeps their expressions apart.
     """
-    return lax.platform_dependent(
-        x, cpu=lambda x: lax.optimization_barrier((x, use))[0], default=lambda x: x
-    )
+
+    def disguise(x: Array) -> Array:
+        # Adds only to NaN. An `optimization_barrier` would not do: XLA merges those too.
+        return x + jnp.where(jnp.isnan(x), zlib.crc32(use.encode()) % 2**20 + 1, 0).astype(x.dtype)
+
+    return lax.platform_dependent(x, cpu=disguise, default=lambda x: x)
+
+
+@jax.custom_jvp
+def stored(x: Array) -> Array:
+    """`x`, computed once and written to memory. For CPU code only; integers must be below 127.
+
+    XLA would otherwise recompute `x` inside each loop that reads it, once per read. Some versions
+    drop an `optimization_barrier` before they fuse, but none repeats a division.
+    """
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return x / jnp.where(jnp.isnan(x), x, 1)
+    return lax.rem(x, np.array(127, x.dtype))
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from fnops._core.errors import ArgumentTypeError, blame
 
@@ -80,7 +81,7 @@ def _bind(signature: inspect.Signature, args: tuple, kwargs: dict[str, Any]) -> 
 
 def _freeze(name: str, value: Any) -> Any:
     """Makes a static argument hashable."""
-    if isinstance(value, jax.core.Tracer):
+    if isinstance(value, Tracer):
         raise ArgumentTypeError(
             f"`{name}` shapes the computation and cannot be traced; pass a Python value, and list "
             "it in `static_argnames` if it is an argument of your jitted function"

@@ -2,17 +2,16 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental import checkify
+
+from fnops._core.report import reported
 
 
-def nan_unless(valid: Array, x: Array, message: str, *details: Array) -> Array:
+def nan_unless(valid: Array, x: Array, message: str) -> Array:
     """`x`, with NaN in value and gradient where `valid` fails, and `message` under checkify.
 
     A product is needed: `where(valid, x, nan)` has gradient 0, which would hide the mistake.
-    `details` fill the braces in `message`.
     """
-    checkify.debug_check(jnp.all(valid), message, *details)
-    return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
+    return x * jnp.where(reported(valid, message), 1, jnp.nan).astype(x.dtype)
 
 
 def masked(where: Array | None, x: Array) -> Array:

@@ -98,10 +98,10 @@ def softmax_cross_entropy(
     losses += times(times(z_loss, top + log_total), top + log_total)
 
     losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
-    message = "softmax_cross_entropy: `label_smoothing` must be from 0 to 1, got {}"
-    losses = nan_unless((smoothing >= 0) & (smoothing <= 1), losses, message, smoothing)
+    message = "softmax_cross_entropy: `label_smoothing` must be from 0 to 1"
+    losses = nan_unless((smoothing >= 0) & (smoothing <= 1), losses, message)
     message = "softmax_cross_entropy: a row of `logits` holds NaN or only -inf; mask it by `where`"
-    losses = nan_unless(top > -jnp.inf, losses, message).squeeze(classes.axis)
+    losses = nan_unless(top >= _lowest(top), losses, message).squeeze(classes.axis)
     label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
     return finish(losses, weights, where, reduction, axis_name, label_weights)
 
@@ -148,6 +148,11 @@ def _subtract_top(logits: Array, top: Array) -> Array:
 _subtract_top.defjvps(lambda tangent, *_: tangent, None)
 
 
+def _lowest(x: Array) -> float:
+    """The least finite number. A second use of the constant -inf slows the CPU's maximum."""
+    return float(jnp.finfo(x.dtype).min)
+
+
 def _surprise(shifted: Array, ids: Array, classes: Classes) -> tuple[Array, Array, Array]:
     """`-log_softmax(shifted)` at `ids`, the logit there, and `logsumexp(shifted)`.
 
@@ -155,7 +160,8 @@ def _surprise(shifted: Array, ids: Array, classes: Classes) -> tuple[Array, Arra
     any derivative is a difference of numbers near 1.
     """
     chosen = classes.pick(shifted, ids)
-    others = classes.sum(masked(classes.ids() != ids, jnp.exp(shifted)))
+    # Masking before the exponential leaves one full-size array, which the gradient then reuses.
+    others = classes.sum(jnp.exp(jnp.where(classes.ids() == ids, _lowest(shifted), shifted)))
     log_total = jnp.log(jnp.exp(chosen) + others)
     likely = chosen > -1
     precise = jnp.log1p(others * jnp.exp(-masked(likely, chosen)))

@@ -116,7 +116,7 @@ def batch_norm(
         batch = statistics(x, axes, both(where, flag.reshape((1,) * x.ndim)), axis_name)
         used = Statistics(*(jnp.where(flag, b, s) for b, s in zip(batch, stored, strict=True)))
     fresh = _per_channel(batch, unbiased_running_variance)
-    return normalize(used), _blend(stats, fresh, decay, batch.count.reshape(-1) > 0)
+    return normalize(used), _blend(stats, fresh, decay, batch.kept.reshape(-1) > 0)
 
 
 def _checked(stats: RunningStats) -> RunningStats:
@@ -141,7 +141,7 @@ def _as_statistics(stats: RunningStats, x: Array, channel: int) -> Statistics:
 def _per_channel(batch: Statistics, unbiased: bool) -> RunningStats:
     variance = batch.variance
     if unbiased:
-        variance *= batch.count / jnp.maximum(batch.count - 1, 1)
+        variance *= batch.kept / jnp.maximum(batch.kept - 1, 1)
     return lax.stop_gradient(RunningStats(batch.mean.reshape(-1), variance.reshape(-1)))
 
 
@@ -152,7 +152,7 @@ def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Arr
         old = widen(old)
         keep = scalar("decay", decay, old.dtype)
         mixed = keep * old + (1 - keep) * new.astype(old.dtype)
-        message = "batch_norm: `decay` must be from 0 to 1, got {}"
-        return jnp.where(seen, nan_unless((keep >= 0) & (keep <= 1), mixed, message, keep), old)
+        message = "batch_norm: `decay` must be from 0 to 1"
+        return jnp.where(seen, nan_unless((keep >= 0) & (keep <= 1), mixed, message), old)
 
     return lax.stop_gradient(RunningStats(*map(blend, stats, fresh)))

@@ -34,8 +34,8 @@ def along(name: str, value: ArrayLike | None, x: Array, axes: tuple[int, ...]) -
 def inverse_std(name: str, variance: Array, eps: ArrayLike) -> Array:
     """`1 / sqrt(variance + eps)`, for the op called `name`."""
     eps = scalar("eps", eps, variance.dtype)
-    message = f"{name}: `eps` must not be negative, got {{}}"
-    return nan_unless(eps >= 0, lax.rsqrt(variance + eps), message, eps)
+    message = f"{name}: `eps` must not be negative"
+    return nan_unless(eps >= 0, lax.rsqrt(variance + eps), message)
 
 
 def standardize(
@@ -49,7 +49,7 @@ def standardize(
 ) -> Array:
     """`(x - mean) / sqrt(variance + eps) * scale + bias` in the dtype of `x`; 0 where masked."""
     # A wholly masked group must not divide by 0 when eps is 0.
-    gain = inverse_std(name, jnp.where(found.count > 0, found.variance, 1), eps)
+    gain = inverse_std(name, jnp.where(found.kept > 0, found.variance, 1), eps)
     offset = -found.excess * gain
     shapes = [a.shape for a in (gain, scale, bias) if a is not None]
     if math.prod(jnp.broadcast_shapes(*shapes)) < x.size:
@@ -83,15 +83,16 @@ def _affine_tangent(primals: tuple, tangents: tuple) -> Array:
     """The product rule, multiplied out so that its transpose is one fused sum per parameter."""
     x, pivot, gain, offset, scale, _ = primals
     dx, _, dgain, doffset, dscale, dbias = tangents
-    centred = widen(x) - unshared(pivot, 2)
+    centred = widen(x) - unshared(pivot, "dgain")
     if scale is None:
         dy = widen(dx) * gain + centred * dgain + doffset
     else:
-        standard = (widen(x) - unshared(pivot, 3)) * unshared(gain, 3) + unshared(offset, 3)
+        own_pivot, own_gain, own_offset = (unshared(a, "dscale") for a in (pivot, gain, offset))
+        standard = (widen(x) - own_pivot) * own_gain + own_offset
         dy = (
             widen(dx) * gain * scale
-            + centred * unshared(scale, 2) * dgain
-            + unshared(scale, 4) * doffset
+            + centred * unshared(scale, "dgain") * dgain
+            + unshared(scale, "doffset") * doffset
             + standard * dscale
         )
     return dy if dbias is None else dy + dbias

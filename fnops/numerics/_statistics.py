@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.collectives import AxisName, count_kept, sum_shards
-from fnops._core.compiler import recomputed, unshared
-from fnops._core.dtypes import wide_dtype, widen
+from fnops._core.dtypes import widen
 from fnops._core.values import masked
+from fnops.numerics._power_sums import power_sums, sliceable_axis
 
 
 class Statistics(NamedTuple):
@@ -21,7 +21,7 @@ class Statistics(NamedTuple):
     pivot: Array  # A first estimate of the mean, which carries no gradient.
     excess: Array  # The mean of x - pivot.
     variance: Array
-    count: Array
+    kept: Array  # How many entries count.
 
     @property
     def mean(self) -> Array:
@@ -33,23 +33,25 @@ def statistics(
 ) -> Statistics:
     """Mean and biased variance of `x` over `axes`, in at least float32.
 
-    This is the corrected two-pass algorithm: moments about a first estimate of the mean, less the
-    error of that estimate.
+    These are moments about a first estimate of the mean, corrected for that estimate's error.
     """
-    count = count_kept(x.shape, axes, where, axis_name, wide_dtype(x.dtype))
-    divisor = jnp.maximum(count, 1)
-
-    total = jnp.sum(masked(where, widen(lax.stop_gradient(x))), axes, keepdims=True)
-    pivot = sum_shards(total, axis_name) / divisor
-    pivot = jnp.where(jnp.isfinite(pivot), pivot, 0)  # So that an infinite mean is not NaN.
-
-    @recomputed
-    def power_sums(x: Array, pivot: Array, where: Array | None) -> tuple[Array, Array]:
-        first, second = (masked(where, widen(x) - unshared(pivot, use)) for use in (0, 1))
-        return jnp.sum(first, axes, keepdims=True), jnp.sum(second * second, axes, keepdims=True)
-
-    first, second = sum_shards(power_sums(x, pivot, where), axis_name)
-    excess = first / divisor
-    variance = second / divisor - excess * excess
+    pivot = _estimate_mean(lax.stop_gradient(x), axes, where, axis_name)
+    count = count_kept(x.shape, axes, where, axis_name, pivot.dtype)
+    first, second = sum_shards(power_sums(x, pivot, where, axes), axis_name)
+    excess = first / jnp.maximum(count, 1)
+    variance = second / jnp.maximum(count, 1) - excess * excess
     variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may dip below 0.
     return Statistics(pivot, excess, variance, count)
+
+
+def _estimate_mean(
+    x: Array, axes: tuple[int, ...], where: Array | None, axis_name: AxisName
+) -> Array:
+    # The mean of any eighth of the data is within sqrt(7) standard deviations of the whole mean,
+    # which is near enough.
+    axis = sliceable_axis(x, axes)
+    if where is None and axis is not None:
+        x = lax.slice_in_dim(x, 0, -(-x.shape[axis] // 8), axis=axis)
+    total = sum_shards(jnp.sum(masked(where, widen(x)), axes, keepdims=True), axis_name)
+    mean = total / jnp.maximum(count_kept(x.shape, axes, where, axis_name, total.dtype), 1)
+    return jnp.where(jnp.isfinite(mean), mean, 0)  # So that an infinite mean is not NaN.

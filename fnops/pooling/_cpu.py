@@ -1,36 +1,37 @@
 """Pooling tuned for the CPU, where XLA's window ops and their scatters are slow."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.compiler import recomputed
+from fnops._core.compiler import recomputed, stored
 from fnops.pooling import _native
-from fnops.pooling._taps import reduce_taps, taps
-from fnops.pooling._tiles import sum_tiles, tap_dtype
+from fnops.pooling._passes import MAX_TAPS, passes
+from fnops.pooling._taps import reduce_taps, winning_taps
+from fnops.pooling._tiles import sum_tiles
 from fnops.pooling._window import Window, tap_count
 
-MAX_TAPS = 27  # Unrolled in one loop. Beyond this, compile time outweighs the gain.
+Reduction = Callable[[Array, Window], Array]
 
 
 def window_sum(x: Array, window: Window) -> Array:
-    for part in _passes(window):
-        x = _sum(x, part) if tap_count(part) <= MAX_TAPS else _native.window_sum(x, part)
-    return x
+    return _in_passes(x, window, _sum, _native.window_sum)
 
 
 def window_max(x: Array, window: Window) -> Array:
-    for part in _passes(window):
-        x = _max(x, part) if tap_count(part) <= MAX_TAPS else _native.window_max(x, part)
+    return _in_passes(x, window, _max, _native.window_max)
+
+
+def _in_passes(x: Array, window: Window, unrolled: Reduction, native: Reduction) -> Array:
+    for i, part in enumerate(passes(window)):
+        if i and jnp.issubdtype(x.dtype, jnp.floating):
+            x = stored(x)
+        x = (unrolled if tap_count(part) <= MAX_TAPS else native)(x, part)
     return x
-
-
-def _passes(window: Window) -> list[Window]:
-    """Takes a large window one axis at a time. Last axis first keeps ties in row-major order."""
-    return [window] if tap_count(window) <= MAX_TAPS else [(slide,) for slide in reversed(window)]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -51,16 +52,6 @@ def _max(x: Array, window: Window) -> Array:
 @_max.defjvp
 def _max_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = _max(x, window)
-    return y, recomputed(lambda dx, won: sum_tiles(dx, window, won))(dx, _winners(x, y, window))
-
-
-def _winners(x: Array, y: Array, window: Window) -> Array:
-    """The number of the first tap that holds each maximum `y`."""
-    none = np.array(tap_count(window), tap_dtype(window))
-    candidates = []
-    for number, inputs, outputs in taps(window):
-        tap = inputs.of(x)
-        wins = (tap == outputs.of(y)) | (tap != tap)
-        candidates.append(outputs.embed(jnp.where(wins, np.array(number, none.dtype), none), none))
-    return functools.reduce(lax.min, candidates)
+    y = stored(_max(x, window))
+    winners = winning_taps(x, y, window)
+    return y, recomputed(lambda dx, winners: sum_tiles(dx, window, winners))(dx, winners)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.linear import linear_map
 from fnops.pooling._window import Window, per_axis
 
 
@@ -31,14 +32,21 @@ def window_max(x: Array, window: Window) -> Array:
 @window_max.defjvp
 def _window_max_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y, x = window_max(x, window), lax.stop_gradient(x)
-    if x.dtype != jnp.float32 or any(slide.dilation > 1 for slide in window):
-        # JAX's own rule cannot transpose a dilation, and rounds float64 tangents on a GPU.
-        return y, take(dx, window_argmax(x, window), window)
-    # JAX's own rule lets padding tie with -inf, and passes over NaN. Moving every number one step
-    # towards 0 keeps their order, and frees -inf for the padding and +inf for NaN.
-    rank = jnp.where(jnp.isnan(x), jnp.inf, jnp.nextafter(x, jnp.zeros_like(x)))
-    return y, jax.jvp(lambda rank: _plain_max(rank, window), (rank,), (dx,))[1]
+    y = window_max(x, window)
+
+    def gather(dx: Array, x: Array) -> Array:
+        # JAX's own forward mode breaks ties in another order than its reverse mode.
+        return take(dx, window_argmax(x, window), window)
+
+    def scatter(dy: Array, x: Array) -> Array:
+        # JAX's own reverse mode lets padding tie with -inf, and passes over NaN. Moving every
+        # number one step towards 0 keeps their order, and frees -inf for padding and +inf for NaN.
+        rank = jnp.where(jnp.isnan(x), jnp.inf, jnp.nextafter(x, jnp.zeros_like(x)))
+        return jax.vjp(lambda rank: _plain_max(rank, window), rank)[1](dy)[0]
+
+    if any(slide.dilation > 1 for slide in window):  # XLA's select-and-scatter has no dilation.
+        return y, gather(dx, lax.stop_gradient(x))
+    return y, linear_map(gather, scatter, dx, x, y)
 
 
 def window_argmax(x: Array, window: Window) -> Array:

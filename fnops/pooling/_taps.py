@@ -3,56 +3,68 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops.pooling._window import Slide, Window, per_axis
-
-
-class Region(NamedTuple):
-    """A box of positions: along each axis of the window, a range."""
-
-    window: Window
-    ranges: Sequence[range]
-
-    def of(self, x: Array) -> Array:
-        """The part of `x` in the box."""
-        box = per_axis(self.window, self.ranges, [range(n) for n in x.shape])
-        return lax.slice(x, [r.start for r in box], [r.stop for r in box], [r.step for r in box])
-
-    def embed(self, part: Array, fill: np.ndarray) -> Array:
-        """Pads values for a box of outputs up to all outputs."""
-        pairs = zip(self.window, self.ranges, strict=True)
-        pads = [(r.start, slide.outputs - r.stop, 0) for slide, r in pairs]
-        return lax.pad(part, fill, per_axis(self.window, pads, [(0, 0, 0)] * part.ndim))
-
-
-def taps(window: Window) -> Iterator[tuple[int, Region, Region]]:
-    """Each tap's row-major number, the inputs that it reads, and the outputs that they go to.
-
-    Padding is left out. Slicing first and padding each slice lets XLA fuse all taps into one loop,
-    whereas an input padded once would be written to memory.
-    """
-    reaches = [[_reach(slide, tap) for tap in range(slide.size)] for slide in window]
-    for number, reach in enumerate(itertools.product(*reaches)):
-        inputs, outputs = zip(*reach, strict=True)
-        if all(outputs):
-            yield number, Region(window, inputs), Region(window, outputs)
+from fnops._core.compiler import stored
+from fnops.pooling._native import lowest
+from fnops.pooling._regions import Region, has_few_edges, pad
+from fnops.pooling._window import Slide, Window, per_axis, tap_count
 
 
 def reduce_taps(
     x: Array, window: Window, combine: Callable[[Array, Array], Array], identity: np.ndarray
 ) -> Array:
     """Combines the entries of each window."""
-    parts = (outputs.embed(inputs.of(x), identity) for _, inputs, outputs in taps(window))
+    parts = (outputs.embed(tap, identity) for _, tap, outputs in _taps(x, window, identity))
     return functools.reduce(combine, parts)
 
 
-def _reach(slide: Slide, tap: int) -> tuple[range, range]:
-    offset, stride = tap * slide.dilation - slide.low, slide.stride
-    first = max(0, -(offset // stride))
-    last = min(slide.outputs - 1, (slide.length - 1 - offset) // stride)
-    inputs = range(offset + first * stride, offset + last * stride + 1, stride)
-    return inputs, range(first, last + 1)
+def winning_taps(x: Array, y: Array, window: Window) -> Array:
+    """The row-major number of the first tap that holds each maximum `y`, as int8."""
+    none, candidates = np.array(tap_count(window), np.int8), []
+    for number, tap, outputs in _taps(x, window, lowest(x.dtype)):
+        wins = (tap == outputs.of(y)) | (tap != tap)
+        for slide, index, shown in zip(
+            window, _unravel(number, window), outputs.ranges, strict=True
+        ):
+            real = _reach(slide, index)
+            if real != shown:  # The tap holds padding, which ties with a maximum of -inf.
+                shape = per_axis((slide,), [slide.outputs], [1] * x.ndim)
+                position = lax.broadcasted_iota(jnp.int32, shape, slide.axis)
+                wins &= (position >= real.start) & (position < real.stop)
+        candidates.append(outputs.embed(jnp.where(wins, np.int8(number), none), none))
+    return stored(functools.reduce(lax.min, candidates))
+
+
+def _taps(x: Array, window: Window, fill: np.ndarray) -> Iterator[tuple[int, Array, Region]]:
+    """Each tap's row-major number, the inputs that it reads, and the outputs that they go to."""
+    reaches = [[_reach(slide, tap) for tap in range(slide.size)] for slide in window]
+    used = [[tap for tap, reach in enumerate(axis) if reach] for axis in reaches]
+    lows, sizes = [slide.low for slide in window], [slide.outputs for slide in window]
+    if not has_few_edges(window, reaches, sizes, x.ndim):
+        x = pad(x, window, [(slide.low, max(0, slide.overhang)) for slide in window], fill)
+        lows, reaches = [0] * len(window), [[range(s.outputs)] * s.size for s in window]
+    for index in itertools.product(*used):
+        outputs = [axis[tap] for axis, tap in zip(reaches, index, strict=True)]
+        inputs = list(map(_inputs, window, index, lows, outputs))
+        number = int(np.ravel_multi_index(index, [slide.size for slide in window]))
+        yield number, Region(window, inputs, ()).of(x), Region(window, outputs, sizes)
+
+
+def _unravel(number: int, window: Window) -> Sequence[int]:
+    return [int(i) for i in np.unravel_index(number, [slide.size for slide in window])]
+
+
+def _reach(slide: Slide, tap: int) -> range:
+    """The outputs for which a tap reads the input and not its padding."""
+    offset = tap * slide.dilation - slide.low
+    stop = min(slide.outputs, (slide.length - 1 - offset) // slide.stride + 1)
+    return range(max(0, -(offset // slide.stride)), stop)
+
+
+def _inputs(slide: Slide, tap: int, low: int, outputs: range) -> range:
+    first = outputs.start * slide.stride + tap * slide.dilation - low
+    return range(first, first + (len(outputs) - 1) * slide.stride + 1, slide.stride)

@@ -7,57 +7,57 @@ Strided slices would transpose into interior padding, and XLA's window ops into 
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from fnops.pooling._taps import Region
-from fnops.pooling._window import Slide, Window, per_axis, tap_count
-
-
-def tap_dtype(window: Window) -> np.dtype:
-    """The narrowest integer that holds every tap's number, their count and -1."""
-    return np.dtype(np.int8 if tap_count(window) < 128 else np.int32)
-
-
-def shift_count(window: Window) -> int:
-    return math.prod(len(_shifts(slide)) for slide in window)
+from fnops._core.shapes import split_axes
+from fnops.pooling._regions import Region, has_few_edges, pad
+from fnops.pooling._window import Slide, Window, per_axis
 
 
 def sum_tiles(x: Array, window: Window, winners: Array | None = None) -> Array:
     """The sum of each window or, given a tap's number for each output, that tap alone."""
-    tiles = split(x, window)
+    zero, tiles, phases = np.zeros((), x.dtype), split(x, window), phase_axes(window)
     tile_window = tuple(slide._replace(axis=slide.axis + i) for i, slide in enumerate(window))
-    phases = phase_axes(window)
-    zero, parts = np.zeros((), x.dtype), []
-    for shift, numbers in shifts(window):
-        outputs = [
-            range(max(0, -d), min(slide.outputs, _tile_count(slide) - d))
-            for slide, d in zip(window, shift, strict=True)
+    counts = [_tile_count(slide) for slide in window]
+
+    # With many edges, sum for extra outputs too, so that every shift reads every tile.
+    margins = [(0, 0)] * len(window)
+    covered = [[_covered(slide, shift, 0, 0) for shift in _shifts(slide)] for slide in window]
+    if not has_few_edges(window, covered, counts, x.ndim):
+        margins = [
+            (max(0, max(_shifts(slide))), max(0, count - min(_shifts(slide)) - slide.outputs))
+            for slide, count in zip(window, counts, strict=True)
         ]
-        if not all(outputs):
+        winners = None if winners is None else pad(winners, window, margins, np.array(0, np.int8))
+    sizes = [low + s.outputs + high for s, (low, high) in zip(window, margins, strict=True)]
+
+    parts = []
+    for shift, numbers in shifts(window):
+        steps = list(zip(window, shift, margins, strict=True))
+        inputs = [_covered(slide, d, *margin) for slide, d, margin in steps]
+        if not all(inputs):
             continue
-        inputs = [range(r.start + d, r.stop + d) for r, d in zip(outputs, shift, strict=True)]
-        region = Region(window, outputs)
+        moves = zip(inputs, [low - d for _, d, (low, _) in steps], strict=True)
+        outputs = Region(window, [range(r.start + by, r.stop + by) for r, by in moves], sizes)
         numbers = np.expand_dims(numbers, [a for a in range(tiles.ndim) if a not in phases])
         if winners is None:
             chosen = numbers >= 0
         else:
-            chosen = jnp.expand_dims(region.of(winners), phases) == numbers
-        part = jnp.where(chosen, Region(tile_window, inputs).of(tiles), zero)
-        parts.append(region.embed(jnp.sum(part, phases, dtype=x.dtype), zero))
-    return sum(parts[1:], parts[0])
+            chosen = jnp.expand_dims(outputs.of(winners), phases) == numbers.astype(np.int8)
+        part = jnp.where(chosen, Region(tile_window, inputs, counts).of(tiles), zero)
+        parts.append(outputs.embed(jnp.sum(part, phases, dtype=x.dtype), zero))
+    return pad(sum(parts[1:], parts[0]), window, [(-low, -high) for low, high in margins], zero)
 
 
 def split(x: Array, window: Window) -> Array:
     """Replaces each spatial axis by a tile axis and a phase axis, filling the last tile with 0."""
-    pads = [(0, _tile_count(s) * s.stride - s.length, 0) for s in window]
-    x = lax.pad(x, np.zeros((), x.dtype), per_axis(window, pads, [(0, 0, 0)] * x.ndim))
+    x = pad(x, window, [(0, -s.length % s.stride) for s in window], np.zeros((), x.dtype))
     sizes = per_axis(window, [(_tile_count(s), s.stride) for s in window], [(n,) for n in x.shape])
-    return x.reshape(*itertools.chain(*sizes))
+    return split_axes(x, sizes)
 
 
 def phase_axes(window: Window) -> tuple[int, ...]:
@@ -70,11 +70,16 @@ def shifts(window: Window) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     for shift in itertools.product(*map(_shifts, window)):
         taps = np.meshgrid(*map(_taps_at, window, shift), indexing="ij")
         numbers = np.ravel_multi_index(taps, [slide.size for slide in window], mode="clip")
-        yield shift, np.where(np.min(taps, axis=0) >= 0, numbers, -1).astype(tap_dtype(window))
+        yield shift, np.where(np.min(taps, axis=0) >= 0, numbers, -1)
 
 
 def _tile_count(slide: Slide) -> int:
     return -(-slide.length // slide.stride)
+
+
+def _covered(slide: Slide, shift: int, low: int, high: int) -> range:
+    """The tiles that a shift reads, with `low` and `high` extra outputs."""
+    return range(max(0, shift - low), min(_tile_count(slide), slide.outputs + high + shift))
 
 
 def _shifts(slide: Slide) -> list[int]:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.tree._paths import PyTree, listing, paths
@@ -32,7 +33,7 @@ def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
         if isinstance(choice, Selector):
             flags += choice._choose(paths(subtree))
         elif _is_bool(choice):
-            flag = choice if isinstance(choice, jax.core.Tracer) else bool(choice)
+            flag = choice if isinstance(choice, Tracer) else bool(choice)
             flags += [flag] * len(jax.tree.leaves(subtree))
         else:
             raise ArgumentTypeError(
