@@ -1,0 +1,65 @@
+"""Turns a row of the contract table into functions that the tests can transform."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.contracts.table import PRODUCT, REFERENCE, ROWS
+from tests.support import float64, normal
+
+
+def rows(keep=lambda row: True):
+    return pytest.mark.parametrize("row", [r for r in ROWS if keep(r)], ids=lambda row: row.name)
+
+
+def scalars(row, which=0):
+    return {name: values[which] for name, values in row.scalars.items()}
+
+
+def product(row, **options):
+    """The op as a function from the row's inputs to a list of arrays."""
+    options = scalars(row) | options
+    return lambda *inputs: jax.tree.leaves(row.call(PRODUCT, *inputs, **options))
+
+
+def reference(row, **options):
+    options = scalars(row) | options
+    return lambda *inputs: jax.tree.leaves(row.call(REFERENCE, *float64(inputs), **options))
+
+
+def objective(row, function):
+    """A scalar that depends on every smooth output, and that curves even where the op does not."""
+
+    def total(*inputs):
+        outputs = function(*inputs)[: row.smooth]
+        return sum((y * (normal(*y.shape, seed=7) + y / 8)).sum() for y in outputs)
+
+    return total
+
+
+def gradient(row, function):
+    return jax.grad(objective(row, function), range(len(row.inputs)))
+
+
+def direction(row, only=None):
+    """A random move of all inputs, or of one."""
+    moves = (normal(*x.shape, seed=20 + i) for i, x in enumerate(row.inputs))
+    return tuple(move * np.float32(only in (None, i)) for i, move in enumerate(moves))
+
+
+def moved(row, move, step):
+    return [x + step * dx for x, dx in zip(float64(row.inputs), float64(move), strict=True)]
+
+
+def dot(first, second):
+    return sum(jnp.sum(a * b) for a, b in zip(first, second, strict=True))
+
+
+def variants(row, count):
+    """Different inputs for `count` independent calls."""
+    return [[x * np.float32(1 + i / 4) for x in row.inputs] for i in range(count)]
+
+
+def stack(calls):
+    return [np.stack(parts) for parts in zip(*calls, strict=True)]

@@ -1,0 +1,167 @@
+"""The contract table: at least one row for every public op."""
+
+import dataclasses
+import types
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import optax
+
+import fnops
+import optim
+from tests.reference import losses, normalization, optimizers, pooling
+from tests.support import normal
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One use of an op.
+
+    Attributes:
+        name: The op's public name, then any words that tell its rows apart.
+        call: `call(ops, *inputs, **scalars)`, where `ops` is the product or the references.
+        inputs: Float arrays, all of which are differentiated.
+        dtypes: Per output, "same" as the first input, "wide" (at least float32), or "int".
+        scalars: Two values for each number that may be traced.
+        smooth: How many of the first outputs carry gradients.
+        batched: How many of the first inputs have a batch axis 0, which four devices divide.
+        across: If the op takes `axis_name`: per output, whether it keeps the batch axis.
+        integers: The dtype of the first output for int32 inputs, if the op takes them.
+    """
+
+    name: str
+    call: Callable
+    inputs: tuple
+    dtypes: tuple = ("same",)
+    scalars: Mapping = dataclasses.field(default_factory=dict)
+    smooth: int = 1
+    batched: int = 1
+    across: tuple | None = None
+    integers: str | None = "float32"
+
+
+def _run(optimizer, w, gradients):
+    state = optimizer.init(w)
+    for g in gradients:
+        updates, state = optimizer.update(g, state, w)
+        w = optax.apply_updates(w, updates)
+    return w
+
+
+PRODUCT = types.SimpleNamespace(
+    **vars(fnops), lamb=lambda w, g, rate, **options: _run(optim.lamb(rate, **options), w, g)
+)
+REFERENCE = types.SimpleNamespace(
+    **{**vars(pooling), **vars(normalization), **vars(losses)},
+    lamb=lambda w, g, rate, **options: optimizers.lamb(w, g, [rate] * len(g), **options),
+)
+
+# Public names that are not functions of arrays. Each has tests of its own.
+NOT_OPS = {
+    "fnops.RunningStats",
+    "fnops.tree.Selector",
+    "fnops.tree.exclude",
+    "fnops.tree.include",
+    "fnops.tree.paths",
+    "optim.LambState",
+    "optim.exclude",
+    "optim.include",
+}
+
+# Distinct in every dtype and further apart than a finite difference, so that no maximum ties.
+IMAGES = (np.random.default_rng(0).permutation(240).reshape(4, 5, 4, 3) - 119.5).astype("f4") / 64
+SCALE, BIAS, MEAN, VARIANCE = normal(3, seed=1), normal(3, seed=2), normal(3), 1 + normal(3) ** 2
+LOGITS, MATRIX = 3 * normal(8, 5), normal(8, 5, seed=3)
+KEEP = np.array([True, True, False, True])[None, None, :, None]
+EPS = {"eps": (1e-3, 0.1)}
+
+
+def _ids(x):
+    """Class ids that repeat every two rows, and so are the same on each shard."""
+    return np.resize([4, 1], len(x))
+
+
+ROWS = [
+    Row(
+        "fnops.max_pool",
+        lambda ops, x: ops.max_pool(x, (3, 2), (2, 1), "SAME"),
+        (IMAGES,),
+        integers="int32",
+    ),
+    Row(
+        "fnops.max_pool native",  # A prime size too large to unroll takes the accelerators' path.
+        lambda ops, x: ops.max_pool(x, (29,), 7, 3, channel_axis=None),
+        (IMAGES.reshape(4, 60),),
+        integers="int32",
+    ),
+    Row(
+        "fnops.avg_pool",
+        lambda ops, x: ops.avg_pool(x, (3, 2), 2, (1, 0), ceil_mode=True, channel_axis=1),
+        (IMAGES,),
+    ),
+    Row(
+        "fnops.moments",
+        lambda ops, x, **k: ops.moments(x, (0, 2), where=KEEP, **k),
+        (IMAGES,),
+        dtypes=("wide", "wide"),
+        smooth=2,
+        across=(False, False),
+    ),
+    Row(
+        "fnops.batch_norm training",
+        lambda ops, x, s, b, **k: ops.batch_norm(x, (MEAN, VARIANCE), s, b, training=True, **k),
+        (IMAGES, SCALE, BIAS),
+        dtypes=("same", "float32", "float32"),
+        scalars={**EPS, "decay": (0.9, 0.5)},
+        across=(True, False, False),
+    ),
+    Row(
+        "fnops.batch_norm inference",
+        lambda ops, x, m, v, s, **k: ops.batch_norm(x, (m, v), s, training=False, **k)[0],
+        (IMAGES, MEAN, VARIANCE, SCALE),
+        scalars=EPS,
+    ),
+    Row(
+        "fnops.reduce_loss",
+        lambda ops, x, w, **k: ops.reduce_loss(x, weights=w, reduction="weighted_mean", **k),
+        (LOGITS, 0.25 + MATRIX**2),
+        dtypes=("wide",),
+        batched=2,
+        across=(False,),
+    ),
+    Row(
+        "fnops.softmax_cross_entropy ids",
+        lambda ops, x, w, **k: ops.softmax_cross_entropy(
+            x, _ids(x), class_weights=w, reduction="weighted_mean", **k
+        ),
+        (LOGITS, 1 + normal(5) ** 2),
+        dtypes=("wide",),
+        scalars={"label_smoothing": (0.1, 0.0), "z_loss": (0.01, 0.0)},
+        across=(False,),
+    ),
+    Row(
+        "fnops.softmax_cross_entropy probabilities",
+        lambda ops, x, p, **k: ops.softmax_cross_entropy(x, p, **k),
+        (LOGITS, 0.25 + MATRIX**2),
+        dtypes=("wide",),
+        scalars={"label_smoothing": (0.2, 0.1)},
+        batched=2,
+        across=(True,),
+    ),
+    Row("fnops.l2_loss", lambda ops, x: ops.l2_loss(x), (MATRIX,), dtypes=("wide",)),
+    Row(
+        "fnops.l2_penalty",
+        lambda ops, a, b, scale: ops.l2_penalty([a, b], scale),
+        (MATRIX, SCALE),
+        dtypes=("wide",),
+        scalars={"scale": (0.5, 2.0)},
+    ),
+    Row(
+        "optim.lamb",
+        lambda ops, w, g, h, **k: ops.lamb(w, [g, h], **k),
+        (LOGITS, 2 + MATRIX**2, normal(8, 5, seed=4)),
+        scalars={"rate": (0.1, 0.2), "weight_decay": (0.1, 0.0), "b2": (0.99, 0.9), **EPS},
+        batched=3,
+        integers=None,
+    ),
+]

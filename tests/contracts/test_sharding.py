@@ -1,0 +1,58 @@
+"""Every op on four CPU devices."""
+
+import jax
+import pytest
+from jax import P
+from jax.sharding import AxisType, NamedSharding
+
+from tests.contracts import harness as h
+from tests.support import assert_close, mesh
+
+
+def batch_specs(row):
+    return tuple(P("data") if i < row.batched else P() for i in range(len(row.inputs)))
+
+
+def value_and_gradient(row, function):
+    return jax.jit(lambda *inputs: (function(*inputs), h.gradient(row, function)(*inputs)))
+
+
+@h.rows()
+def test_shard_map_with_a_problem_per_device(row):
+    """The batched inputs differ between devices, and the others are replicated."""
+    calls = [[*inputs[: row.batched], *row.inputs[row.batched :]] for inputs in h.variants(row, 4)]
+    inputs = *h.stack(calls)[: row.batched], *row.inputs[row.batched :]
+
+    @jax.shard_map(mesh=mesh(), in_specs=batch_specs(row), out_specs=P("data"))
+    def sharded(*inputs):
+        inputs = *(x[0] for x in inputs[: row.batched]), *inputs[row.batched :]
+        results = h.product(row)(*inputs), h.gradient(row, h.product(row))(*inputs)[0]
+        return [y[None] for y in jax.tree.leaves(results)]
+
+    alone = value_and_gradient(row, h.product(row))
+    expected = [[*values, gradients[0]] for values, gradients in (alone(*call) for call in calls)]
+    assert_close(jax.jit(sharded)(*inputs), h.stack(expected), 1e-4)
+
+
+@h.rows(lambda row: row.across)
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_axis_name_gives_one_devices_values_and_gradients(row, check_vma):
+    sharded = jax.shard_map(
+        h.product(row, axis_name="data"),
+        mesh=mesh(),
+        in_specs=batch_specs(row),
+        out_specs=[P("data") if batched else P() for batched in row.across],
+        check_vma=check_vma,
+    )
+    expected = value_and_gradient(row, h.product(row))(*row.inputs)
+    assert_close(value_and_gradient(row, sharded)(*row.inputs), expected, 1e-4)
+
+
+@h.rows()
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_jit_with_a_sharded_batch(row, kind):
+    expected = value_and_gradient(row, h.product(row))(*row.inputs)
+    devices = mesh(kind=kind)
+    inputs = jax.device_put(row.inputs, tuple(NamedSharding(devices, s) for s in batch_specs(row)))
+    with jax.set_mesh(devices):
+        assert_close(value_and_gradient(row, h.product(row))(*inputs), expected, 1e-4)

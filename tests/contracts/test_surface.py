@@ -1,0 +1,90 @@
+"""What the packages export, and what each layer may import."""
+
+import ast
+import importlib
+import inspect
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.contracts.table import NOT_OPS, ROWS
+
+ROOT = Path(__file__).parents[2]
+PUBLIC_MODULES = ("fnops", "fnops.tree", "optim")
+LAYERS = [
+    ["fnops._core"],
+    ["fnops.numerics"],
+    ["fnops.tree"],
+    ["fnops.pooling", "fnops.normalization", "fnops.losses"],
+    ["optim"],
+]
+SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))
+
+
+def public_objects():
+    return {
+        f"{module}.{name}": value
+        for module in PUBLIC_MODULES
+        for name, value in vars(importlib.import_module(module)).items()
+        if not name.startswith("_") and not inspect.ismodule(value)
+    }
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer(module):
+    """The depth and name of the package that holds a module."""
+    found = [
+        (i, p) for i, row in enumerate(LAYERS) for p in row if f"{module}.".startswith(f"{p}.")
+    ]
+    assert found, f"{module} is in no layer"
+    return found[0]
+
+
+def test_every_public_op_has_a_row():
+    assert public_objects().keys() - NOT_OPS == {row.name.split()[0] for row in ROWS}
+    assert public_objects().keys() >= NOT_OPS
+
+
+def test_every_public_function_has_an_example():
+    functions = {name: f for name, f in public_objects().items() if inspect.isfunction(f)}
+    assert [name for name, f in functions.items() if ">>>" not in (f.__doc__ or "")] == []
+
+
+def test_layers_import_only_from_those_before_them():
+    for path in set(SOURCES) - {ROOT / "fnops/__init__.py"}:
+        depth, package = layer(".".join(path.relative_to(ROOT).with_suffix("").parts))
+        for name in imports(path):
+            if name.split(".")[0] in ("fnops", "optim"):
+                assert layer(name)[0] < depth or layer(name)[1] == package, f"{path}: {name}"
+
+
+def test_only_public_parts_of_the_dependencies_are_imported():
+    for path in SOURCES:
+        for name in imports(path):
+            top = name.split(".")[0]
+            if top not in {"fnops", "optim", *sys.stdlib_module_names}:
+                assert top in ("jax", "numpy", "optax"), f"{path}: {name}"
+                assert "._" not in name, f"{path}: {name}"
+
+
+def test_init_files_only_re_export():
+    for path in SOURCES:
+        if path.name == "__init__.py":
+            _docstring, *statements = ast.parse(path.read_text()).body
+            assert all(isinstance(statement, ast.ImportFrom) for statement in statements), path
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests/reference").glob("*.py")), ids=lambda p: p.name
+)
+def test_references_are_independent(path):
+    assert {name.split(".")[0] for name in imports(path)} <= {"numpy", *sys.stdlib_module_names}

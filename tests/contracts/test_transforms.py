@@ -1,0 +1,91 @@
+"""Every op under every transform, against its reference and finite differences of it."""
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from tests.contracts import harness as h
+from tests.support import assert_close
+
+STEP = 1e-6
+
+
+@h.rows()
+def test_jit(row):
+    assert_close(jax.jit(h.product(row))(*row.inputs), h.reference(row)(*row.inputs))
+
+
+@h.rows()
+def test_vmap(row):
+    calls = h.variants(row, 3)
+    expected = h.stack([h.reference(row)(*inputs) for inputs in calls])
+    inputs = [np.moveaxis(x, 0, -1) for x in h.stack(calls)]
+    assert_close(jax.jit(jax.vmap(h.product(row), -1))(*inputs), expected)
+
+
+@h.rows()
+def test_grad(row):
+    gradients = jax.jit(h.gradient(row, h.product(row)))(*row.inputs)
+    total = h.objective(row, h.reference(row))
+    for i, gradient in enumerate(gradients):
+        move = h.direction(row, only=i)
+        slope = (total(*h.moved(row, move, STEP)) - total(*h.moved(row, move, -STEP))) / (2 * STEP)
+        terms = np.asarray(gradient, np.float64) * move[i]
+        assert_close(terms.sum(), slope, atol=1e-5 * np.abs(terms).sum())
+
+
+@h.rows()
+def test_jvp(row):
+    move = h.direction(row)
+    tangents = jax.jit(lambda *x: jax.jvp(h.product(row), x, move)[1][: row.smooth])(*row.inputs)
+    ahead, behind = (h.reference(row)(*h.moved(row, move, step)) for step in (STEP, -STEP))
+    assert_close(tangents, [(ahead[i] - behind[i]) / (2 * STEP) for i in range(row.smooth)], 1e-4)
+
+
+@h.rows()
+def test_second_order(row):
+    move, gradient = h.direction(row), h.gradient(row, h.product(row))
+
+    def both_modes(*inputs):
+        reverse = jax.grad(lambda inputs: h.dot(gradient(*inputs), move))(inputs)
+        return jax.jvp(gradient, inputs, move)[1], reverse
+
+    forward, reverse = jax.jit(both_modes)(*row.inputs)
+    assert_close(forward, reverse, 1e-4)
+    ahead, here, behind = (
+        h.objective(row, h.reference(row))(*h.moved(row, move, step)) for step in (1e-4, 0, -1e-4)
+    )
+    assert_close(h.dot(forward, move), (ahead - 2 * here + behind) / 1e-8, 1e-3)
+
+
+@h.rows()
+def test_gradients_through_vmap_scan_and_checkpoint(row):
+    calls, total = h.variants(row, 2), h.objective(row, h.product(row))
+
+    def scanned(inputs):
+        return jax.lax.map(jax.checkpoint(lambda inputs: total(*inputs)), inputs).sum()
+
+    def three_ways(*inputs):
+        inside = jax.vmap(h.gradient(row, h.product(row)))(*inputs)
+        outside = jax.grad(lambda inputs: jax.vmap(total)(*inputs).sum())(inputs)
+        return inside, outside, jax.grad(scanned)(inputs)
+
+    one = jax.jit(h.gradient(row, h.product(row)))
+    expected = h.stack([one(*inputs) for inputs in calls])
+    for gradients in jax.jit(three_ways)(*h.stack(calls)):
+        assert_close(gradients, expected, 1e-4)
+
+
+@h.rows()
+def test_checkify_finds_nothing_in_good_input(row):
+    error, _ = jax.jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
+    assert error.get() is None
+
+
+@h.rows()
+def test_gradient_exports_for_accelerators(row):
+    """Serializing fails if the op has a side effect, which would also slow every dispatch."""
+    gradient = jax.jit(h.gradient(row, h.product(row)))
+    exported = jax.export.export(gradient, platforms=("cuda", "tpu"))(*row.inputs)
+    exported = jax.export.deserialize(exported.serialize())
+    assert [aval.shape for aval in exported.out_avals] == [x.shape for x in row.inputs]

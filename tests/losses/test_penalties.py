@@ -1,0 +1,43 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fnops
+from tests.reference import losses as reference
+from tests.support import assert_close, normal, seeds
+
+shapes = st.lists(st.integers(0, 4), max_size=3)
+
+
+@given(shapes, seeds, st.sampled_from([1e-15, 1, 1e15]))
+def test_l2_loss_against_the_reference(shape, seed, size):
+    x = normal(*shape, seed=seed) * np.float32(size)
+    assert_close(jax.value_and_grad(fnops.l2_loss)(x), (reference.l2_loss(x), x))
+
+
+@given(st.lists(st.tuples(shapes, st.booleans()), max_size=4), st.floats(0.125, 10))
+def test_l2_penalty_against_the_reference(leaves, scale):
+    params, mask = [normal(*shape) for shape, _ in leaves], [flag for _, flag in leaves]
+    expected = reference.l2_penalty([p for p, on in zip(params, mask, strict=True) if on], scale)
+    assert_close(fnops.l2_penalty(params, scale, mask=mask), expected)
+
+
+def test_l2_loss_neither_overflows_nor_wraps():
+    assert fnops.l2_loss(jnp.array([300, 400], jnp.float16)) == 125_000
+    assert fnops.l2_loss(np.array([200], np.uint8)) == 20_000
+    assert fnops.l2_loss(3 + 4j) == 12.5
+
+
+def test_a_traced_mask_hides_nan():
+    gradient = jax.jit(jax.grad(lambda params, mask: fnops.l2_penalty(params, mask=mask)))
+    assert gradient([2.0, jnp.nan], [True, False]) == [2, 0]
+
+
+def test_mistakes():
+    with pytest.raises(TypeError, match=r"^l2_penalty: `params` holds a function at 'act'"):
+        fnops.l2_penalty({"w": 1.0, "act": lambda x: x})
+    with pytest.raises(ValueError, match=r"^l2_penalty: `scale` must be a scalar"):
+        fnops.l2_penalty({"w": 1.0}, [1.0, 2.0])

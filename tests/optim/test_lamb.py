@@ -1,0 +1,183 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.experimental import checkify
+
+import optim
+from tests.optim.support import run
+from tests.reference import optimizers as reference
+from tests.support import assert_close, assert_hard_case, float64, normal, seeds
+
+STEPS = 30
+SCHEDULE = optax.warmup_cosine_decay_schedule(0.0, 0.05, 5, STEPS)
+PARAMS = {"bias": normal(3), "kernel": normal(2, 3, seed=1)}
+GRADIENTS = {"bias": normal(STEPS, 3, seed=2), "kernel": normal(STEPS, 2, 3, seed=3)}
+FIRST = jax.tree.map(lambda g: g[0], GRADIENTS)
+
+options = st.fixed_dictionaries(
+    {},
+    optional={
+        "b1": st.sampled_from([0.0, 0.5]),
+        "b2": st.sampled_from([0.0, 0.9999]),
+        "eps": st.sampled_from([0.0, 1e-2]),
+        "weight_decay": st.just(0.3),
+        "bias_correction": st.booleans(),
+        "max_trust_ratio": st.just(0.5),
+    },
+)
+
+
+@given(st.lists(st.integers(1, 4), max_size=3), options, st.booleans(), st.booleans(), seeds)
+def test_against_the_reference(shape, options, trusted, stacked, seed):
+    stacked &= bool(shape)
+    w, gradients = 3 + normal(*shape, seed=seed), normal(STEPS, *shape, seed=seed + 1)
+    lamb = optim.lamb(SCHEDULE, trust_ratio_mask=trusted, stacked_mask=stacked, **options)
+    rates = float64(SCHEDULE(np.arange(STEPS)))
+    expected = reference.lamb(
+        float64(w), float64(gradients), rates, trusted=trusted, stacked=stacked, **options
+    )
+    assert_close(run(lamb, w, gradients)[0], expected, 1e-4)
+
+
+def test_agrees_with_optax():
+    kernels = optim.exclude("bias")
+    ours = optim.lamb(SCHEDULE, weight_decay=0.1, weight_decay_mask=kernels)
+    theirs = optax.lamb(SCHEDULE, weight_decay=0.1, mask=kernels.mask)
+    assert_close(run(ours, PARAMS, GRADIENTS)[0], run(theirs, PARAMS, GRADIENTS)[0], 1e-4)
+
+
+def test_complex_parameters():
+    w, gradients = normal(3) + 1j * normal(3, seed=1), GRADIENTS["bias"] * np.complex64(1 + 2j)
+    expected = reference.lamb(w, gradients, [0.01] * STEPS, weight_decay=0.1)
+    np.testing.assert_allclose(
+        run(optim.lamb(0.01, weight_decay=0.1), w, gradients)[0], expected, 1e-4
+    )
+
+
+def test_float16_gradients_do_not_overflow():
+    w, g = jnp.array([3, 4], jnp.float16), jnp.array([[300, 400]], jnp.float16)
+    assert_hard_case(run(optim.lamb(0.1), w, g)[0], [2.646, 3.646])
+
+
+def test_decay_enters_the_trust_ratio():
+    w, _ = run(optim.lamb(0.1, weight_decay=0.5), jnp.array([3.0, 4]), jnp.array([[1.0, -2]]))
+    assert_hard_case(w, [2.535762, 3.814305])
+
+
+@pytest.mark.parametrize("gradient_dtype", ["bfloat16", "float32"])
+def test_the_second_moment_does_not_stall_in_bfloat16(gradient_dtype):
+    _, state = run(optim.lamb(1e-3), jnp.ones((), jnp.bfloat16), jnp.ones(3000, gradient_dtype))
+    assert_hard_case(state.nu, 0.9503)
+
+
+def test_zero_weights_or_gradients_have_ratio_one_and_finite_derivatives():
+    def moved(w, g):
+        w, state = run(optim.lamb(0.1, eps=0.0), w, g[None])
+        return w.sum(), state.trust_ratios
+
+    for w, g in (jnp.zeros(2), jnp.ones(2)), (jnp.ones(2), jnp.zeros(2)):
+        derivatives, ratio = jax.grad(moved, (0, 1), has_aux=True)(w, g)
+        assert ratio == 1
+        assert np.isfinite(derivatives).all()
+
+
+def test_a_selector_survives_inject_hyperparams():
+    lamb = optax.inject_hyperparams(optim.lamb)(
+        0.1, weight_decay=0.5, weight_decay_mask=optim.exclude("bias")
+    )
+    params, _ = run(lamb, PARAMS, jax.tree.map(np.zeros_like, GRADIENTS))
+    assert (params["bias"] == PARAMS["bias"]).all()
+    assert (abs(params["kernel"]) < abs(PARAMS["kernel"])).all()
+
+
+def test_inject_hyperparams_in_bfloat16_needs_a_wider_dtype():
+    w = jnp.ones(2, jnp.bfloat16)
+    with pytest.raises(ValueError, match="hyperparam_dtype"):
+        optax.inject_hyperparams(optim.lamb)(0.1).init(w)
+    lamb = optax.inject_hyperparams(optim.lamb, hyperparam_dtype=jnp.float32)(0.1)
+    assert_hard_case(run(lamb, w, w[None])[0], [0.9, 0.9])
+
+
+def test_an_equinox_model_may_be_passed_whole():
+    model = eqx.nn.MLP(2, 1, 3, 1, key=jax.random.key(0))
+    arrays = eqx.filter(model, eqx.is_array)
+    gradients = eqx.filter_grad(lambda model: model(jnp.ones(2))[0])(model)
+    lamb = optim.lamb(0.1, trust_ratio_mask=optim.exclude("bias"))
+    state = lamb.init(arrays)
+    assert eqx.tree_equal(
+        lamb.update(gradients, state, model), lamb.update(gradients, state, arrays)
+    )
+
+
+def test_trains_a_flax_nnx_model():
+    model = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
+    lamb = optim.lamb(0.05, trust_ratio_mask=optim.exclude("^bias$"))
+    optimizer = nnx.Optimizer(model, lamb, wrt=nnx.Param)
+
+    @nnx.jit
+    def step(model, optimizer):
+        value, gradients = nnx.value_and_grad(lambda m: jnp.mean((m(normal(8, 3)) - 1) ** 2))(model)
+        optimizer.update(model, gradients)
+        return value
+
+    losses = [step(model, optimizer) for _ in range(60)]
+    assert losses[-1] < losses[0] / 20
+
+
+def test_a_gradient_of_none_freezes_its_leaf():
+    lamb = optim.lamb(0.1)
+    updates, state = lamb.update({**FIRST, "bias": None}, lamb.init(PARAMS), PARAMS)
+    assert updates["bias"] is None
+    assert not state.mu["bias"].any()
+    assert state.mu["kernel"].all()
+
+
+def test_a_traced_value_out_of_range_gives_nan_and_a_message():
+    step = jax.jit(lambda b1: run(optim.lamb(0.1, b1=b1), 1.0, jnp.ones(1))[0])
+    error, w = checkify.checkify(step)(1.5)
+    assert jnp.isnan(w)
+    assert "`b1` must be at least 0 and below 1" in error.get()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"learning_rate": -1.0}, ValueError, "`learning_rate` must be at least 0, got -1"),
+        ({"b2": 1.0}, ValueError, "`b2` must be at least 0 and below 1"),
+        ({"eps": float("nan")}, ValueError, "`eps` must be at least 0"),
+        ({"max_trust_ratio": 0}, ValueError, "`max_trust_ratio` must be above 0"),
+        ({"weight_decay": SCHEDULE}, TypeError, "`weight_decay` must be a number.*inject_hyperp"),
+        ({"trust_ratio_mask": {"bias": True}}, ValueError, "`trust_ratio_mask` does not match"),
+        ({"weight_decay_mask": optim.exclude("scale")}, ValueError, "'scale' matches no leaf"),
+    ],
+)
+def test_wrong_hyperparameters(options, error, message):
+    with pytest.raises(error, match=f"^lamb: .*{message}"):
+        run(optim.lamb(**{"learning_rate": 0.1, **options}), PARAMS, GRADIENTS)
+
+
+@pytest.mark.parametrize(
+    ("gradients", "params", "error", "message"),
+    [
+        (FIRST, None, ValueError, "`params` is missing"),
+        ({"bias": FIRST["bias"]}, PARAMS, ValueError, "`updates` lacks 'kernel'"),
+        (FIRST, {**PARAMS, "gain": 1.0}, ValueError, "`params` has the extra leaves 'gain'"),
+        ({**FIRST, "bias": np.ones((1, 3))}, PARAMS, ValueError, r"shape \(1, 3\) at 'bias'"),
+        ({**FIRST, "bias": np.ones(3, int)}, PARAMS, TypeError, "dtype int32 at 'bias'"),
+    ],
+)
+def test_wrong_trees(gradients, params, error, message):
+    lamb = optim.lamb(0.1)
+    with pytest.raises(error, match=f"^lamb: .*{message}"):
+        lamb.update(gradients, lamb.init(PARAMS), params)
+
+
+def test_a_scalar_cannot_be_stacked():
+    with pytest.raises(ValueError, match=r"^lamb: `stacked_mask` chooses the scalar at 'gain'"):
+        optim.lamb(0.1, stacked_mask=True).init({"gain": 1.0})

@@ -1,0 +1,112 @@
+"""Pooling on the inputs that other libraries get wrong."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_array_equal
+
+import fnops
+from tests.support import assert_hard_case, normal
+
+FLAT = {"channel_axis": None}
+
+
+def test_half_precision_is_summed_in_float32():
+    assert_hard_case(fnops.avg_pool(jnp.ones((32, 32), jnp.bfloat16), (32, 32), **FLAT), [[1]])
+    assert_hard_case(fnops.avg_pool(jnp.full((2, 2), 2e4, jnp.float16), (2, 2), **FLAT), [[2e4]])
+
+
+def test_half_precision_gradients_add_up_in_float32():
+    x = jnp.zeros(1199, jnp.bfloat16).at[599].set(1)
+    gradient = jax.grad(lambda x: fnops.max_pool(x, (600,), 1, **FLAT).astype("f4").sum())(x)
+    assert gradient[599] == 600
+
+
+def test_padding_is_not_averaged():
+    assert_hard_case(fnops.avg_pool([4.0, 6.0], (2,), 1, "SAME", **FLAT), [5, 6])
+    assert_hard_case(fnops.avg_pool([2.0, 2.0, 2.0], (2,), ceil_mode=True, **FLAT), [2, 2])
+
+
+def test_ceil_mode_starts_no_window_beyond_the_input():
+    assert_hard_case(fnops.max_pool([1.0, 2, 3, 4], (1,), 2, ceil_mode=True, **FLAT), [1, 3])
+
+
+def test_max_of_non_finite_values():
+    assert_array_equal(fnops.max_pool([nan, 1, -inf, -inf], (2,), **FLAT), [nan, -inf])
+
+
+def test_dilated_gradient():
+    total = jax.grad(lambda x: fnops.max_pool(x, (2,), 1, dilation=2, **FLAT).sum())
+    assert_array_equal(total(jnp.array([1.0, 5, 3, 2, 4])), [0, 1, 1, 0, 1])
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_padding_never_wins_a_tie_at_minus_infinity(jacobian):
+    x = jnp.full(2, -inf)
+    assert_array_equal(jacobian(lambda x: fnops.max_pool(x, (2,), 1, "SAME", **FLAT))(x), np.eye(2))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32"])
+def test_integers_keep_their_dtype_and_extremes(dtype):
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    y = fnops.max_pool(np.array([low, low, low, high], dtype), (2,), 1, 1, **FLAT)
+    assert_array_equal(y, np.array([low, low, low, high, high], dtype), strict=True)
+
+
+@pytest.mark.parametrize("pool", [fnops.max_pool, fnops.avg_pool])
+def test_an_empty_batch_gives_an_empty_result(pool):
+    x = jnp.zeros((0, 6, 6, 3))
+    assert pool(x, (3, 3), 2, 1).shape == (0, 3, 3, 3)
+    assert jax.grad(lambda x: pool(x, (3, 3), 2, 1).sum())(x).shape == x.shape
+
+
+def test_arguments_may_be_lists_arrays_and_any_case():
+    x = normal(2, 5, 5, 3)
+    expected = fnops.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+    assert_array_equal(fnops.max_pool(x, [3, 3], np.array([2, 2]), "same"), expected)
+    assert_array_equal(fnops.max_pool(x, jnp.array([3, 3]), np.int64(2), [1, [1, 1]]), expected)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_accelerators_get_native_window_ops(platform):
+    def program(platform):
+        both = jax.jit(jax.value_and_grad(lambda x: fnops.max_pool(x, (3, 3), 2, 1).sum()))
+        return both.trace(normal(2, 8, 8, 3)).lower(lowering_platforms=(platform,)).as_text()
+
+    for name in ("reduce_window", "select_and_scatter"):
+        assert name in program(platform)
+        assert name not in program("cpu")
+
+
+@pytest.mark.parametrize("pool", [fnops.max_pool, fnops.avg_pool])
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"window": 2}, TypeError, r"write \(2, 2\)"),
+        ({"window": ()}, TypeError, "`window` must be a tuple"),
+        ({"window": (2.0, 2)}, TypeError, "`window` cannot hold the float"),
+        ({"window": (0, 2)}, ValueError, "`window` .* at least 1"),
+        ({"window": (1, 2, 2, 1)}, ValueError, "list spatial sizes only"),
+        ({"window": (9, 2)}, ValueError, "spans 9 along axis 1.* smaller window"),
+        ({"strides": 0}, ValueError, "`strides` is 0"),
+        ({"strides": (1, 2, 2, 1)}, ValueError, "`strides` .* 4 entries for 2"),
+        ({"dilation": -1}, ValueError, "`dilation` is -1"),
+        ({"padding": "FULL"}, ValueError, "'VALID', 'SAME'"),
+        ({"padding": -1}, ValueError, "`padding` is -1"),
+        ({"padding": [(1, 1)]}, ValueError, "each of the 2 spatial axes"),
+        ({"padding": 2}, ValueError, "no element of the input; use less padding"),
+        ({"channel_axis": 4}, ValueError, "`channel_axis` 4 .* from -4 to 3"),
+        ({"x": np.ones((1, 4, 4, 1), np.complex64)}, TypeError, "`x` must be real"),
+        ({"x": "image"}, TypeError, "`x` must be an array"),
+    ],
+)
+def test_mistakes_name_the_op_and_the_fix(pool, arguments, error, message):
+    with pytest.raises(error, match=f"^{pool.__name__}: .*{message}"):
+        pool(**{"x": np.ones((1, 8, 8, 3)), "window": (2, 2), **arguments})
+
+
+def test_a_traced_window_is_refused():
+    with pytest.raises(TypeError, match=r"max_pool: `window` .* `static_argnames`"):
+        jax.jit(fnops.max_pool)(np.ones((1, 8, 8, 3)), (2, 2))

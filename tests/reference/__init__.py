@@ -1,0 +1,1 @@
+"""Float64 NumPy, written from the formulas. It imports neither JAX nor the product."""
