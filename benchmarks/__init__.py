@@ -1,0 +1,1 @@
+"""Benchmarks beside flax, optax and PyTorch. Run `python -m benchmarks --help`."""
