@@ -16,7 +16,7 @@ Scalar = float | Array
 Rate = Scalar | Callable[[Array], ArrayLike]
 
 
-def non_negative(name: str, value: Scalar) -> Scalar:
+def non_negative(name: str, value: ArrayLike) -> Scalar:
     return _checked(name, value, lambda v: v >= 0, "at least 0")
 
 
@@ -37,14 +37,15 @@ def decay_rate(name: str, value: Scalar) -> Scalar:
 def schedule(learning_rate: Rate) -> Callable[[Array], Array]:
     """A function from the number of steps taken to the learning rate."""
     if callable(learning_rate):
-        return lambda count: jnp.asarray(learning_rate(count))
+        return lambda count: jnp.asarray(non_negative("learning_rate", learning_rate(count)))
     constant = non_negative("learning_rate", learning_rate)
     return lambda count: jnp.asarray(constant)
 
 
 def bias_factor(rate: Scalar, count: Array) -> Array:
     """`1 / (1 - rate**count)`, without the cancellation at a rate near 1."""
-    return -1 / jnp.expm1(count * jnp.log1p(rate - 1))
+    log_rate = jnp.log1p(rate - 1)
+    return -1 / jnp.expm1(count.astype(log_rate.dtype) * log_rate)
 
 
 def _checked(name: str, value: Any, holds: Callable[[Any], Any], rule: str) -> Scalar:

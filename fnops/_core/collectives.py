@@ -48,7 +48,7 @@ def count_kept(
     """
     if where is None:
         size = math.prod(shape[a] for a in axes) * shard_count(axis_name)
-        return jnp.asarray(float(size), dtype)
+        return jnp.asarray(size * 1.0, dtype)
     repeats = math.prod(shape[a] for a in axes if where.shape[a] == 1)
     kept = jnp.sum(where, axes, dtype=jnp.int32, keepdims=True)  # A float sum stalls at 2**24.
-    return sum_shards(kept.astype(dtype) * float(repeats), axis_name)
+    return sum_shards(kept.astype(dtype) * jnp.asarray(repeats * 1.0, dtype), axis_name)

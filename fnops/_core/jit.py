@@ -15,8 +15,6 @@ from fnops._core.errors import ArgumentTypeError, blame
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_TRACEABLE = (jax.Array, np.ndarray, np.generic, float, int, type(None))
-
 
 def op(
     *, static: Collection[str] = (), flags: Collection[str] = (), trees: Collection[str] = ()
@@ -49,7 +47,7 @@ def op(
                 for key, value in _bind(signature, args, kwargs).items():
                     if key in static or (key in flags and isinstance(value, bool | np.bool_)):
                         options.append((key, _freeze(key, value)))
-                    elif key in trees or isinstance(value, _TRACEABLE):
+                    elif key in trees or _is_traceable(value):
                         operands[key] = value
                     else:
                         operands[key] = as_array(key, value)
@@ -68,6 +66,12 @@ def as_array(name: str, value: Any) -> jax.Array:
         raise ArgumentTypeError(
             f"`{name}` must be an array or convertible to one, got {type(value).__name__} ({error})"
         ) from None
+
+
+def _is_traceable(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "OSU"
+    return value is None or isinstance(value, jax.Array | float | int)
 
 
 def _bind(signature: inspect.Signature, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:

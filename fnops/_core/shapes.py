@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 from jax import Array, lax
 
 
@@ -15,3 +16,11 @@ def split_axes(x: Array, parts: Sequence[Sequence[int]]) -> Array:
     pairs = zip(sharding.spec, parts, strict=True)
     spec = [entry if i == 0 else None for entry, sizes in pairs for i in range(len(sizes))]
     return lax.reshape(x, shape, out_sharding=sharding.update(spec=jax.P(*spec)))
+
+
+def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
+    """The entries at known `positions` along an axis."""
+    sharding = jax.typeof(x).sharding
+    is_sharded = any(entry is not None for entry in sharding.spec)
+    entries = x.at[(slice(None),) * axis + (positions,)]
+    return entries.get(mode="promise_in_bounds", out_sharding=sharding if is_sharded else None)

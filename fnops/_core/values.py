@@ -11,7 +11,8 @@ def nan_unless(valid: Array, x: Array, message: str) -> Array:
 
     A product is needed: `where(valid, x, nan)` has gradient 0, which would hide the mistake.
     """
-    return x * jnp.where(reported(valid, message), 1, jnp.nan).astype(x.dtype)
+    one = reported(valid, message).astype(x.dtype)
+    return x * (one / one)  # A literal NaN would trip `jax_debug_nans` on valid input.
 
 
 def masked(where: Array | None, x: Array) -> Array:

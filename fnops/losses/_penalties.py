@@ -6,11 +6,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
-from fnops._core.dtypes import widen
+from fnops._core.dtypes import real, widen
 from fnops._core.errors import blame
 from fnops._core.jit import as_array, op
-from fnops._core.values import masked
-from fnops.numerics._squares import abs_square
+from fnops._core.values import masked, nan_unless
 from fnops.tree._leaves import numeric_leaf
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
@@ -26,7 +25,9 @@ def l2_loss(x: ArrayLike) -> Array:
         >>> print(fnops.l2_loss([1, 0, 3, 2]))
         7.0
     """
-    return jnp.sum(abs_square(widen(as_array("x", x)))) / 2
+    x = as_array("x", x)
+    x = widen(x if jnp.iscomplexobj(x) else real("x", x))
+    return jnp.sum((x / 2 * x.conj()).real)
 
 
 def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
@@ -36,7 +37,7 @@ def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
 
     Args:
         params: A pytree of arrays.
-        scale: A scalar.
+        scale: A scalar of at least 0.
         mask: Which leaves count: a bool, a `Selector`, a tree or tree prefix of bools, or a
             function from `params` to such a tree.
 
@@ -61,4 +62,5 @@ def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
 @jax.jit
 def _scaled_total(chosen: list[tuple[Array, Array | None]], scale: Array) -> Array:
     total = sum((l2_loss(masked(flag, leaf)) for leaf, flag in chosen), jnp.zeros((), jnp.float32))
-    return scalar("scale", scale, total.dtype) * total
+    scale = scalar("scale", scale, total.dtype)
+    return nan_unless(scale >= 0, scale * total, "l2_penalty: `scale` must not be negative")

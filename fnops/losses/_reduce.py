@@ -31,6 +31,7 @@ def reduce_loss(
         losses: The unreduced losses.
         weights: A scalar, or an array of the rank of `losses` whose size-1 axes broadcast.
         where: A boolean mask, shaped as `weights` may be. Masked entries are 0, even if NaN.
+            To keep NaN out of the gradient too, give the mask to the loss that made them.
         reduction: `"none"` gives `weights * losses`, and `"sum"` its sum. `"mean"` divides that sum
             by the number of kept elements, and `"weighted_mean"` by their total weight.
         axis_name: `shard_map` or `vmap` axes to reduce over as well.

@@ -98,8 +98,10 @@ def softmax_cross_entropy(
     losses += times(times(z_loss, top + log_total), top + log_total)
 
     losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
-    message = "softmax_cross_entropy: `label_smoothing` must be from 0 to 1"
-    losses = nan_unless((smoothing >= 0) & (smoothing <= 1), losses, message)
+    message = (
+        "softmax_cross_entropy: `label_smoothing` must be from 0 to 1, and `z_loss` at least 0"
+    )
+    losses = nan_unless((smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0), losses, message)
     message = "softmax_cross_entropy: a row of `logits` holds NaN or only -inf; mask it by `where`"
     losses = nan_unless(top >= _lowest(top), losses, message).squeeze(classes.axis)
     label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
@@ -113,7 +115,7 @@ def _checked_labels(
     ignore_index: int | None,
     where: Array | None,
 ) -> tuple[Array, Array | None]:
-    """Probabilities shaped as `logits` or signed ids shaped as `rows`, and the rows to keep."""
+    """Probabilities shaped as `logits` or int32 ids shaped as `rows`, and the rows to keep."""
     labels = real("labels", labels)
     if labels.shape == logits.shape:
         if ignore_index is not None:
@@ -134,9 +136,11 @@ def _checked_labels(
         )
     signed = jnp.int64 if labels.dtype.itemsize > 4 else jnp.int32
     ids = labels.astype(signed) if labels.shape == rows else jnp.full(rows, labels, signed)
-    if ignore_index is None:
-        return ids, where
-    return ids, both(where, ids != scalar("ignore_index", ignore_index, signed))
+    if ignore_index is not None:
+        if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
+            raise ArgumentTypeError("`ignore_index` must be an int or None")
+        where = both(where, ids != scalar("ignore_index", ignore_index, signed))
+    return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
 
 
 @jax.custom_jvp

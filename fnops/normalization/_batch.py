@@ -3,16 +3,17 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.arguments import boolean, mask_for, one_axis, scalar
 from fnops._core.collectives import AxisName
-from fnops._core.dtypes import floating, wide_dtype, widen
+from fnops._core.dtypes import floating, real, wide_dtype, widen
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.jit import op
 from fnops._core.values import both, nan_unless
-from fnops.normalization._standardize import along, standardize
+from fnops.normalization._standardize import along, inverse_std, standardize
 from fnops.numerics._statistics import Statistics, statistics
 
 
@@ -31,6 +32,10 @@ class RunningStats(NamedTuple):
     @classmethod
     def init(cls, channels: int, *, dtype: DTypeLike = jnp.float32) -> "RunningStats":
         """Zeros and ones. `dtype` is raised to float32 if it is narrower."""
+        if not isinstance(channels, int | np.integer) or channels < 0:
+            raise ValueError(
+                f"RunningStats.init: `channels` is {channels!r}; pass an int of at least 0"
+            )
         dtype = wide_dtype(dtype)
         return cls(jnp.zeros(channels, dtype), jnp.ones(channels, dtype))
 
@@ -97,8 +102,8 @@ def batch_norm(
     if stats is None:
         if training is not True:
             raise ArgumentError(
-                "`stats` is None, which needs `training=True`; pass the statistics that training "
-                f"returned, starting from RunningStats.init({x.shape[channel]})"
+                "`stats` is None, which needs `training=True` as a Python bool; pass the "
+                f"statistics that training returned, or RunningStats.init({x.shape[channel]})"
             )
         batch = statistics(x, axes, where, axis_name)
         return normalize(batch), _per_channel(batch, unbiased_running_variance)
@@ -114,9 +119,45 @@ def batch_norm(
         # In inference the batch counts as wholly masked, so no NaN passes between its examples.
         flag = scalar("training", boolean("training", training), bool)
         batch = statistics(x, axes, both(where, flag.reshape((1,) * x.ndim)), axis_name)
-        used = Statistics(*(jnp.where(flag, b, s) for b, s in zip(batch, stored, strict=True)))
+        used = Statistics(*(_either(flag, b, s) for b, s in zip(batch, stored, strict=True)))
     fresh = _per_channel(batch, unbiased_running_variance)
     return normalize(used), _blend(stats, fresh, decay, batch.kept.reshape(-1) > 0)
+
+
+@op(trees=("stats",))
+def fold_batch_norm(
+    stats: RunningStats,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: ArrayLike = 1e-5,
+) -> tuple[Array, Array]:
+    """Inference as `x * multiplier + shift`, to fold into the layer before.
+
+    Returns:
+        `multiplier = scale / sqrt(variance + eps)` and `shift = bias - mean * multiplier`, each of
+        shape `(channels,)` and in at least float32.
+
+    Examples:
+        >>> stats = fnops.RunningStats(jnp.array([6.0]), jnp.array([4.0]))
+        >>> print(*fnops.fold_batch_norm(stats, eps=0.0))
+        [0.5] [-3.]
+    """
+    mean, variance = map(widen, _checked(stats))
+    scale = jnp.ones_like(mean) if scale is None else real("scale", scale).astype(mean.dtype)
+    bias = jnp.zeros_like(mean) if bias is None else real("bias", bias).astype(mean.dtype)
+    for name, value in ("stats.variance", variance), ("scale", scale), ("bias", bias):
+        if value.shape != mean.shape:
+            raise ArgumentError(
+                f"`{name}` has shape {value.shape}; pass that of `stats.mean`, {mean.shape}"
+            )
+    name = "fold_batch_norm"
+    multiplier = scale * inverse_std(name, _non_negative(name, variance), eps)
+    return multiplier, bias - mean * multiplier
+
+
+def _non_negative(name: str, variance: Array) -> Array:
+    return nan_unless(~(variance < 0), variance, f"{name}: `stats.variance` is negative")
 
 
 def _checked(stats: RunningStats) -> RunningStats:
@@ -131,9 +172,7 @@ def _checked(stats: RunningStats) -> RunningStats:
 def _as_statistics(stats: RunningStats, x: Array, channel: int) -> Statistics:
     mean = along("stats.mean", stats.mean, x, (channel,))
     variance = along("stats.variance", stats.variance, x, (channel,))
-    assert mean is not None
-    assert variance is not None
-    variance = nan_unless(~(variance < 0), variance, "batch_norm: `stats.variance` is negative")
+    variance = _non_negative("batch_norm", variance)
     pivot = lax.stop_gradient(mean)
     return Statistics(pivot, mean - pivot, variance, jnp.ones((), mean.dtype))
 
@@ -146,13 +185,19 @@ def _per_channel(batch: Statistics, unbiased: bool) -> RunningStats:
 
 
 def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Array) -> RunningStats:
-    """The moving average, in the dtype of `stats` so that a `scan` can carry it."""
+    """The moving average, in the dtype of `stats` whatever that of `x`, but at least float32."""
 
     def blend(old: Array, new: Array) -> Array:
         old = widen(old)
         keep = scalar("decay", decay, old.dtype)
         mixed = keep * old + (1 - keep) * new.astype(old.dtype)
         message = "batch_norm: `decay` must be from 0 to 1"
-        return jnp.where(seen, nan_unless((keep >= 0) & (keep <= 1), mixed, message), old)
+        mixed = nan_unless((keep >= 0) & (keep <= 1), mixed, message)
+        return _either(seen, lax.stop_gradient(mixed), old)
 
-    return lax.stop_gradient(RunningStats(*map(blend, stats, fresh)))
+    return RunningStats(*map(blend, stats, fresh))
+
+
+def _either(flag: Array, fresh: Array, stored: Array) -> Array:
+    """`where`, with `stored` given any explicit sharding that `fresh` has."""
+    return jnp.where(flag, fresh, stored * jnp.ones_like(fresh))

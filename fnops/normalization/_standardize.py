@@ -1,6 +1,6 @@
 """The step that every normalization ends with: centre, rescale, and apply `scale` and `bias`."""
 
-import math
+from typing import overload
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,10 @@ from fnops._core.values import masked, nan_unless
 from fnops.numerics._statistics import Statistics
 
 
+@overload
+def along(name: str, value: ArrayLike, x: Array, axes: tuple[int, ...]) -> Array: ...
+@overload
+def along(name: str, value: None, x: Array, axes: tuple[int, ...]) -> None: ...
 def along(name: str, value: ArrayLike | None, x: Array, axes: tuple[int, ...]) -> Array | None:
     """A parameter with one entry per position along `axes`, made to broadcast against `x`."""
     if value is None:
@@ -24,8 +28,8 @@ def along(name: str, value: ArrayLike | None, x: Array, axes: tuple[int, ...]) -
     if value.shape != expected:
         where = f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes}"
         raise ArgumentError(
-            f"`{name}` has shape {value.shape}, but {where} of `x` {x.shape} needs {expected}; "
-            "pass that shape, or name the axis that you meant"
+            f"`{name}` has shape {value.shape}, but {where} of the input {x.shape} needs "
+            f"{expected}; pass that shape, or name the axis that you meant"
         )
     others = [a for a in range(x.ndim) if a not in axes]
     return jnp.expand_dims(value, others).astype(wide_dtype(x.dtype))
@@ -38,6 +42,13 @@ def inverse_std(name: str, variance: Array, eps: ArrayLike) -> Array:
     return nan_unless(eps >= 0, lax.rsqrt(variance + eps), message)
 
 
+def gain_of(name: str, found: Statistics, eps: ArrayLike) -> Array:
+    """`inverse_std` of measured data. Nothing kept counts as variance 1, since `eps` may be 0."""
+    gain = inverse_std(name, jnp.where(found.kept > 0, found.variance, 1), eps)
+    message = f"{name}: the variance overflows {gain.dtype}; scale the input down"
+    return nan_unless(found.variance != jnp.inf, gain, message)  # Rather than a silent 0.
+
+
 def standardize(
     name: str,
     x: Array,
@@ -48,11 +59,10 @@ def standardize(
     where: Array | None,
 ) -> Array:
     """`(x - mean) / sqrt(variance + eps) * scale + bias` in the dtype of `x`; 0 where masked."""
-    # A wholly masked group must not divide by 0 when eps is 0.
-    gain = inverse_std(name, jnp.where(found.kept > 0, found.variance, 1), eps)
+    gain = gain_of(name, found, eps)
     offset = -found.excess * gain
     shapes = [a.shape for a in (gain, scale, bias) if a is not None]
-    if math.prod(jnp.broadcast_shapes(*shapes)) < x.size:
+    if jnp.broadcast_shapes(*shapes) != x.shape:
         # Folding the parameters into the statistics halves the sums in the backward pass.
         if scale is not None:
             gain, offset = gain * scale, offset * scale

@@ -17,7 +17,8 @@ FOLDS = range(4, 17)
 def sliceable_axis(x: Array, axes: tuple[int, ...]) -> int | None:
     """One of `axes` that is cheap to slice. Never the first, which is usually the sharded one."""
     spec = jax.typeof(x).sharding.spec
-    return next((axis for axis in axes[1:] if axis >= len(spec) or spec[axis] is None), None)
+    whole = (axis for axis in axes[1:] if axis >= len(spec) or spec[axis] is None)
+    return next((axis for axis in whole if isinstance(x.shape[axis], int)), None)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -27,7 +28,8 @@ def power_sums(
     """Both sums over `axes`, which stay with size 1. `pivot` counts as a constant."""
     axis = sliceable_axis(x, axes)
     folds = [] if axis is None else [n for n in FOLDS if x.shape[axis] % n == 0]
-    if axis is None or not folds or x.size < MIN_FOLDED_SIZE:
+    is_small = isinstance(x.size, int) and x.size < MIN_FOLDED_SIZE
+    if axis is None or not folds or is_small:
         return plain_sums(x, pivot, where, axes)
     return lax.platform_dependent(
         x,

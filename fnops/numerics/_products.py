@@ -11,7 +11,7 @@ def times(weight: Array, x: Array) -> Array:
 
     If XLA sees a constant weight of 0, it does not compute `x` at all.
     """
-    return jnp.where(weight == 0, 0, weight * x)
+    return weight * jnp.where(weight == 0, 0, x)
 
 
 @times.defjvp

@@ -1,12 +1,13 @@
 """The one statistics routine under `moments` and every normalization."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.collectives import AxisName, count_kept, sum_shards
-from fnops._core.dtypes import widen
+from fnops._core.dtypes import wide_dtype, widen
 from fnops._core.values import masked
 from fnops.numerics._power_sums import power_sums, sliceable_axis
 
@@ -29,29 +30,42 @@ class Statistics(NamedTuple):
 
 
 def statistics(
-    x: Array, axes: tuple[int, ...], where: Array | None, axis_name: AxisName
+    x: Array,
+    axes: tuple[int, ...],
+    where: Array | None,
+    axis_name: AxisName,
+    *,
+    centred: bool = True,
+    merge: Callable[[Array], Array] = lambda sums: sums,
 ) -> Statistics:
     """Mean and biased variance of `x` over `axes`, in at least float32.
 
     These are moments about a first estimate of the mean, corrected for that estimate's error.
+    Without `centred`, the mean is taken to be 0. `merge` may add up sums and counts further, as
+    over the channels of a group.
     """
-    pivot = _estimate_mean(lax.stop_gradient(x), axes, where, axis_name)
-    count = count_kept(x.shape, axes, where, axis_name, pivot.dtype)
-    first, second = sum_shards(power_sums(x, pivot, where, axes), axis_name)
-    excess = first / jnp.maximum(count, 1)
-    variance = second / jnp.maximum(count, 1) - excess * excess
+    dtype = wide_dtype(x.dtype)
+
+    def count(x: Array) -> Array:
+        return merge(count_kept(x.shape, axes, where, axis_name, dtype))
+
+    def mean(sums: Array, x: Array) -> Array:
+        return merge(sum_shards(sums, axis_name)) / jnp.maximum(count(x), 1)
+
+    if not centred:
+        zero = jnp.zeros((1,) * x.ndim, dtype)
+        return Statistics(zero, zero, mean(power_sums(x, zero, where, axes)[1], x), count(x))
+
+    sample = lax.stop_gradient(x if where is not None else _an_eighth(x, axes))
+    pivot = mean(jnp.sum(masked(where, widen(sample)), axes, keepdims=True), sample)
+    pivot = jnp.where(jnp.isfinite(pivot), pivot, 0)  # So that an infinite mean is not NaN.
+    excess, square = (mean(sums, x) for sums in power_sums(x, pivot, where, axes))
+    variance = square - excess * excess
     variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may dip below 0.
-    return Statistics(pivot, excess, variance, count)
+    return Statistics(pivot, excess, variance, count(x))
 
 
-def _estimate_mean(
-    x: Array, axes: tuple[int, ...], where: Array | None, axis_name: AxisName
-) -> Array:
-    # The mean of any eighth of the data is within sqrt(7) standard deviations of the whole mean,
-    # which is near enough.
+def _an_eighth(x: Array, axes: tuple[int, ...]) -> Array:
+    """Any eighth has a mean within sqrt(7) standard deviations of the whole's: near enough."""
     axis = sliceable_axis(x, axes)
-    if where is None and axis is not None:
-        x = lax.slice_in_dim(x, 0, -(-x.shape[axis] // 8), axis=axis)
-    total = sum_shards(jnp.sum(masked(where, widen(x)), axes, keepdims=True), axis_name)
-    mean = total / jnp.maximum(count_kept(x.shape, axes, where, axis_name, total.dtype), 1)
-    return jnp.where(jnp.isfinite(mean), mean, 0)  # So that an infinite mean is not NaN.
+    return x if axis is None else lax.slice_in_dim(x, 0, -(-x.shape[axis] // 8), axis=axis)

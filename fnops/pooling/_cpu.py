@@ -11,7 +11,7 @@ from jax import Array, lax
 from fnops._core.compiler import recomputed, stored
 from fnops.pooling import _native
 from fnops.pooling._passes import MAX_TAPS, passes
-from fnops.pooling._taps import reduce_taps, winning_taps
+from fnops.pooling._taps import reduce_taps, take_taps, winning_taps
 from fnops.pooling._tiles import sum_tiles
 from fnops.pooling._window import Window, tap_count
 
@@ -24,6 +24,19 @@ def window_sum(x: Array, window: Window) -> Array:
 
 def window_max(x: Array, window: Window) -> Array:
     return _in_passes(x, window, _max, _native.window_max)
+
+
+def window_argmax(x: Array, window: Window) -> Array:
+    positions = _native.positions(x, window)
+    for part in passes(window):
+        y = window_max(x, part)
+        y = stored(y) if jnp.issubdtype(y.dtype, jnp.floating) else y
+        if tap_count(part) <= MAX_TAPS:
+            positions = take_taps(positions, winning_taps(x, y, part), part)
+        else:
+            positions = _native.take(positions, _native.window_argmax(x, part), part)
+        x = y
+    return positions
 
 
 def _in_passes(x: Array, window: Window, unrolled: Reduction, native: Reduction) -> Array:

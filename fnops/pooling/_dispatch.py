@@ -21,3 +21,4 @@ def _by_platform(cpu: Reduction, native: Reduction) -> Reduction:
 
 window_sum = _by_platform(_cpu.window_sum, _native.window_sum)
 window_max = _by_platform(_cpu.window_max, _native.window_max)
+window_argmax = _by_platform(_cpu.window_argmax, _native.window_argmax)

@@ -1,14 +1,14 @@
-"""Max pooling."""
+"""Max and min pooling."""
 
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import real, widen
 from fnops._core.jit import op
-from fnops.pooling._dispatch import window_max
+from fnops.pooling._dispatch import window_argmax, window_max
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, Window, resolve_window
 
 
@@ -51,7 +51,61 @@ def max_pool(
     return pooled_max(x, slides)
 
 
+@op(static=WINDOW_OPTIONS)
+def min_pool(
+    x: ArrayLike,
+    window: Sequence[int],
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    channel_axis: int | None = -1,
+) -> Array:
+    """The minimum of each window. Arguments, NaN, padding and ties are as in `max_pool`.
+
+    Examples:
+        >>> print(fnops.min_pool([1, 5, 3, 2, 4], (2,), ceil_mode=True, channel_axis=None))
+        [1 2 4]
+    """
+    x = real("x", x)
+    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    # Negation would wrap around for unsigned integers, and for the least signed one.
+    reverse = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
+    return reverse(pooled_max(reverse(x), slides))
+
+
+@op(static=WINDOW_OPTIONS)
+def max_pool_with_indices(
+    x: ArrayLike,
+    window: Sequence[int],
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    channel_axis: int | None = -1,
+) -> tuple[Array, Array]:
+    """`max_pool`, and where each maximum came from.
+
+    Returns:
+        The maxima, and int32 indices of the same shape. As in PyTorch, an index is row-major over
+        the spatial axes alone: `row * width + column`. It names the first maximum, or first NaN.
+
+    Examples:
+        >>> y, indices = fnops.max_pool_with_indices([1, 5, 3, 3], (2,), channel_axis=None)
+        >>> print(y, indices)
+        [5 3] [1 2]
+    """
+    x = real("x", x)
+    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    return pooled_max(x, slides), window_argmax(widened(lax.stop_gradient(x)), slides)
+
+
 def pooled_max(x: Array, window: Window) -> Array:
-    """Floats are widened, so that the gradients of overlapping windows add up in float32."""
-    wide = widen(x) if jnp.issubdtype(x.dtype, jnp.floating) else x
-    return window_max(wide, window).astype(x.dtype)
+    return window_max(widened(x), window).astype(x.dtype)
+
+
+def widened(x: Array) -> Array:
+    """So that the gradients of overlapping windows add up in float32. Integers stay exact."""
+    return widen(x) if jnp.issubdtype(x.dtype, jnp.floating) else x

@@ -13,13 +13,13 @@ MAX_TAPS = 27  # Unrolled in one loop. Beyond this, compile time outweighs the g
 
 def passes(window: Window) -> list[Window]:
     """Windows that, applied in order, act as `window`. Only a prime size may exceed `MAX_TAPS`."""
-    window = tuple(map(_tidied, window))
+    window = tuple(map(tidied, window))
     if tap_count(window) <= MAX_TAPS:
         return [window]
     return [(part,) for slide in reversed(window) for part in _factors(slide)]
 
 
-def _tidied(slide: Slide) -> Slide:
+def tidied(slide: Slide) -> Slide:
     """A lone window has no use for its stride, and is cheapest as a single tile."""
     return slide._replace(stride=max(slide.span, slide.length)) if slide.outputs == 1 else slide
 
@@ -45,4 +45,4 @@ def _factors(slide: Slide) -> list[Slide]:
     rest = slide._replace(
         length=count, size=outer, stride=stride, dilation=block // step, low=first
     )
-    return _factors(_tidied(blocks)) + _factors(_tidied(rest))
+    return _factors(tidied(blocks)) + _factors(tidied(rest))

@@ -20,8 +20,10 @@ class Region(NamedTuple):
 
     def of(self, x: Array) -> Array:
         """The part of `x` in the box."""
-        box = per_axis(self.window, self.ranges, [range(n) for n in x.shape])
-        return lax.slice(x, [r.start for r in box], [r.stop for r in box], [r.step for r in box])
+        bounds = [(r.start, r.stop, r.step) for r in self.ranges]
+        box = per_axis(self.window, bounds, [(0, n, 1) for n in x.shape])
+        starts, stops, steps = zip(*box, strict=True)
+        return lax.slice(x, starts, stops, steps)
 
     def embed(self, part: Array, fill: np.ndarray) -> Array:
         """Pads the values in the box up to the full sizes."""

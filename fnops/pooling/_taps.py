@@ -39,6 +39,16 @@ def winning_taps(x: Array, y: Array, window: Window) -> Array:
     return stored(functools.reduce(lax.min, candidates))
 
 
+def take_taps(labels: Array, winners: Array, window: Window) -> Array:
+    """From integers of at least 0, the entry of each window that `winners` numbers."""
+    zero = np.zeros((), labels.dtype)
+    parts = (
+        outputs.embed(jnp.where(outputs.of(winners) == number, tap, zero), zero)
+        for number, tap, outputs in _taps(labels, window, zero)
+    )
+    return functools.reduce(lax.max, parts)
+
+
 def _taps(x: Array, window: Window, fill: np.ndarray) -> Iterator[tuple[int, Array, Region]]:
     """Each tap's row-major number, the inputs that it reads, and the outputs that they go to."""
     reaches = [[_reach(slide, tap) for tap in range(slide.size)] for slide in window]

@@ -7,13 +7,15 @@ Strided slices would transpose into interior padding, and XLA's window ops into 
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from fnops._core.compiler import recomputed
 from fnops._core.shapes import split_axes
+from fnops._core.values import masked
 from fnops.pooling._regions import Region, has_few_edges, pad
 from fnops.pooling._window import Slide, Window, per_axis
 
@@ -21,7 +23,7 @@ from fnops.pooling._window import Slide, Window, per_axis
 def sum_tiles(x: Array, window: Window, winners: Array | None = None) -> Array:
     """The sum of each window or, given a tap's number for each output, that tap alone."""
     zero, tiles, phases = np.zeros((), x.dtype), split(x, window), phase_axes(window)
-    tile_window = tuple(slide._replace(axis=slide.axis + i) for i, slide in enumerate(window))
+    tile_window = _on_tiles(window)
     counts = [_tile_count(slide) for slide in window]
 
     # With many edges, sum for extra outputs too, so that every shift reads every tile.
@@ -53,6 +55,37 @@ def sum_tiles(x: Array, window: Window, winners: Array | None = None) -> Array:
     return pad(sum(parts[1:], parts[0]), window, [(-low, -high) for low, high in margins], zero)
 
 
+def total_over_shifts(
+    term: Callable[[Array, Array], Array], x: Array, per_output: Array, window: Window
+) -> Array:
+    """For each output, the sum of `term(entry, per_output)` over its window. `term(0, _)` is 0.
+
+    The shifts are a loop, so neither memory nor compile time grows with the window.
+    """
+    phases, firsts = phase_axes(window), [min(_shifts(slide)) for slide in window]
+    tile_window = _on_tiles(window)
+    pads = [
+        (-first, max(_shifts(slide)) + slide.outputs - _tile_count(slide))
+        for slide, first in zip(window, firsts, strict=True)
+    ]
+    tiles = pad(split(x, window), tile_window, pads, np.zeros((), x.dtype))
+    steps = [(np.subtract(shift, firsts), numbers >= 0) for shift, numbers in shifts(window)]
+
+    @recomputed
+    def one_shift(starts: Array | np.ndarray, chosen: Array | np.ndarray) -> Array:
+        part = tiles
+        for slide, start in zip(tile_window, starts, strict=True):
+            part = lax.dynamic_slice_in_dim(part, start, slide.outputs, slide.axis)
+        chosen = jnp.expand_dims(chosen, [a for a in range(part.ndim) if a not in phases])
+        return jnp.sum(term(masked(chosen, part), jnp.expand_dims(per_output, phases)), phases)
+
+    total = one_shift(*steps[0])
+    if len(steps) == 1:
+        return total
+    rest = tuple(np.stack(column) for column in zip(*steps[1:], strict=True))
+    return lax.scan(lambda total, step: (total + one_shift(*step), None), total, rest)[0]
+
+
 def split(x: Array, window: Window) -> Array:
     """Replaces each spatial axis by a tile axis and a phase axis, filling the last tile with 0."""
     x = pad(x, window, [(0, -s.length % s.stride) for s in window], np.zeros((), x.dtype))
@@ -71,6 +104,11 @@ def shifts(window: Window) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
         taps = np.meshgrid(*map(_taps_at, window, shift), indexing="ij")
         numbers = np.ravel_multi_index(taps, [slide.size for slide in window], mode="clip")
         yield shift, np.where(np.min(taps, axis=0) >= 0, numbers, -1)
+
+
+def _on_tiles(window: Window) -> Window:
+    """The window, with its axes where `split` puts the tiles."""
+    return tuple(slide._replace(axis=slide.axis + i) for i, slide in enumerate(window))
 
 
 def _tile_count(slide: Slide) -> int:

@@ -17,6 +17,8 @@ Mask = bool | Selector | Callable[[PyTree], PyTree] | PyTree
 
 def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
     """One flag per leaf of `params`: a Python bool, unless the mask was traced."""
+    if not jax.tree.leaves(params):
+        return []
     if _is_function(mask):
         mask = mask(params)  # pyright: ignore[reportCallIssue]
     choices, structure = jax.tree.flatten(mask, is_leaf=lambda node: isinstance(node, Selector))

@@ -1,0 +1,70 @@
+"""Spectral normalization."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import floating, widen
+from fnops._core.errors import ArgumentError
+from fnops._core.jit import op
+from fnops._core.values import nan_unless
+from fnops.numerics._magnitudes import as_divisor, unit
+
+
+@op(static=("steps",))
+def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[Array, Array]:
+    """`weight` over an estimate of its largest singular value.
+
+    With `W = weight.reshape(-1, len(u))`, each step of the power iteration sets `v = W u / |W u|`
+    and `u = W.T v / |W.T v|`. The estimate is `v.T W u`, in which `u` and `v` are constants. From
+    Miyato et al., "Spectral Normalization for Generative Adversarial Networks" (2018).
+
+    Args:
+        weight: With its output features last. A weight of zeros stays 0, and leaves `u` as it is.
+        u: One entry per output feature. Start from random numbers, then pass what was returned.
+        steps: Steps of the iteration. With 0, as for inference, `u` is used but not changed.
+
+    Returns:
+        The normalized weight and the new `u`, each in its own float dtype.
+
+    Examples:
+        >>> weight, u = fnops.spectral_norm([[4.0, 0.0], [0.0, 1.0]], [1.0, 1.0], steps=20)
+        >>> print(weight.diagonal().round(3), u.round(3))
+        [1.   0.25] [1. 0.]
+    """
+    weight, u = floating("weight", weight), lax.stop_gradient(floating("u", u))
+    widths = [math.prod(weight.shape[axis:]) for axis in range(weight.ndim)]
+    if u.ndim != 1 or len(u) not in widths or not len(u):
+        raise ArgumentError(
+            f"`u` has shape {u.shape}, but needs one entry per output feature, which are the last "
+            f"axes of `weight` {weight.shape}; pass shape {weight.shape[-1:]}, or move them last"
+        )
+    if not isinstance(steps, int) or steps < 0:
+        raise ArgumentError(f"`steps` is {steps!r}; pass an int of at least 0")
+
+    peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
+    scaled = widen(weight) / as_divisor(peak)
+    matrix = scaled.reshape(-1, len(u))
+    constant = lax.stop_gradient(matrix)
+
+    # Products and sums, because a matrix product is less precise on accelerators.
+    def left_of(right: Array) -> Array:
+        return unit(jnp.sum(constant * right, 1, keepdims=True), (0,))
+
+    def right_of(left: Array) -> Array:
+        return unit(jnp.sum(constant * left, 0, keepdims=True), (1,))
+
+    right = unit(u.astype(matrix.dtype)[None], (1,))
+    left = left_of(right)
+    if steps:
+        left = lax.fori_loop(1, steps, lambda _, left: left_of(right_of(left)), left)
+        right = right_of(left)
+    sigma = jnp.sum(left * matrix * right)
+    message = "spectral_norm: `u` is 0 or orthogonal to `weight`; start it from random numbers"
+    result = nan_unless(
+        (sigma != 0) | (peak == 0), scaled / jnp.where(sigma == 0, 1, sigma), message
+    )
+    new_u = jnp.where(sigma == 0, u, right[0].astype(u.dtype)) if steps else u
+    return result.astype(weight.dtype), new_u

@@ -1,0 +1,64 @@
+"""Pooling by the p-norm."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import scalar
+from fnops._core.dtypes import floating, widen
+from fnops._core.jit import op
+from fnops._core.values import masked, nan_unless
+from fnops.numerics._magnitudes import as_divisor
+from fnops.pooling._dispatch import window_max
+from fnops.pooling._passes import tidied
+from fnops.pooling._tiles import total_over_shifts
+from fnops.pooling._window import Padding, Sizes, resolve_window
+
+
+@op(static=("window", "strides", "padding", "ceil_mode", "channel_axis"))
+def lp_pool(
+    x: ArrayLike,
+    window: Sequence[int],
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    p: ArrayLike = 2.0,
+    ceil_mode: bool = False,
+    channel_axis: int | None = -1,
+) -> Array:
+    """`sum(|x|**p)**(1 / p)` over the real elements of each window.
+
+    No power overflows or underflows, and a window of zeros has gradient 0. PyTorch's version omits
+    the absolute value, and rescales partial windows.
+
+    Args:
+        x: The input. This and the arguments not described here are those of `max_pool`.
+        window: The window's size along each spatial axis.
+        p: Above 0. `inf` gives the largest magnitude.
+
+    Returns:
+        The pooled array, in the float dtype of `x`.
+
+    Examples:
+        >>> print(fnops.lp_pool([3.0, -4.0, 0.0, 2.0], (2,), channel_axis=None))
+        [5. 2.]
+    """
+    x = floating("x", x)
+    slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
+    wide = widen(x)
+    p = scalar("p", p, wide.dtype)
+    size = jnp.abs(wide)
+    peak = window_max(masked(wide != 0, size), slides)
+    power, divisor = jnp.where(p == jnp.inf, 2, p), as_divisor(peak)
+
+    def powers(values: Array, divisor: Array) -> Array:
+        ratio = values / divisor
+        kink = (ratio == 0) & (power < 2)  # Where a derivative is undefined.
+        return masked(~kink, jnp.where(kink, 1, ratio) ** power)
+
+    total = total_over_shifts(powers, size, divisor, tuple(map(tidied, slides)))
+    y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
+    y = nan_unless(p > 0, jnp.where(p == jnp.inf, peak, y), "lp_pool: `p` must be above 0")
+    return y.astype(x.dtype)
