@@ -137,12 +137,12 @@ def main() -> None:
     )
     args = parser.parse_args()
     epochs = (3 if args.data else 20) if args.epochs is None else args.epochs
-    if epochs < 1 or args.batch_size < 1 or args.seed < 0:
-        parser.error("--epochs and --batch-size must be at least 1, and --seed at least 0")
-    if args.plot and not (
-        args.plot.parent.is_dir() and args.plot.suffix in (".png", ".pdf", ".svg")
-    ):
-        parser.error(f"--plot {args.plot}: name a .png, .pdf or .svg file in a folder that exists")
+    if epochs < 1 or args.batch_size < 1 or not 0 <= args.seed < 2**32:
+        parser.error("--epochs and --batch-size must be at least 1, and --seed below 2**32")
+    if args.plot and args.plot.suffix not in (".png", ".pdf", ".svg"):
+        parser.error(f"--plot {args.plot}: name a .png, .pdf or .svg file")
+    if args.plot and (args.plot.is_dir() or not args.plot.parent.is_dir()):
+        parser.error(f"--plot {args.plot}: name a file in a folder that exists")
 
     try:
         data, test = load(args.data)

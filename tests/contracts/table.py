@@ -27,6 +27,7 @@ class Row:
         batched: How many of the first inputs have a batch axis 0, which four devices divide.
         across: If the op takes `axis_name`: per output, whether it keeps the batch axis.
         integers: The dtype of the first output for int32 inputs, if the op takes them.
+        true_curvature: Whether second derivatives are those of the values.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Row:
     batched: int = 1
     across: tuple | None = None
     integers: str | None = "float32"
+    true_curvature: bool = True
 
 
 def _run(optimizer, w, gradients):
@@ -100,6 +102,37 @@ ROWS = [
         (IMAGES,),
     ),
     Row(
+        "fnops.min_pool",
+        lambda ops, x: ops.min_pool(x, (2, 2), 1, dilation=2),
+        (IMAGES,),
+        integers="int32",
+    ),
+    Row(
+        "fnops.max_pool_with_indices",
+        lambda ops, x: ops.max_pool_with_indices(x, (2, 2), ceil_mode=True),
+        (IMAGES,),
+        dtypes=("same", "int"),
+        integers="int32",
+    ),
+    Row(
+        "fnops.max_unpool",
+        lambda ops, y: ops.max_unpool(y, np.arange(240).reshape(4, 5, 4, 3) % 17, (6, 3)),
+        (IMAGES,),
+    ),
+    Row(
+        "fnops.lp_pool",
+        lambda ops, x, **k: ops.lp_pool(x, (3, 2), 2, "SAME", **k),
+        (IMAGES,),
+        scalars={"p": (3.0, 2.0)},
+    ),
+    Row("fnops.adaptive_avg_pool", lambda ops, x: ops.adaptive_avg_pool(x, (3, 2)), (IMAGES,)),
+    Row(
+        "fnops.adaptive_max_pool",
+        lambda ops, x: ops.adaptive_max_pool(x, (2, 3)),
+        (IMAGES,),
+        integers="int32",
+    ),
+    Row(
         "fnops.moments",
         lambda ops, x, **k: ops.moments(x, (0, 2), where=KEEP, **k),
         (IMAGES,),
@@ -120,6 +153,72 @@ ROWS = [
         lambda ops, x, m, v, s, **k: ops.batch_norm(x, (m, v), s, training=False, **k)[0],
         (IMAGES, MEAN, VARIANCE, SCALE),
         scalars=EPS,
+    ),
+    Row(
+        "fnops.fold_batch_norm",
+        lambda ops, s, m, v, **k: ops.fold_batch_norm((m, v), s, m, **k),
+        (normal(8), normal(8, seed=1), 1 + normal(8, seed=2) ** 2),
+        dtypes=("wide", "wide"),
+        scalars=EPS,
+        smooth=2,
+        batched=3,
+    ),
+    Row(
+        "fnops.layer_norm",
+        lambda ops, *x, **k: ops.layer_norm(*x, **k),
+        (MATRIX, normal(5), normal(5, seed=1)),
+        scalars=EPS,
+    ),
+    Row(
+        "fnops.layer_norm split",
+        lambda ops, x, s, **k: ops.layer_norm(x, s, axis=0, **k),
+        (MATRIX, normal(8)),
+        batched=2,
+        across=(True,),
+    ),
+    Row(
+        "fnops.rms_norm",
+        lambda ops, x, s, **k: ops.rms_norm(x, s, axis=0, where=KEEP, **k),
+        (IMAGES, normal(4)),
+        scalars=EPS,
+        batched=2,
+        across=(True,),
+    ),
+    Row(
+        "fnops.group_norm",
+        lambda ops, x, s, b, **k: ops.group_norm(x, 2, s, b, channel_axis=2, **k),
+        (IMAGES, normal(4), normal(4, seed=1)),
+        scalars=EPS,
+    ),
+    Row(
+        "fnops.instance_norm",
+        lambda ops, *x, **k: ops.instance_norm(*x, where=KEEP, **k),
+        (IMAGES, SCALE, BIAS),
+        scalars=EPS,
+    ),
+    Row(
+        "fnops.local_response_norm",
+        lambda ops, x, **k: ops.local_response_norm(x, 4, **k),
+        (MATRIX,),
+        scalars={"alpha": (0.5, 1.0), "beta": (0.75, 0.5), "k": (1.0, 2.0)},
+    ),
+    Row("fnops.weight_norm", lambda ops, *x: ops.weight_norm(*x), (IMAGES, SCALE)),
+    Row(
+        "fnops.weight_norm_init",
+        lambda ops, x, **k: ops.weight_norm_init(x, **k),
+        (MATRIX,),
+        dtypes=("wide", "wide"),
+        scalars={"scale": (0.5, 2.0), **EPS},
+        smooth=2,
+    ),
+    Row(
+        # The iteration carries no gradient, so finite differences agree only once it has converged,
+        # and only to first order.
+        "fnops.spectral_norm",
+        lambda ops, w: ops.spectral_norm(w, np.ones(5, np.float32), steps=30),
+        (1 + MATRIX,),
+        dtypes=("same", "float32"),
+        true_curvature=False,
     ),
     Row(
         "fnops.reduce_loss",

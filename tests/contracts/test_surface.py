@@ -16,7 +16,8 @@ LAYERS = [
     ["fnops._core"],
     ["fnops.numerics"],
     ["fnops.tree"],
-    ["fnops.pooling", "fnops.normalization", "fnops.losses"],
+    ["fnops.pooling"],
+    ["fnops.normalization", "fnops.losses"],
     ["optim"],
 ]
 SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))

@@ -1,6 +1,7 @@
 """Every op under every transform, against its reference and finite differences of it."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
@@ -52,6 +53,8 @@ def test_second_order(row):
 
     forward, reverse = jax.jit(both_modes)(*row.inputs)
     assert_close(forward, reverse, 1e-4)
+    if not row.true_curvature:
+        return
     ahead, here, behind = (
         h.objective(row, h.reference(row))(*h.moved(row, move, step)) for step in (1e-4, 0, -1e-4)
     )
@@ -74,6 +77,25 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
     expected = h.stack([one(*inputs) for inputs in calls])
     for gradients in jax.jit(three_ways)(*h.stack(calls)):
         assert_close(gradients, expected, 1e-4)
+
+
+@h.rows(lambda row: row.name not in ("fnops.max_unpool", "fnops.softmax_cross_entropy ids"))
+def test_gradient_exports_with_a_symbolic_batch(row):
+    """The rows left out build their integer inputs for one batch size."""
+    (batch,) = jax.export.symbolic_shape("batch")
+    shapes = [
+        (batch, *x.shape[1:]) if i < row.batched else x.shape for i, x in enumerate(row.inputs)
+    ]
+    gradient = jax.jit(jax.grad(lambda *inputs: jnp.sin(h.product(row)(*inputs)[0]).sum()))
+    exported = jax.export.export(gradient)(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
+    assert_close(exported.call(*row.inputs), gradient(*row.inputs))
+
+
+@h.rows()
+def test_strict_promotion(row):
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
+        outputs = jax.eval_shape(h.product(row), *row.inputs)
+    assert outputs[0].dtype == "float32"
 
 
 @h.rows()

@@ -29,6 +29,11 @@ def test_l2_loss_neither_overflows_nor_wraps():
     assert fnops.l2_loss(jnp.array([300, 400], jnp.float16)) == 125_000
     assert fnops.l2_loss(np.array([200], np.uint8)) == 20_000
     assert fnops.l2_loss(3 + 4j) == 12.5
+    assert_close(fnops.l2_loss([2e19]), 2e38)
+
+
+def test_a_negative_scale_gives_nan():
+    assert np.isnan(jax.value_and_grad(fnops.l2_penalty)(1.0, -1.0)).all()
 
 
 def test_a_traced_mask_hides_nan():

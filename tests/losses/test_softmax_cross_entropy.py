@@ -99,6 +99,7 @@ def test_infinite_logits_give_the_limit(labels, logits, value, gradient):
         ([1, 2, 3], 3, {"class_weights": np.ones(3), "label_smoothing": 1.0}, "ids from 0 to 2"),
         ([1, 2, 3], [1.5, -0.5, 0], {}, "never negative"),
         ([1, 2, 3], 0, {"label_smoothing": -0.1}, "`label_smoothing` must be from 0 to 1"),
+        ([1, 2, 3], 0, {"z_loss": -0.1}, "`z_loss` at least 0"),
         ([-inf, -inf], 0, {}, "only -inf"),
     ],
 )
@@ -179,6 +180,7 @@ def test_classes_and_batch_split_across_devices(soft, split_weights):
         ({"labels": [0.0, 1.0]}, TypeError, r"labels.astype\(int\)"),
         ({"labels": [[0], [1]]}, ValueError, r"`labels` has shape \(2, 1\)"),
         ({"labels": np.ones((2, 3)), "ignore_index": 0}, ValueError, "needs class ids"),
+        ({"ignore_index": 1.5}, TypeError, "`ignore_index` must be an int"),
         ({"class_weights": [1, 1]}, ValueError, r"one per class, \(3,\)"),
         ({"weights": np.ones((2, 1))}, ValueError, "`weights` has shape"),
         ({"reduction": "avg"}, ValueError, "unknown `reduction` 'avg'"),

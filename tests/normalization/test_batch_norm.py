@@ -13,6 +13,7 @@ from tests.reference import normalization as reference
 from tests.support import (
     assert_close,
     assert_hard_case,
+    mesh,
     normal,
     numerical_gradient,
     saved_bytes,
@@ -119,6 +120,22 @@ def test_scan_can_carry_the_statistics(dtype):
         assert RunningStats.init(3, dtype="float64").mean.dtype == "float64"
     assert (y.dtype, stats.mean.dtype) == (dtype, "float32")
     assert_close(stats.variance, np.full(3, 0.99**2))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_explicitly_sharded_channels(training):
+    def call(x):
+        return fnops.batch_norm(x, some_stats(4), training=jnp.array(training), where=x > -1)
+
+    expected = call(normal(6, 4))
+    with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
+        assert_close(call(jax.device_put(normal(6, 4), jax.P(None, "data"))), expected)
+
+
+def test_valid_input_passes_a_hunt_for_nan():
+    with jax.disable_jit(), jax.debug_nans(True):
+        y, _ = fnops.batch_norm([[1.0], [3.0]], RunningStats.init(1), training=True, eps=0.0)
+    assert_close(y, [[-1], [1]])
 
 
 def test_the_backward_pass_keeps_no_second_copy_of_the_input():

@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 import fnops
-from tests.support import assert_hard_case, normal
+from tests.support import assert_close, assert_hard_case, normal
 
 FLAT = {"channel_axis": None}
 
@@ -53,13 +54,94 @@ def test_integers_keep_their_dtype_and_extremes(dtype):
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     y = fnops.max_pool(np.array([low, low, low, high], dtype), (2,), 1, 1, **FLAT)
     assert_array_equal(y, np.array([low, low, low, high, high], dtype), strict=True)
+    y = fnops.min_pool(np.array([high, high, high, low], dtype), (2,), 1, 1, **FLAT)
+    assert_array_equal(y, np.array([high, high, high, low, low], dtype), strict=True)
+    _, indices = fnops.max_pool_with_indices(np.array([low, low, high], dtype), (2,), 1, 1, **FLAT)
+    assert_array_equal(indices, [0, 0, 2, 2])
 
 
-@pytest.mark.parametrize("pool", [fnops.max_pool, fnops.avg_pool])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: fnops.max_pool(x, (3, 3), 2, 1),
+        lambda x: fnops.avg_pool(x, (3, 3), 2, 1),
+        lambda x: fnops.lp_pool(x, (3, 3), 2, 1),
+        lambda x: fnops.adaptive_avg_pool(x, (3, 3)),
+        lambda x: fnops.adaptive_max_pool(x, (3, 3)),
+        lambda x: fnops.max_unpool(*fnops.max_pool_with_indices(x, (2, 2)), (3, 3)),
+    ],
+)
 def test_an_empty_batch_gives_an_empty_result(pool):
-    x = jnp.zeros((0, 6, 6, 3))
-    assert pool(x, (3, 3), 2, 1).shape == (0, 3, 3, 3)
-    assert jax.grad(lambda x: pool(x, (3, 3), 2, 1).sum())(x).shape == x.shape
+    x = jnp.zeros((0, 5, 5, 3))
+    assert pool(x).shape == (0, 3, 3, 3)
+    assert jax.grad(lambda x: pool(x).sum())(x).shape == x.shape
+
+
+def test_adaptive_windows_overlap():
+    assert_hard_case(fnops.adaptive_avg_pool([1, 2, 3, 4, 5], (3,), **FLAT), [1.5, 3, 4.5])
+
+
+@pytest.mark.parametrize(
+    ("x", "p", "value", "gradient"),
+    [
+        ([0, 0], 2, 0, [0, 0]),
+        ([0, 0], inf, 0, [0, 0]),
+        ([0, -4], 0.5, 4, [0, -1]),
+        ([3, -4], inf, 4, [0, -1]),
+        ([3e20, 4e20], 2, 5e20, [0.6, 0.8]),
+        ([1.8e38, 2.4e38], 2, 3e38, [0.6, 0.8]),
+        ([3e-25, 4e-25], 2, 5e-25, [0.6, 0.8]),
+    ],
+)
+def test_lp_pool_at_the_extremes(x, p, value, gradient):
+    norm = jax.value_and_grad(lambda x: fnops.lp_pool(x, (2,), p=p, **FLAT)[0])
+    for ours, expected in zip(norm(jnp.array(x, "f4")), (value, gradient), strict=True):
+        assert_hard_case(ours, expected)
+
+
+def test_lp_pool_curves_at_a_zero_entry():
+    hessian = jax.hessian(lambda x: fnops.lp_pool(x, (2,), **FLAT)[0])(jnp.array([0.0, 2]))
+    assert_close(hessian, [[0.5, 0], [0, 0]])
+
+
+def test_lp_pool_keeps_non_finite_values_within_their_windows():
+    y = fnops.lp_pool([inf, 1, 3, 4, nan, 1], (2,), **FLAT)
+    assert_hard_case(y, [inf, 5, nan])
+
+
+def test_a_repeated_index_is_written_once():
+    unpool = jax.value_and_grad(lambda y: fnops.max_unpool(y, [1, 1], (3,), **FLAT).sum())
+    assert_close(unpool(jnp.array([5.0, 5])), (np.array(5), np.array([0, 1])), 0)
+
+
+@pytest.mark.parametrize(
+    ("pool", "message"),
+    [
+        (lambda x: fnops.lp_pool(x, (2,), p=0.0, **FLAT), "lp_pool: `p` must be above 0"),
+        (lambda y: fnops.max_unpool(y, [0, 3], (3,), **FLAT), "`indices` must be from 0 to 2"),
+        (lambda y: fnops.max_unpool(y, [0, -1], (3,), **FLAT), "`indices` must be from 0 to 2"),
+    ],
+)
+def test_wrong_values_give_nan_and_a_message(pool, message):
+    both = jax.value_and_grad(lambda x: pool(x).sum())
+    error, results = checkify.checkify(both)(jnp.array([1.0, 2]))
+    assert all(jnp.isnan(result).all() for result in results)
+    assert message in error.get()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: fnops.adaptive_avg_pool(x, 1), TypeError, r"`output_shape` .* write \(1, 1\)"),
+        (lambda x: fnops.adaptive_max_pool(x, (0, 1)), ValueError, "at least 1"),
+        (lambda x: fnops.adaptive_max_pool(x[:0], (1, 1)), ValueError, "empty spatial axis"),
+        (lambda y: fnops.max_unpool(y, y, (4, 4)), TypeError, "`indices` must be integers"),
+        (lambda y: fnops.max_unpool(y, [0], (4, 4)), ValueError, "pass that of `y`"),
+    ],
+)
+def test_mistakes_in_adaptive_pooling_and_unpooling(call, error, message):
+    with pytest.raises(error, match=message):
+        call(np.ones((2, 2, 3)))
 
 
 def test_arguments_may_be_lists_arrays_and_any_case():

@@ -74,3 +74,42 @@ def scatter(values, indices, shape, axes, add=True):
         target[axes] = np.unravel_index(indices[source], [shape[a] for a in axes])
         result[tuple(target)] = values[source] + (result[tuple(target)] if add else 0)
     return result
+
+
+def min_pool(x, *args, **options):
+    return -max_pool(-np.asarray(x, np.float64), *args, **options)
+
+
+def max_pool_with_indices(x, *args, **options):
+    return max_pool(x, *args, **options), argmax_pool(x, *args, **options)
+
+
+def max_unpool(y, indices, spatial_shape, *, channel_axis=-1):
+    y = np.asarray(y, np.float64)
+    axes, shape = spatial_axes(y.ndim, len(spatial_shape), channel_axis), np.array(y.shape)
+    shape[axes] = spatial_shape
+    return scatter(y, indices, shape, axes, add=False)
+
+
+def lp_pool(x, *args, p=2.0, **options):
+    def norm(values, *_):
+        with np.errstate(divide="ignore"):  # In logarithms, so that large powers fit.
+            return np.exp(np.logaddexp.reduce(p * np.log(np.abs(values)), -1) / p)
+
+    return pool(norm, x, *windows(np.shape(x), *args, **options))
+
+
+def adaptive_windows(shape, output_shape, channel_axis=-1):
+    def along(n, m):
+        return [(range(math.floor(i * n / m), math.ceil((i + 1) * n / m)), 0) for i in range(m)]
+
+    axes = spatial_axes(len(shape), len(output_shape), channel_axis)
+    return axes, [along(shape[a], m) for a, m in zip(axes, output_shape, strict=True)]
+
+
+def adaptive_avg_pool(x, *args, **options):
+    return pool(lambda v, *_: v.mean(-1), x, *adaptive_windows(np.shape(x), *args, **options))
+
+
+def adaptive_max_pool(x, *args, **options):
+    return pool(lambda v, *_: v.max(-1), x, *adaptive_windows(np.shape(x), *args, **options))
