@@ -70,5 +70,6 @@ def rms_norm(
     """
     x = floating("x", x)
     axes, where = many_axes("axis", axis, x.shape), mask_for(x, where)
+    scale = along("scale", scale, x, axes)
     found = statistics(x, axes, where, axis_name, centred=False)
-    return standardize("rms_norm", x, found, along("scale", scale, x, axes), None, eps, where)
+    return standardize("rms_norm", x, found, scale, None, eps, where, centred=False)

@@ -57,17 +57,22 @@ def standardize(
     bias: Array | None,
     eps: ArrayLike,
     where: Array | None,
+    *,
+    centred: bool = True,
 ) -> Array:
-    """`(x - mean) / sqrt(variance + eps) * scale + bias` in the dtype of `x`; 0 where masked."""
+    """`(x - mean) / sqrt(variance + eps) * scale + bias` in the dtype of `x`; 0 where masked.
+
+    Without `centred`, there is neither a mean nor a bias.
+    """
     gain = gain_of(name, found, eps)
-    offset = -found.excess * gain
+    offset = -found.excess * gain if centred else None
     shapes = [a.shape for a in (gain, scale, bias) if a is not None]
     if jnp.broadcast_shapes(*shapes) != x.shape:
         # Folding the parameters into the statistics halves the sums in the backward pass.
-        if scale is not None:
-            gain, offset = gain * scale, offset * scale
-        if bias is not None:
-            offset = offset + bias
+        gain, offset = (
+            _times(gain, scale),
+            None if offset is None else _plus(_times(offset, scale), bias),
+        )
         scale = bias = None
     y = _affine(masked(where, x), lax.stop_gradient(found.pivot), gain, offset, scale, bias)
     return masked(where, y).astype(x.dtype)
@@ -75,12 +80,15 @@ def standardize(
 
 @jax.custom_jvp
 def _affine(
-    x: Array, pivot: Array, gain: Array, offset: Array, scale: Array | None, bias: Array | None
+    x: Array,
+    pivot: Array,
+    gain: Array,
+    offset: Array | None,
+    scale: Array | None,
+    bias: Array | None,
 ) -> Array:
     """`((x - pivot) * gain + offset) * scale + bias`, where `pivot` is a constant."""
-    y = (widen(x) - pivot) * gain + offset
-    y = y if scale is None else y * scale
-    return y if bias is None else y + bias
+    return _plus(_times(_plus((widen(x) - pivot) * gain, offset), scale), bias)
 
 
 @_affine.defjvp
@@ -93,16 +101,25 @@ def _affine_tangent(primals: tuple, tangents: tuple) -> Array:
     """The product rule, multiplied out so that its transpose is one fused sum per parameter."""
     x, pivot, gain, offset, scale, _ = primals
     dx, _, dgain, doffset, dscale, dbias = tangents
-    centred = widen(x) - unshared(pivot, "dgain")
-    if scale is None:
-        dy = widen(dx) * gain + centred * dgain + doffset
-    else:
-        own_pivot, own_gain, own_offset = (unshared(a, "dscale") for a in (pivot, gain, offset))
-        standard = (widen(x) - own_pivot) * own_gain + own_offset
-        dy = (
-            widen(dx) * gain * scale
-            + centred * unshared(scale, "dgain") * dgain
-            + unshared(scale, "doffset") * doffset
-            + standard * dscale
-        )
-    return dy if dbias is None else dy + dbias
+
+    def own(a: Array | None, use: str) -> Array | None:
+        return None if a is None else unshared(a, use)
+
+    # The mask changes nothing, as a NaN gain spreads anyway. Without a select after that sum, the
+    # CPU would fuse it with all that follows, and write out the broadcasts that they share.
+    centred, dgain = widen(x) - unshared(pivot, "dgain"), masked(~jnp.isnan(gain), dgain)
+    dy = _times(widen(dx) * gain, scale) + _times(centred, own(scale, "dgain")) * dgain
+    if offset is not None:
+        dy += _times(doffset, own(scale, "doffset"))
+    if scale is not None:
+        centred = widen(x) - unshared(pivot, "dscale")
+        dy += _plus(centred * unshared(gain, "dscale"), own(offset, "dscale")) * dscale
+    return _plus(dy, dbias)
+
+
+def _times(x: Array, factor: Array | None) -> Array:
+    return x if factor is None else x * factor
+
+
+def _plus(x: Array, term: Array | None) -> Array:
+    return x if term is None else x + term

@@ -11,7 +11,7 @@ from jax import Array, lax
 from fnops._core.compiler import recomputed, stored
 from fnops.pooling import _native
 from fnops.pooling._passes import MAX_TAPS, passes
-from fnops.pooling._taps import reduce_taps, take_taps, winning_taps
+from fnops.pooling._taps import reduce_taps, tap_positions, winning_taps
 from fnops.pooling._tiles import sum_tiles
 from fnops.pooling._window import Window, tap_count
 
@@ -27,15 +27,16 @@ def window_max(x: Array, window: Window) -> Array:
 
 
 def window_argmax(x: Array, window: Window) -> Array:
+    parts = passes(window)
     positions = _native.positions(x, window)
-    for part in passes(window):
+    for part in parts:
         y = window_max(x, part)
         y = stored(y) if jnp.issubdtype(y.dtype, jnp.floating) else y
         if tap_count(part) <= MAX_TAPS:
-            positions = take_taps(positions, winning_taps(x, y, part), part)
+            within = tap_positions(winning_taps(x, y, part), part)
         else:
-            positions = _native.take(positions, _native.window_argmax(x, part), part)
-        x = y
+            within = _native.window_argmax(x, part)
+        x, positions = y, within if len(parts) == 1 else _native.take(positions, within, part)
     return positions
 
 

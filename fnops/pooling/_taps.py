@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,27 +26,34 @@ def winning_taps(x: Array, y: Array, window: Window) -> Array:
     """The row-major number of the first tap that holds each maximum `y`, as int8."""
     none, candidates = np.array(tap_count(window), np.int8), []
     for number, tap, outputs in _taps(x, window, lowest(x.dtype)):
-        wins = (tap == outputs.of(y)) | (tap != tap)
-        for slide, index, shown in zip(
-            window, _unravel(number, window), outputs.ranges, strict=True
-        ):
-            real = _reach(slide, index)
-            if real != shown:  # The tap holds padding, which ties with a maximum of -inf.
-                shape = per_axis((slide,), [slide.outputs], [1] * x.ndim)
-                position = lax.broadcasted_iota(jnp.int32, shape, slide.axis)
-                wins &= (position >= real.start) & (position < real.stop)
+        wins = lax.bitwise_or(lax.eq(tap, outputs.of(y)), lax.ne(tap, tap))
         candidates.append(outputs.embed(jnp.where(wins, np.int8(number), none), none))
-    return stored(functools.reduce(lax.min, candidates))
+    winners = functools.reduce(lax.min, candidates)
+    if any(slide.low > 0 for slide in window):
+        # Padding ties only with the lowest maximum. Then so does every tap: take the first real one.
+        first = np.zeros((), np.int8)
+        for slide in window:
+            skipped = -((np.arange(slide.outputs) * slide.stride - slide.low) // slide.dilation)
+            skipped = np.maximum(skipped, 0).astype(np.int8)
+            first = first * slide.size + jnp.asarray(skipped.reshape(_along(slide, y.ndim)))
+        winners = jnp.where(y == lowest(y.dtype), first, winners)
+    return stored(winners)
 
 
-def take_taps(labels: Array, winners: Array, window: Window) -> Array:
-    """From integers of at least 0, the entry of each window that `winners` numbers."""
-    zero = np.zeros((), labels.dtype)
-    parts = (
-        outputs.embed(jnp.where(outputs.of(winners) == number, tap, zero), zero)
-        for number, tap, outputs in _taps(labels, window, zero)
-    )
-    return functools.reduce(lax.max, parts)
+def tap_positions(winners: Array, window: Window) -> Array:
+    """The row-major positions in the input that the numbered taps read."""
+    numbers, flat, step = winners.astype(jnp.int32), jnp.zeros((), jnp.int32), 1
+    for slide in reversed(window):
+        numbers, tap = jnp.divmod(numbers, slide.size)
+        outputs = lax.broadcasted_iota(jnp.int32, _along(slide, winners.ndim), slide.axis)
+        flat += (outputs * slide.stride - slide.low + tap * slide.dilation) * step
+        step *= slide.length
+    return flat
+
+
+def _along(slide: Slide, ndim: int) -> tuple[int, ...]:
+    """The shape of one value per output along the slide's axis."""
+    return per_axis((slide,), [slide.outputs], [1] * ndim)
 
 
 def _taps(x: Array, window: Window, fill: np.ndarray) -> Iterator[tuple[int, Array, Region]]:
@@ -62,10 +69,6 @@ def _taps(x: Array, window: Window, fill: np.ndarray) -> Iterator[tuple[int, Arr
         inputs = list(map(_inputs, window, index, lows, outputs))
         number = int(np.ravel_multi_index(index, [slide.size for slide in window]))
         yield number, Region(window, inputs, ()).of(x), Region(window, outputs, sizes)
-
-
-def _unravel(number: int, window: Window) -> Sequence[int]:
-    return [int(i) for i in np.unravel_index(number, [slide.size for slide in window])]
 
 
 def _reach(slide: Slide, tap: int) -> range:

@@ -100,10 +100,13 @@ def phase_axes(window: Window) -> tuple[int, ...]:
 
 def shifts(window: Window) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     """Each shift, with the row-major number of the tap that reads each phase, or -1 if none."""
-    for shift in itertools.product(*map(_shifts, window)):
-        taps = np.meshgrid(*map(_taps_at, window, shift), indexing="ij")
-        numbers = np.ravel_multi_index(taps, [slide.size for slide in window], mode="clip")
-        yield shift, np.where(np.min(taps, axis=0) >= 0, numbers, -1)
+    tables = [{shift: _taps_at(slide, shift) for shift in _shifts(slide)} for slide in window]
+    for shift in itertools.product(*tables):
+        numbers = np.zeros((), int)
+        for slide, table, step in zip(window, tables, shift, strict=True):
+            outer, taps = numbers[..., None], table[step]
+            numbers = np.where((outer >= 0) & (taps >= 0), outer * slide.size + taps, -1)
+        yield shift, numbers
 
 
 def _on_tiles(window: Window) -> Window:
