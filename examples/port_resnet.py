@@ -55,7 +55,7 @@ def resnet18(weights: Weights, images: Array) -> Array:
 
 
 def load_weights(folder: Path | None) -> Weights:
-    """Reads `model.safetensors` from a folder, or else from the Hugging Face hub."""
+    """Reads a file, a folder's `model.safetensors`, or else the one on the Hugging Face hub."""
     if folder is None:
         from huggingface_hub import hf_hub_download
 
@@ -63,13 +63,13 @@ def load_weights(folder: Path | None) -> Weights:
             folder = Path(hf_hub_download(MODEL, "model.safetensors")).parent
         except OSError as error:
             sys.exit(f"error: cannot download {MODEL} ({type(error).__name__}); pass --weights DIR")
-    path = folder / "model.safetensors"
+    path = folder if folder.is_file() else folder / "model.safetensors"
     try:
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
         sys.exit(f"error: {path}: {error}")
     deeper = "layer1.2.conv1.weight" in weights or "layer1.0.conv3.weight" in weights
-    if deeper or "layer4.1.bn2.running_var" not in weights:
+    if deeper or not {"layer4.1.bn2.running_var", "fc.weight"} <= weights.keys():
         sys.exit(f"error: {path}: not a ResNet-18 with timm's or torchvision's names")
     return {name: w.astype(np.float32) for name, w in weights.items()}
 
@@ -82,7 +82,7 @@ def load_image(path: Path | None) -> np.ndarray:
         image = Image.fromarray(np.asarray(load_sample_image("flower.jpg")))
     else:
         try:
-            image = Image.open(path).convert("RGB")
+            image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
         except OSError as error:
             sys.exit(f"error: {path}: {error.strerror or 'not a readable image'}")
     image = ImageOps.fit(image, (236, 236), Image.Resampling.BICUBIC).crop((6, 6, 230, 230))

@@ -5,22 +5,34 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.sharding import NamedSharding
+
+
+def explicit_sharding(x: Array) -> NamedSharding | None:
+    """The sharding in the type of `x`, if that splits any axis."""
+    sharding = jax.typeof(x).sharding
+    return sharding if any(entry is not None for entry in sharding.spec) else None
 
 
 def split_axes(x: Array, parts: Sequence[Sequence[int]]) -> Array:
     """Reshapes each axis into its `parts`, the first of which takes over its sharding."""
-    sharding = jax.typeof(x).sharding
     shape = [size for sizes in parts for size in sizes]
-    if all(entry is None for entry in sharding.spec):
+    if (sharding := explicit_sharding(x)) is None:
         return x.reshape(shape)
     pairs = zip(sharding.spec, parts, strict=True)
     spec = [entry if i == 0 else None for entry, sizes in pairs for i in range(len(sizes))]
     return lax.reshape(x, shape, out_sharding=sharding.update(spec=jax.P(*spec)))
 
 
+def whole_along(x: Array, axis: int) -> Array:
+    """`x`, gathered along `axis` if that is explicitly sharded."""
+    if (sharding := explicit_sharding(x)) is None:
+        return x
+    spec = [None if i == axis else entry for i, entry in enumerate(sharding.spec)]
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
+
+
 def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
     """The entries at known `positions` along an axis."""
-    sharding = jax.typeof(x).sharding
-    is_sharded = any(entry is not None for entry in sharding.spec)
     entries = x.at[(slice(None),) * axis + (positions,)]
-    return entries.get(mode="promise_in_bounds", out_sharding=sharding if is_sharded else None)
+    return entries.get(mode="promise_in_bounds", out_sharding=explicit_sharding(x))

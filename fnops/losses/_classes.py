@@ -12,6 +12,7 @@ from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.compiler import recomputed
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
+from fnops._core.shapes import explicit_sharding
 from fnops._core.values import masked
 
 
@@ -44,8 +45,7 @@ class Classes:
 
     def pick(self, x: Array, ids: Array) -> Array:
         """Each row's entry for its class id, which must be in range."""
-        sharding = jax.typeof(x).sharding.spec
-        if self.axis_name is not None or any(entry is not None for entry in sharding):
+        if self.axis_name is not None or explicit_sharding(x) is not None:
             return self.select(x, ids)
         return _gather(x, ids, self)
 

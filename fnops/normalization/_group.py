@@ -8,7 +8,7 @@ from fnops._core.arguments import mask_for, one_axis
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.shapes import split_axes
+from fnops._core.shapes import split_axes, whole_along
 from fnops.normalization._standardize import along, standardize
 from fnops.numerics._statistics import statistics
 
@@ -59,7 +59,7 @@ def group_norm(
     def merge(sums: Array) -> Array:
         # Summing per channel first spares the large array a reshape and a short inner loop.
         shape = [channels if axis == channel else 1 for axis in range(x.ndim)]
-        sums = sums * jnp.ones(shape, sums.dtype)
+        sums = whole_along(sums * jnp.ones(shape, sums.dtype), channel)
         parts = [(n,) for n in sums.shape]
         groups = split_axes(
             sums, [*parts[:channel], (num_groups, channels // num_groups), *parts[channel + 1 :]]
@@ -110,6 +110,6 @@ def _axes(x: Array, channel_axis: int, batch_ndims: int) -> tuple[int, tuple[int
     if not isinstance(batch_ndims, int) or not 0 <= batch_ndims <= channel:
         raise ArgumentError(
             f"`batch_ndims` is {batch_ndims!r}, but the channels of `x` {x.shape} are along axis "
-            f"{channel}; pass a value from 0 to {channel}"
+            f"{channel}; pass at most {channel}, and `batch_ndims=0` for a single example"
         )
     return channel, tuple(axis for axis in range(batch_ndims, x.ndim) if axis != channel)

@@ -51,4 +51,5 @@ def local_response_norm(
     base = k + alpha / size * window_sum(wide * wide, (slide,))
     message = "local_response_norm: `alpha` and `k` must not be negative"
     y = wide * jnp.exp(-beta * jnp.log(base))  # The CPU vectorizes this, but not a power.
+    y = nan_unless(base != jnp.inf, y, "local_response_norm: the squares overflow; scale `x` down")
     return nan_unless((alpha >= 0) & (k >= 0), y, message).astype(x.dtype)

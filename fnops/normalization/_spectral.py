@@ -46,25 +46,31 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
 
     peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
     scaled = widen(weight) / as_divisor(peak)
-    matrix = scaled.reshape(-1, len(u))
-    constant = lax.stop_gradient(matrix)
+    constant, split = lax.stop_gradient(scaled), widths.index(len(u))
+    rows, columns = tuple(range(split)), tuple(range(split, weight.ndim))
 
-    # Products and sums, because a matrix product is less precise on accelerators.
+    # Sums over axes: a matrix product is less precise on accelerators, and its reshape would not
+    # suit every sharding.
     def left_of(right: Array) -> Array:
-        return unit(jnp.sum(constant * right, 1, keepdims=True), (0,))
+        return unit(jnp.sum(constant * right, columns, keepdims=True), rows)
 
     def right_of(left: Array) -> Array:
-        return unit(jnp.sum(constant * left, 0, keepdims=True), (1,))
+        return unit(jnp.sum(constant * left, rows, keepdims=True), columns)
 
-    right = unit(u.astype(matrix.dtype)[None], (1,))
+    start = u.astype(scaled.dtype).reshape((1,) * split + weight.shape[split:])
+    right = unit(start, columns)
     left = left_of(right)
     if steps:
         left = lax.fori_loop(1, steps, lambda _, left: left_of(right_of(left)), left)
         right = right_of(left)
-    sigma = jnp.sum(left * matrix * right)
+    sigma = jnp.sum(left * scaled * right)
     message = "spectral_norm: `u` is 0 or orthogonal to `weight`; start it from random numbers"
     result = nan_unless(
         (sigma != 0) | (peak == 0), scaled / jnp.where(sigma == 0, 1, sigma), message
     )
-    new_u = jnp.where(sigma == 0, u, right[0].astype(u.dtype)) if steps else u
+    new_u = (
+        jnp.where(sigma == 0, start * jnp.ones_like(right), right).ravel().astype(u.dtype)
+        if steps
+        else u
+    )
     return result.astype(weight.dtype), new_u

@@ -39,7 +39,16 @@ def inverse_std(name: str, variance: Array, eps: ArrayLike) -> Array:
     """`1 / sqrt(variance + eps)`, for the op called `name`."""
     eps = scalar("eps", eps, variance.dtype)
     message = f"{name}: `eps` must not be negative"
-    return nan_unless(eps >= 0, lax.rsqrt(variance + eps), message)
+    return nan_unless(eps >= 0, _rsqrt(variance + eps), message)
+
+
+@jax.custom_jvp
+def _rsqrt(x: Array) -> Array:
+    return lax.rsqrt(x)
+
+
+# One factor at a time. JAX's own rule forms x**-1.5, which leaves float32 long before x does.
+_rsqrt.defjvps(lambda dx, y, _: dx * y * y * (-0.5 * y))
 
 
 def gain_of(name: str, found: Statistics, eps: ArrayLike) -> Array:

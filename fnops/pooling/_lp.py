@@ -30,8 +30,9 @@ def lp_pool(
 ) -> Array:
     """`sum(|x|**p)**(1 / p)` over the real elements of each window.
 
-    No power overflows or underflows, and a window of zeros has gradient 0. PyTorch's version omits
-    the absolute value, and rescales partial windows.
+    Powers are taken relative to the window's largest magnitude, so they stay in range. A window
+    of zeros has gradient 0. PyTorch's version omits the absolute value, and rescales partial
+    windows.
 
     Args:
         x: The input. This and the arguments not described here are those of `max_pool`.
@@ -49,16 +50,19 @@ def lp_pool(
     slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
     wide = widen(x)
     p = scalar("p", p, wide.dtype)
-    size = jnp.abs(wide)
-    peak = window_max(masked(wide != 0, size), slides)
-    power, divisor = jnp.where(p == jnp.inf, 2, p), as_divisor(peak)
+    size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")
+    peak = window_max(masked(size != 0, size), slides)
+    power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), as_divisor(peak)
 
     def powers(values: Array, divisor: Array) -> Array:
         ratio = values / divisor
-        kink = (ratio == 0) & (power < 2)  # Where a derivative is undefined.
+        kink = (jnp.where(power == 1, values, ratio) == 0) & (
+            power < 2
+        )  # Where a derivative is undefined.
         return masked(~kink, jnp.where(kink, 1, ratio) ** power)
 
-    total = total_over_shifts(powers, size, divisor, tuple(map(tidied, slides)))
+    total = total_over_shifts(
+        powers, masked(p != jnp.inf, size), divisor, tuple(map(tidied, slides))
+    )
     y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
-    y = nan_unless(p > 0, jnp.where(p == jnp.inf, peak, y), "lp_pool: `p` must be above 0")
-    return y.astype(x.dtype)
+    return jnp.where(p == jnp.inf, peak, y).astype(x.dtype)

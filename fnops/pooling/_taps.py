@@ -30,7 +30,7 @@ def winning_taps(x: Array, y: Array, window: Window) -> Array:
         candidates.append(outputs.embed(jnp.where(wins, np.int8(number), none), none))
     winners = functools.reduce(lax.min, candidates)
     if any(slide.low > 0 for slide in window):
-        # Padding ties only with the lowest maximum. Then so does every tap: take the first real one.
+        # Padding ties only with the lowest maximum. So then does every tap: take the first real.
         first = np.zeros((), np.int8)
         for slide in window:
             skipped = -((np.arange(slide.outputs) * slide.stride - slide.low) // slide.dilation)

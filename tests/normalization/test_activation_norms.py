@@ -13,6 +13,7 @@ from tests.reference import normalization as reference
 from tests.support import (
     assert_close,
     assert_hard_case,
+    mesh,
     normal,
     numerical_gradient,
     saved_bytes,
@@ -84,6 +85,26 @@ def test_large_inputs_far_from_the_origin():
     x = normal(4, 32, 32, 16) + np.float32(1e5)
     assert_close(fnops.group_norm(x, 4), reference.group_norm(x, 4))
     assert_close(fnops.layer_norm(x, axis=(1, 2, 3)), reference.layer_norm(x, axis=(1, 2, 3)))
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+@pytest.mark.parametrize("size", [1e-15, 1e15])
+def test_gradients_do_not_depend_on_the_magnitude(name, size):
+    x = np.float32([3, 4, 9])
+    expected = numerical_gradient(lambda x: getattr(reference, name)(x, eps=0)[0], x)
+    gradient = jax.grad(lambda x: getattr(fnops, name)(x, eps=0)[0])(x * np.float32(size))
+    assert_close(gradient * size, expected)
+
+
+def test_groups_may_span_explicit_shards():
+    x = normal(2, 3, 8)
+    with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
+        y = fnops.group_norm(jax.device_put(x, jax.P(None, None, "data")), 2)
+    assert_close(y, reference.group_norm(x, 2))
+
+
+def test_local_response_overflow_is_not_silent():
+    assert jnp.isnan(fnops.local_response_norm([3e19, 4e19], 3)).all()
 
 
 def test_float16_squares_do_not_overflow():

@@ -10,7 +10,7 @@ from jax.experimental import checkify
 
 import fnops
 from tests.reference import normalization as reference
-from tests.support import assert_close, normal, numerical_gradient, seeds, value_and_pullback
+from tests.support import assert_close, mesh, normal, numerical_gradient, seeds, value_and_pullback
 
 shapes = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 sizes = st.sampled_from([1e-30, 1, 1e30]).map(np.float32)
@@ -66,6 +66,14 @@ def test_no_gradient_flows_through_the_iteration():
         return jnp.vdot(normalized, cotangent) + u.sum()
 
     assert_close(jax.grad(total, (0, 1))(weight, u), (expected, np.zeros(3)))
+
+
+@pytest.mark.parametrize("spec", [jax.P(None, "data"), jax.P(None, None, "data")])
+def test_an_explicitly_sharded_kernel(spec):
+    weight, u = normal(3, 8, 4), normal(4)
+    with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
+        results = fnops.spectral_norm(jax.device_put(weight, spec), u, steps=2)
+    assert_close(results, reference.spectral_norm(weight, u, steps=2))
 
 
 def test_a_zero_weight_keeps_u():
