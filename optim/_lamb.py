@@ -1,7 +1,6 @@
 """LAMB: Adam's direction, scaled per layer to the size of the weights."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +8,14 @@ import optax
 from jax import Array
 
 from fnops._core.errors import blame
-from fnops.numerics._squares import abs_square, safe_sqrt
+from fnops.numerics._squares import safe_sqrt
 from fnops.tree._masks import Mask
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
-from optim._trust import layer_norms, per_layer, trust_ratio, unit_ratios
+from optim._rules import apply_rule, next_count, transform
+from optim._trust import layer_norms, per_layer, ratio_limit, trust_ratio, unit_ratios
 
 
 class LambState(NamedTuple):
@@ -70,82 +70,70 @@ def lamb(
         >>> lamb = optim.lamb(0.1, weight_decay=0.5, weight_decay_mask=kernels)
         >>> gradients = {"kernel": jnp.array([1.0, -2.0]), "bias": jnp.ones(1)}
         >>> updates, state = lamb.update(gradients, lamb.init(params), params)
-        >>> print(optax.apply_updates(params, updates)["kernel"].round(2))
-        [2.54 3.81]
+        >>> print(*(f"{x:.3f}" for x in optax.apply_updates(params, updates)["kernel"]))
+        2.536 3.814
     """
     with blame("lamb"):
         rate_at = check.schedule(learning_rate)
         b1, b2 = check.decay_rate("b1", b1), check.decay_rate("b2", b2)
-        eps = check.non_negative("eps", eps)
-        weight_decay = check.non_negative("weight_decay", weight_decay)
-        limit = math.inf if max_trust_ratio is None else max_trust_ratio
-        limit = check.positive("max_trust_ratio", limit)
+        constants = {
+            "m_share": 1 - b1,
+            "v_share": 1 - b2,
+            "eps": check.non_negative("eps", eps),
+            "weight_decay": check.non_negative("weight_decay", weight_decay),
+            "limit": ratio_limit(max_trust_ratio),
+        }
 
-    @blame("lamb")
     def init(params: PyTree) -> LambState:
+        masks = {"weight_decay_mask": weight_decay_mask, "trust_ratio_mask": trust_ratio_mask}
         mu, nu = wide_zeros(params), jax.tree.map(jnp.real, wide_zeros(params))
-        return LambState(jnp.zeros((), jnp.int32), mu, nu, unit_ratios(mu, params, stacked_mask))
+        return LambState(
+            jnp.zeros((), jnp.int32), mu, nu, unit_ratios(params, stacked_mask, **masks)
+        )
 
-    @blame("lamb")
-    def update(
-        updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any
-    ) -> tuple[PyTree, LambState]:
-        leaves = Leaves(state.mu)
+    def update(updates: PyTree, state: LambState, params: PyTree) -> tuple[PyTree, LambState]:
+        leaves, count = Leaves(state.mu), next_count(state.count)
         gradients, weights = leaves.gradients(updates), leaves.weights(params)
-        count = jnp.asarray(optax.safe_increment(state.count))
-        unbias = (
-            (check.bias_factor(b1, count), check.bias_factor(b2, count))
-            if bias_correction
-            else (1, 1)
+        shared = {
+            **constants,
+            "rate": rate_at(state.count),
+            "m_unbias": check.bias_factor(b1, count) if bias_correction else 1.0,
+            "rms_unbias": jnp.sqrt(check.bias_factor(b2, count)) if bias_correction else 1.0,
+        }
+        per_leaf = {
+            "w": weights,
+            "decayed": leaves.flags("weight_decay_mask", weight_decay_mask, weights),
+            "trusted": leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
+        }
+        updates, *new = apply_rule(
+            _rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
         )
-        step = _Step(rate_at(state.count), 1 - b1, 1 - b2, *unbias, eps, weight_decay, limit)
-        rows = zip(
-            gradients,
-            weights,
-            *map(jax.tree.leaves, state[1:]),
-            leaves.flags("weight_decay_mask", weight_decay_mask, weights),
-            leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
-            strict=True,
-        )
-        results = [_update_leaf(step, *row) for row in rows]
-        updates, *trees = (leaves.tree(result[i] for result in results) for i in range(4))
-        return updates, LambState(count, *trees)
+        return updates, LambState(count, *new)
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    return transform("lamb", LambState, init, update)
 
 
-class _Step(NamedTuple):
-    """The scalars of one step."""
-
-    rate: Scalar
-    m_share: Scalar  # 1 - b1
-    v_share: Scalar  # 1 - b2
-    m_unbias: Scalar
-    v_unbias: Scalar
-    eps: Scalar
-    weight_decay: Scalar
-    limit: Scalar
-
-
-@jax.jit
-def _update_leaf(
-    step: _Step,
-    gradient: Array | None,
-    w: Array,
+def _rule(
+    g: Array,
     m: Array,
     v: Array,
     ratio: Array,
+    *,
+    w: Array,
     decayed: Array,
     trusted: Array,
-) -> tuple[Array | None, Array, Array, Array]:
-    if gradient is None:
-        return None, m, v, ratio
-    step = _Step(*(jnp.asarray(value, v.dtype) for value in step))
-    g, w = gradient.astype(m.dtype), w.astype(m.dtype)
-    m = (1 - step.m_share) * m + step.m_share * g
-    v = (1 - step.v_share) * v + step.v_share * abs_square(g)
-    scale = safe_sqrt(v * step.v_unbias) + step.eps
-    u = m * step.m_unbias / jnp.where(scale == 0, 1, scale)
-    u += jnp.where(decayed, step.weight_decay, 0) * w
-    ratio = trust_ratio(layer_norms(w, ratio), layer_norms(u, ratio), trusted, step.limit)
-    return per_layer(-step.rate * ratio, u).astype(gradient.dtype), m, v, ratio
+    rate: Array,
+    m_share: Array,
+    v_share: Array,
+    m_unbias: Array,
+    rms_unbias: Array,
+    eps: Array,
+    weight_decay: Array,
+    limit: Array,
+) -> tuple[Array, ...]:
+    m = (1 - m_share) * m + m_share * g
+    v = (1 - v_share) * v + (v_share * g * g.conj()).real
+    scale = safe_sqrt(v) * rms_unbias + eps
+    u = m * m_unbias / jnp.where(scale == 0, 1, scale) + jnp.where(decayed, weight_decay, 0) * w
+    ratio = trust_ratio(layer_norms(w, ratio), layer_norms(u, ratio), trusted, limit=limit)
+    return per_layer(-rate * ratio, u), m, v, ratio

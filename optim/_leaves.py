@@ -25,31 +25,23 @@ def wide_zeros(params: PyTree) -> PyTree:
 class Leaves:
     """The leaves that an optimizer works on: those of `template`, a tree from its state.
 
-    Where `template` has None, other trees may hold anything, so a whole equinox model can stand for
-    its filtered parameters.
+    A transform that keeps no such tree passes the gradients, and says so in `origin`. Where
+    `template` has None, other trees may hold anything, so a whole equinox model can stand for its
+    filtered parameters. Without `shaped`, only the structure of `template` is binding.
     """
 
-    def __init__(self, template: PyTree) -> None:
-        self._template = template
+    def __init__(
+        self, template: PyTree, origin: str = "the parameters that `init` saw", shaped: bool = True
+    ) -> None:
         self._slots, self._structure = jax.tree.flatten(template, is_leaf=lambda x: x is None)
+        self._origin, self._shaped = origin, shaped
         self.paths = paths(template)
 
-    def of(self, name: str, tree: PyTree) -> list[Any]:
-        """The leaves of `tree`, which is the argument `name`."""
-        try:
-            nodes = self._structure.flatten_up_to(tree)
-        except (ValueError, TypeError):
-            raise self._mismatch(name, tree) from None
-        leaves = [node for node, slot in zip(nodes, self._slots, strict=True) if slot is not None]
-        if not jax.tree_util.all_leaves(leaf for leaf in leaves if leaf is not None):
-            raise self._mismatch(name, tree)
-        return leaves
-
-    def gradients(self, updates: PyTree) -> list[Array | None]:
+    def gradients(self, updates: PyTree, *, real: bool = False) -> list[Array | None]:
         """The gradients. None marks a frozen leaf."""
-        gradients = self._shaped("updates", updates)
+        gradients, kind = self._of("updates", updates), jnp.floating if real else jnp.inexact
         for path, g in zip(self.paths, gradients, strict=True):
-            if g is not None and not jnp.issubdtype(jnp.result_type(g), jnp.inexact):
+            if g is not None and not jnp.issubdtype(jnp.result_type(g), kind):
                 raise ArgumentTypeError(
                     f"`updates` has dtype {jnp.result_type(g)} at {path!r}; pass float gradients, "
                     "and None for a leaf that is not trained"
@@ -59,28 +51,40 @@ class Leaves:
     def weights(self, params: PyTree) -> list[Array]:
         if params is None and self.paths:
             raise ArgumentError("`params` is missing; call `update(gradients, state, params)`")
-        weights = self._shaped("params", params)
+        weights = self._of("params", params)
         return [numeric_leaf("params", *pair) for pair in zip(self.paths, weights, strict=True)]
+
+    def check(self, params: PyTree) -> None:
+        """For a transform that needs no parameters: any that it is given must still match."""
+        if params is not None:
+            self._of("params", params)
 
     def flags(self, name: str, mask: Mask, weights: list[Array]) -> list[bool | Array]:
         return leaf_mask(name, mask, self.tree(weights))
 
     def tree(self, leaves: Iterable[Any]) -> PyTree:
-        """The inverse of `of`."""
+        """A tree like `template` with these leaves."""
         rest = iter(leaves)
         return self._structure.unflatten(None if s is None else next(rest) for s in self._slots)
 
-    def _shaped(self, name: str, tree: PyTree) -> list[Any]:
-        leaves = self.of(name, tree) if self.paths else []
-        for path, leaf, own in zip(
-            self.paths, leaves, jax.tree.leaves(self._template), strict=True
-        ):
-            if leaf is not None and jnp.shape(leaf) != jnp.shape(own):
+    def _of(self, name: str, tree: PyTree) -> list[Any]:
+        if tree is None and not self.paths:
+            return []
+        try:
+            nodes = self._structure.flatten_up_to(tree)
+        except (ValueError, TypeError):
+            raise self._mismatch(name, tree) from None
+        pairs = [pair for pair in zip(nodes, self._slots, strict=True) if pair[1] is not None]
+        if not jax.tree_util.all_leaves(leaf for leaf, _ in pairs if leaf is not None):
+            raise self._mismatch(name, tree)
+        for path, (leaf, own) in zip(self.paths, pairs, strict=True):
+            shapes = getattr(leaf, "shape", ()), getattr(own, "shape", ())
+            if self._shaped and leaf is not None and shapes[0] != shapes[1]:
                 raise ArgumentError(
-                    f"`{name}` has shape {jnp.shape(leaf)} at {path!r}, but `init` saw "
-                    f"{jnp.shape(own)}; pass arrays shaped like the parameters"
+                    f"`{name}` has shape {shapes[0]} at {path!r}; "
+                    f"pass {shapes[1]}, as in {self._origin}"
                 )
-        return leaves
+        return [leaf for leaf, _ in pairs]
 
     def _mismatch(self, name: str, tree: PyTree) -> ArgumentError:
         own, other = set(self.paths), set(paths(tree))
@@ -91,5 +95,5 @@ class Leaves:
         ]
         return ArgumentError(
             f"`{name}` {' and '.join(differences) or 'has other containers'}; "
-            "pass a tree with the structure of the parameters that `init` saw"
+            f"pass a tree with the structure of {self._origin}"
         )

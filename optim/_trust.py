@@ -1,25 +1,29 @@
 """The trust ratio: how far a layer may move, given the size of its weights."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.numerics._squares import abs_square, safe_sqrt
+from fnops.numerics._euclidean import euclidean_norm
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
-from optim._hyperparameters import Scalar
+from optim._hyperparameters import Scalar, positive
+from optim._leaves import wide_zeros
 
 
-def unit_ratios(zeros: PyTree, params: PyTree, stacked_mask: Mask) -> PyTree:
-    """A ratio of 1 for each leaf, or for each layer of a stacked one.
+def unit_ratios(params: PyTree, stacked_mask: Mask, **other_masks: Mask) -> PyTree:
+    """A ratio of 1 for each leaf, or for each layer of a stacked one. Checks all the masks.
 
     From here on, the rank of a leaf's ratio is what tells whether it is stacked.
     """
-    leaves, structure = jax.tree.flatten(zeros)
-    flags = leaf_mask("stacked_mask", stacked_mask, params)
-    ratios = []
-    for path, leaf, stacked in zip(paths(params), leaves, flags, strict=True):
+    zeros, structure = jax.tree.flatten(wide_zeros(params))
+    for name, mask in other_masks.items():
+        leaf_mask(name, mask, params)
+    flags, ratios = leaf_mask("stacked_mask", stacked_mask, params), []
+    for path, leaf, stacked in zip(paths(params), zeros, flags, strict=True):
         if not isinstance(stacked, bool):
             raise ArgumentTypeError("`stacked_mask` sets shapes, so it cannot be traced")
         if stacked and not leaf.ndim:
@@ -32,15 +36,26 @@ def unit_ratios(zeros: PyTree, params: PyTree, stacked_mask: Mask) -> PyTree:
     return structure.unflatten(ratios)
 
 
+def ratio_limit(max_trust_ratio: Scalar | None) -> Scalar:
+    return positive("max_trust_ratio", math.inf if max_trust_ratio is None else max_trust_ratio)
+
+
 def layer_norms(x: Array, ratio: Array) -> Array:
     """The Euclidean norm of each layer of `x`, shaped like its `ratio`."""
-    return safe_sqrt(jnp.sum(abs_square(x), tuple(range(ratio.ndim, x.ndim))))
+    return euclidean_norm(x, tuple(range(ratio.ndim, x.ndim)))
 
 
-def trust_ratio(weight_norm: Array, step_norm: Array, enabled: Scalar, limit: Scalar) -> Array:
-    """`weight_norm / step_norm`, at most `limit`; 1 if either is 0 or the ratio is not enabled."""
-    defined = jnp.logical_and(enabled, (weight_norm != 0) & (step_norm != 0))
-    ratio = weight_norm / jnp.where(defined, step_norm, 1)
+def trust_ratio(
+    weight_norm: Array,
+    step_norm: Array,
+    enabled: Array,
+    coefficient: Scalar = 1.0,
+    eps: Scalar = 0.0,
+    limit: Scalar = math.inf,
+) -> Array:
+    """`min(coefficient * weight_norm / (step_norm + eps), limit)`; 1 if a norm is 0 or it's off."""
+    defined = enabled & (weight_norm != 0) & (step_norm != 0)
+    ratio = coefficient * weight_norm / jnp.where(defined, step_norm + eps, 1)
     return jnp.where(defined, jnp.minimum(ratio, limit), 1)
 
 

@@ -1,0 +1,154 @@
+"""Running several Markov chains of a sampler."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jax.core import Tracer
+
+from fnops._core.dtypes import floating
+from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.jit import as_array
+from fnops.tree._paths import PyTree, paths
+from optim._noise import checked_key
+from optim._progress import progress_bar
+from optim._reseed import reseed
+
+
+def sample_chains(
+    loss: Callable[..., Array],
+    params: PyTree,
+    sampler: optax.GradientTransformation,
+    data: PyTree = None,
+    *,
+    key: Array,
+    num_samples: int,
+    num_chains: int = 4,
+    burn_in: int = 0,
+    thin: int = 1,
+    batch_size: int | None = None,
+    progress: bool = False,
+) -> PyTree:
+    """Draws from a posterior by running independent chains in one compiled loop.
+
+    Each chain starts at `params` and takes `burn_in + num_samples * thin` steps. Only the draws are
+    kept in memory. A chain whose loss or draws stop being finite is named in a `RuntimeWarning`.
+
+    Args:
+        loss: `loss(params, batch)`, or `loss(params)` without `data`: the mean negative
+            log-likelihood, plus the negative log-prior over the sampler's `num_data`.
+        params: A pytree of float arrays.
+        sampler: Such as `sgld`, alone or within any optax transform.
+        data: A pytree of arrays with the examples along axis 0.
+        key: Decides all noise and batches. The sampler's own key is not used.
+        num_samples: Draws per chain.
+        num_chains: How many chains.
+        burn_in: Steps to discard first.
+        thin: Steps from one draw to the next.
+        batch_size: Examples per step, drawn per chain with replacement. None uses all of `data`.
+        progress: Whether to show a progress bar, which needs tqdm.
+
+    Returns:
+        A tree like `params` with leaves of shape `(num_chains, num_samples, ...)`, as ArviZ reads.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> draws = optim.sample_chains(
+        ...     lambda w: (w - 3) ** 2 / 2, 0.0, optim.sgld(0.02, key=key),
+        ...     key=key, num_samples=5000, burn_in=500, thin=100,
+        ... )
+        >>> print(draws.shape, f"{draws.mean():.1f} {draws.std():.1f}")
+        (4, 5000) 3.0 1.0
+    """
+    with blame("sample_chains"):
+        key = checked_key(key)
+        _check_counts(1, num_samples=num_samples, num_chains=num_chains, thin=thin)
+        _check_counts(0, burn_in=burn_in)
+        if not isinstance(sampler, optax.GradientTransformation):
+            raise ArgumentTypeError(
+                f"`sampler` is {sampler!r}; pass one such as `sgld(1e-3, key=key)`"
+            )
+        params = jax.tree.map(lambda w: floating("params", w), params)
+        data, size = _checked_data(data, batch_size)
+    steps = burn_in + num_samples * thin
+    report = progress_bar(steps) if progress else None
+
+    def start(params: PyTree, key: Array) -> tuple:
+        noise_key, batch_key = jax.random.split(key)
+        return params, reseed(sampler.init(params), noise_key), batch_key
+
+    def move(chain: tuple, data: PyTree) -> tuple[tuple, Array]:
+        params, state, key = chain
+        if batch_size is not None:
+            key, batch_key = jax.random.split(key)
+            rows = jax.random.randint(batch_key, (batch_size,), 0, size)
+            data = jax.tree.map(lambda x: x[rows], data)
+        value, gradients = jax.value_and_grad(loss)(params, *([] if data is None else [data]))
+        updates, state = sampler.update(gradients, state, params)
+        return (optax.apply_updates(params, updates), state, key), jnp.isfinite(value)
+
+    @jax.jit
+    def run(params: PyTree, data: PyTree, key: Array) -> tuple[PyTree, Array]:
+        def step(index: Array, carry: tuple) -> tuple:
+            chains, draws, healthy = carry
+            chains, finite = jax.vmap(move, (0, None))(chains, data)
+            # Every step writes to the slot of the next draw, so the last to write is that draw.
+            slot = jnp.maximum(index - burn_in, 0) // thin
+            draws = jax.tree.map(lambda all, w: all.at[:, slot].set(w), draws, chains[0])
+            if report is not None:
+                report(index + 1)
+            return chains, draws, healthy & finite
+
+        chains = jax.vmap(start, (None, 0))(params, jax.random.split(key, num_chains))
+        draws = jax.tree.map(lambda w: jnp.repeat(w[:, None], num_samples, 1), chains[0])
+        _, draws, healthy = lax.fori_loop(
+            0, steps, step, (chains, draws, jnp.ones(num_chains, bool))
+        )
+        for leaf in jax.tree.leaves(draws):
+            healthy &= jnp.isfinite(leaf).all(tuple(range(1, leaf.ndim)))
+        return draws, healthy
+
+    draws, healthy = run(params, data, key)
+    if isinstance(healthy, Tracer):
+        jax.debug.callback(_warn_of_divergence, healthy)
+    else:
+        _warn_of_divergence(healthy)
+    return draws
+
+
+def _check_counts(least: int, **counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int | np.integer) or count < least:
+            raise ArgumentError(f"`{name}` is {count!r}; pass an int of at least {least}")
+
+
+def _checked_data(data: PyTree, batch_size: int | None) -> tuple[PyTree, int]:
+    """The data as arrays, and the number of examples if it is to be batched."""
+    data = jax.tree.map(lambda x: as_array("data", x), data)
+    if batch_size is None:
+        return data, 0
+    _check_counts(1, batch_size=batch_size)
+    shapes = [leaf.shape for leaf in jax.tree.leaves(data)]
+    if not shapes:
+        raise ArgumentError("`batch_size` needs `data` to draw from; pass both or neither")
+    if len({shape[:1] for shape in shapes}) > 1 or shapes[0][:1] in ((), (0,)):
+        raise ArgumentError(
+            f"`data` has shapes {dict(zip(paths(data), shapes, strict=True))}; "
+            "pass arrays with the same number of examples, at least 1, along axis 0"
+        )
+    return data, shapes[0][0]
+
+
+def _warn_of_divergence(healthy: Array) -> None:
+    for chain in np.flatnonzero(~np.asarray(healthy)):
+        warnings.warn(
+            f"sample_chains: chain {chain} diverged: its loss or draws are not finite. "
+            "Lower the learning rate.",
+            RuntimeWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,126 @@
+"""LARS: momentum SGD, scaled per layer to the size of the weights."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fnops._core.arguments import option
+from fnops._core.errors import blame
+from fnops.tree._masks import Mask
+from fnops.tree._paths import PyTree
+from optim import _hyperparameters as check
+from optim._hyperparameters import Rate, Scalar
+from optim._leaves import Leaves, wide_zeros
+from optim._rules import apply_rule, next_count, transform
+from optim._trust import layer_norms, per_layer, trust_ratio, unit_ratios
+
+VARIANTS = ("classic", "paper", "post_momentum")
+
+
+class LarsState(NamedTuple):
+    """The state of `lars`."""
+
+    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
+    velocity: PyTree
+    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+
+
+def lars(
+    learning_rate: Rate,
+    *,
+    momentum: Scalar = 0.9,
+    weight_decay: Scalar = 0.0,
+    trust_coefficient: Scalar = 0.001,
+    eps: Scalar = 0.0,
+    nesterov: bool = False,
+    variant: str = "classic",
+    weight_decay_mask: Mask = True,
+    trust_ratio_mask: Mask = True,
+    stacked_mask: Mask = False,
+) -> optax.GradientTransformationExtraArgs:
+    """LARS, from You et al., "Large Batch Training of Convolutional Networks" (arXiv:1708.03888).
+
+    With `d = g + weight_decay * w` and `c = trust_coefficient`, the variants are
+
+        "classic":        w -= momentum of  lr * c * |w| / (|d| + eps) * d
+        "paper":          w -= momentum of  lr * c * |w| / (|g| + weight_decay * |w| + eps) * d
+        "post_momentum":  u = momentum of d;  w -= lr * c * |w| / (|u| + eps) * u
+
+    The momentum of `s` is `v = momentum * v + s`, or with `nesterov` then `momentum * v + s`. The
+    trust ratio, `c` included, is 1 where `|w|` is 0 or `|d|`, `|g|` or `|u|` respectively is.
+    Masks and dtypes are as in `lamb`, and `update` needs `params`.
+
+    Examples:
+        >>> lars, w = optim.lars(0.1, trust_coefficient=1.0), jnp.array([3.0, 4.0])
+        >>> updates, state = lars.update(jnp.array([0.0, 100.0]), lars.init(w), w)
+        >>> print(*(f"{x:.3f}" for x in optax.apply_updates(w, updates)))
+        3.000 3.500
+    """
+    with blame("lars"):
+        rate_at = check.schedule(learning_rate)
+        rule = _RULES[option("variant", variant, VARIANTS), bool(nesterov)]
+        constants = {
+            "momentum": check.decay_rate("momentum", momentum),
+            "weight_decay": check.non_negative("weight_decay", weight_decay),
+            "coefficient": check.positive("trust_coefficient", trust_coefficient),
+            "eps": check.non_negative("eps", eps),
+        }
+
+    def init(params: PyTree) -> LarsState:
+        masks = {"weight_decay_mask": weight_decay_mask, "trust_ratio_mask": trust_ratio_mask}
+        ratios = unit_ratios(params, stacked_mask, **masks)
+        return LarsState(jnp.zeros((), jnp.int32), wide_zeros(params), ratios)
+
+    def update(updates: PyTree, state: LarsState, params: PyTree) -> tuple[PyTree, LarsState]:
+        leaves = Leaves(state.velocity)
+        gradients, weights = leaves.gradients(updates), leaves.weights(params)
+        shared = {**constants, "rate": rate_at(state.count)}
+        per_leaf = {
+            "w": weights,
+            "decayed": leaves.flags("weight_decay_mask", weight_decay_mask, weights),
+            "trusted": leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
+        }
+        updates, *new = apply_rule(
+            rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
+        )
+        return updates, LarsState(next_count(state.count), *new)
+
+    return transform("lars", LarsState, init, update)
+
+
+def _rule(
+    variant: str,
+    nesterov: bool,
+    g: Array,
+    v: Array,
+    ratio: Array,
+    *,
+    w: Array,
+    decayed: Array,
+    trusted: Array,
+    rate: Array,
+    momentum: Array,
+    weight_decay: Array,
+    coefficient: Array,
+    eps: Array,
+) -> tuple[Array, ...]:
+    def with_momentum(s: Array) -> tuple[Array, Array]:
+        new = momentum * v + s
+        return momentum * new + s if nesterov else new, new
+
+    decay, w_norm = jnp.where(decayed, weight_decay, 0), layer_norms(w, ratio)
+    d = g + decay * w
+    if variant == "post_momentum":
+        u, v = with_momentum(d)
+        ratio = trust_ratio(w_norm, layer_norms(u, ratio), trusted, coefficient, eps)
+        return per_layer(-rate * ratio, u), v, ratio
+    measured, eps = (g, decay * w_norm + eps) if variant == "paper" else (d, eps)
+    ratio = trust_ratio(w_norm, layer_norms(measured, ratio), trusted, coefficient, eps)
+    step, v = with_momentum(per_layer(rate * ratio, d))
+    return -step, v, ratio
+
+
+_RULES = {(v, n): functools.partial(_rule, v, n) for v in VARIANTS for n in (False, True)}

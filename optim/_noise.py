@@ -1,0 +1,85 @@
+"""Streams of Gaussian noise, kept in optimizer states as plain uint32 data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fnops._core.compiler import stored
+from fnops._core.dtypes import wide_dtype
+from fnops._core.errors import ArgumentTypeError
+from fnops._core.shapes import explicit_sharding
+from optim import _hyperparameters as check
+from optim._hyperparameters import Scalar
+
+# Part of the saved format. On a CPU it draws four times as fast as JAX's default generator.
+# Philox is faster still, but jax 0.10.2 cannot compile it for several devices.
+GENERATOR = "threefry4x32"
+SMALL = 4096  # Leaves up to this size share a draw. Changing it changes the noise of a saved run.
+
+
+def checked_key(key: Any) -> Array:
+    """One typed key, from a typed or a legacy one."""
+    try:
+        if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+            key = jax.random.wrap_key_data(jnp.asarray(key))
+        if key.shape == ():
+            return key
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise ArgumentTypeError(f"`key` must be one key, such as `jax.random.key(0)`, got {key!r}")
+
+
+def new_stream(key: Array, batch_shape: tuple[int, ...] = ()) -> Array:
+    """The data of a stream that is independent of the streams of other keys."""
+    return jax.random.bits(key, (*batch_shape, 4), jnp.uint32)
+
+
+def _advance(stream: Array, count: int) -> tuple[Array, list[Array]]:
+    """The stream's next data, and the data of `count` fresh keys."""
+    # Not `split`, which for this generator compiles to a very slow kernel on the CPU.
+    following, *keys = jax.random.bits(_as_key(stream), (count + 1, 4), jnp.uint32)
+    return following, keys
+
+
+def _as_key(data: Array) -> Array:
+    # XLA does not fuse a remainder into what repeats it. So the key is an argument of the long
+    # kernel that uses it rather than a part, and leaves of one shape compile only one.
+    return jax.random.wrap_key_data(lax.rem(data, np.uint32(2**32 - 1)), impl=GENERATOR)
+
+
+def heat(temperature: Scalar, num_data: Scalar) -> Scalar:
+    """The variance of the noise per unit of learning rate."""
+    return 2 * check.non_negative("temperature", temperature) / check.positive("num_data", num_data)
+
+
+def draw_like(stream: Array, gradients: Sequence[Array | None]) -> tuple[Array, list[Array | None]]:
+    """The stream's next data, and standard normal noise for each gradient, in at least float32.
+
+    Small leaves share one draw, since each draw is a long kernel to compile.
+    """
+    arrays = {i: jnp.asarray(g) for i, g in enumerate(gradients) if g is not None}
+    small = [i for i, g in arrays.items() if _is_small(g)]
+    large = sorted(arrays.keys() - set(small))
+    stream, (shared_key, *keys) = _advance(stream, 1 + len(large))
+    noise = {i: _normal_like(key, arrays[i]) for i, key in zip(large, keys, strict=True)}
+    if small:
+        sizes = [arrays[i].size for i in small]
+        draw = jax.random.normal(_as_key(shared_key), (sum(sizes),), jnp.float32)
+        parts = lax.split(lax.platform_dependent(draw, cpu=stored, default=lambda x: x), sizes)
+        noise |= {i: part.reshape(arrays[i].shape) for i, part in zip(small, parts, strict=True)}
+    return stream, [noise.get(i) for i in range(len(gradients))]
+
+
+def _is_small(g: Array) -> bool:
+    return g.size <= SMALL and wide_dtype(g.dtype) == jnp.float32
+
+
+@jax.jit
+def _normal_like(key: Array, g: Array) -> Array:
+    return jax.random.normal(
+        _as_key(key), g.shape, wide_dtype(g.dtype), out_sharding=explicit_sharding(g)
+    )

@@ -1,0 +1,31 @@
+"""A progress bar for a compiled loop."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+from jax import Array, lax
+
+
+def progress_bar(steps: int) -> Callable[[Array], None]:
+    """A function to call inside the loop with the number of steps done."""
+    try:
+        from tqdm.auto import tqdm
+    except ImportError:
+        raise ImportError("`progress=True` needs tqdm: pip install tqdm") from None
+
+    @functools.cache
+    def bar() -> tqdm:
+        return tqdm(total=steps, unit="step")
+
+    def show(done: Array) -> None:
+        bar().update(int(done) - bar().n)
+        if done == steps:
+            bar().close()
+            bar.cache_clear()  # A compiled loop may run again.
+
+    def report(done: Array) -> None:
+        is_due = (done % max(1, steps // 100) == 0) | (done == steps)
+        lax.cond(is_due, lambda: jax.debug.callback(show, done), lambda: None)
+
+    return report

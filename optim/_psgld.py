@@ -1,0 +1,101 @@
+"""Langevin dynamics with RMSprop's preconditioner."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from fnops._core.errors import blame
+from fnops.numerics._squares import safe_sqrt
+from fnops.tree._paths import PyTree
+from optim import _hyperparameters as check
+from optim._hyperparameters import Rate, Scalar
+from optim._leaves import Leaves, wide_zeros
+from optim._noise import checked_key, draw_like, heat, new_stream
+from optim._rules import apply_rule, next_count, transform
+
+
+class PsgldState(NamedTuple):
+    """The state of `psgld`."""
+
+    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
+    key: Array  # The noise stream, as uint32 data.
+    nu: PyTree  # The moving average of the squared gradients.
+
+
+def psgld(
+    learning_rate: Rate,
+    *,
+    key: Array,
+    decay: Scalar = 0.99,
+    eps: Scalar = 1e-10,
+    temperature: Scalar = 1.0,
+    num_data: Scalar = 1,
+    adapt_steps: int | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """Preconditioned SGLD, after Li et al. (arXiv:1512.07666).
+
+    From `v = 1`, each step sets `v = decay * v + (1 - decay) * g**2`, and is then `sgld`'s with
+    `lr / sqrt(v + eps)` for `lr`. Starting at 1 keeps the first steps of usual size at a mode.
+
+    As published, this is **biased** while `v` moves: it leaves out the drift that a preconditioner
+    which depends on `w` needs, and no step size is small enough to mend that (see
+    arXiv:2403.08609). To sample the posterior, set `adapt_steps` to at most the burn-in.
+
+    Args:
+        learning_rate: A float or an optax schedule. This, `key`, `temperature` and `num_data` are
+            as in `sgld`.
+        decay: The decay of `v`.
+        eps: Added to `v`.
+        adapt_steps: After this many steps, `v` freezes. None never freezes it.
+
+    Examples:
+        >>> sampler = optim.psgld(0.1, key=jax.random.key(0), decay=0.5, adapt_steps=1)
+        >>> _, state = sampler.update(jnp.array(3.0), sampler.init(0.0))
+        >>> print(state.nu, sampler.update(jnp.array(100.0), state)[1].nu)
+        5.0 5.0
+    """
+    with blame("psgld"):
+        rate_at, key = check.schedule(learning_rate), checked_key(key)
+        share, eps = 1 - check.decay_rate("decay", decay), check.non_negative("eps", eps)
+        variance_per_rate = heat(temperature, num_data)
+        last = check.non_negative("adapt_steps", jnp.inf if adapt_steps is None else adapt_steps)
+
+    def init(params: PyTree) -> PsgldState:
+        ones = jax.tree.map(jnp.ones_like, wide_zeros(params))
+        return PsgldState(jnp.zeros((), jnp.int32), new_stream(key), ones)
+
+    def update(updates: PyTree, state: PsgldState, params: PyTree) -> tuple[PyTree, PsgldState]:
+        leaves = Leaves(state.nu)
+        gradients = leaves.gradients(updates, real=True)
+        leaves.check(params)
+        rate, (stream, noise) = rate_at(state.count), draw_like(state.key, gradients)
+        shared = {
+            "rate": rate,
+            "std": safe_sqrt(rate * variance_per_rate),
+            "share": share,
+            "adapts": jnp.asarray(state.count, float) < last,
+            "eps": eps,
+        }
+        updates, nu = apply_rule(_rule, leaves, gradients, [state.nu], shared, {"noise": noise})
+        return updates, PsgldState(next_count(state.count), stream, nu)
+
+    return transform("psgld", PsgldState, init, update)
+
+
+def _rule(
+    g: Array,
+    v: Array,
+    *,
+    noise: Array,
+    rate: Array,
+    std: Array,
+    share: Array,
+    adapts: Array,
+    eps: Array,
+) -> tuple[Array, Array]:
+    v = jnp.where(adapts, (1 - share) * v + share * g * g, v)
+    preconditioner = lax.rsqrt(v + eps)
+    return -rate * preconditioner * g + std * jnp.sqrt(preconditioner) * noise, v

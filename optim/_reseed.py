@@ -1,0 +1,57 @@
+"""Fresh noise for a sampler's state."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fnops._core.errors import blame
+from fnops.tree._paths import PyTree
+from optim._noise import checked_key, new_stream
+from optim._psgld import PsgldState
+from optim._sghmc import SghmcState
+from optim._sgld import LangevinState
+
+_OURS = (LangevinState, PsgldState, SghmcState)
+
+
+def reseed(state: PyTree, key: Array) -> PyTree:
+    """The same state, however nested, with each noise stream replaced by an independent one.
+
+    `optax.add_noise` is reseeded too. A state that was stacked by `vmap` gets one stream per entry,
+    and a state without noise comes back as it is.
+
+    Examples:
+        >>> sampler = optim.sgld(0.1, key=jax.random.key(0))
+        >>> keys = jax.random.split(jax.random.key(1), 4)
+        >>> states = jax.vmap(lambda key: optim.reseed(sampler.init(0.0), key))(keys)
+        >>> updates, _ = jax.vmap(sampler.update)(jnp.zeros(4), states)
+        >>> len(set(updates.tolist()))
+        4
+    """
+    with blame("reseed"):
+        key = checked_key(key)
+    keys = (jax.random.fold_in(key, index) for index in itertools.count())
+
+    def fresh(node: Any) -> Any:
+        if isinstance(node, _OURS):
+            return node._replace(
+                key=jax.tree.map(lambda old: new_stream(next(keys), old.shape[:-1]), node.key)
+            )
+        if isinstance(node, optax.AddNoiseState):
+            return node._replace(rng_key=_key_like(node.rng_key, next(keys)))
+        return node
+
+    return jax.tree.map(
+        fresh, state, is_leaf=lambda x: isinstance(x, (*_OURS, optax.AddNoiseState))
+    )
+
+
+def _key_like(old: Array, key: Array) -> Array:
+    data = jax.random.bits(key, jax.random.key_data(old).shape, jnp.uint32)
+    if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(old))
+    return data

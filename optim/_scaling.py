@@ -1,0 +1,109 @@
+"""Transforms that rescale each leaf by its norm."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fnops._core.errors import blame
+from fnops.numerics._euclidean import euclidean_norm
+from fnops.tree._masks import Mask
+from fnops.tree._paths import PyTree
+from optim import _hyperparameters as check
+from optim._hyperparameters import Scalar
+from optim._leaves import Leaves
+from optim._rules import apply_rule, transform
+from optim._trust import layer_norms, per_layer, ratio_limit, trust_ratio, unit_ratios
+
+
+class TrustRatioState(NamedTuple):
+    """The state of `scale_by_trust_ratio`."""
+
+    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+
+
+def scale_by_trust_ratio(
+    *,
+    trust_coefficient: Scalar = 1.0,
+    eps: Scalar = 0.0,
+    max_trust_ratio: Scalar | None = None,
+    mask: Mask = True,
+    stacked_mask: Mask = False,
+) -> optax.GradientTransformationExtraArgs:
+    """Multiplies each update `u` by `trust_coefficient * |w| / (|u| + eps)`.
+
+    That factor is at most `max_trust_ratio`, and is 1 where either norm is 0 or `mask` is off.
+    Chained before `optax.sgd`, this is normalized gradient descent. `update` needs `params`.
+
+    Examples:
+        >>> scale, w = optim.scale_by_trust_ratio(), jnp.array([3.0, 4.0])
+        >>> print(scale.update(jnp.array([0.0, 0.5]), scale.init(w), w)[0])
+        [0. 5.]
+    """
+    with blame("scale_by_trust_ratio"):
+        constants = {
+            "coefficient": check.positive("trust_coefficient", trust_coefficient),
+            "eps": check.non_negative("eps", eps),
+            "limit": ratio_limit(max_trust_ratio),
+        }
+
+    def init(params: PyTree) -> TrustRatioState:
+        return TrustRatioState(unit_ratios(params, stacked_mask, mask=mask))
+
+    def update(
+        updates: PyTree, state: TrustRatioState, params: PyTree
+    ) -> tuple[PyTree, TrustRatioState]:
+        # The state has the parameters' structure, but only they have the shapes.
+        arrays = Leaves(state.trust_ratios, shaped=False)
+        weights = arrays.weights(params)
+        leaves = Leaves(arrays.tree(weights), "`params`")
+        per_leaf = {"w": weights, "trusted": leaves.flags("mask", mask, weights)}
+        gradients = leaves.gradients(updates)
+        updates, ratios = apply_rule(
+            _scale, leaves, gradients, state, constants, per_leaf, in_turn=True
+        )
+        return updates, TrustRatioState(ratios)
+
+    return transform("scale_by_trust_ratio", TrustRatioState, init, update)
+
+
+def clip_by_leaf_norm(max_norm: Scalar) -> optax.GradientTransformationExtraArgs:
+    """Scales each leaf whose Euclidean norm exceeds `max_norm` down to it: Keras's `clipnorm`.
+
+    Examples:
+        >>> clip, gradients = optim.clip_by_leaf_norm(1.0), [jnp.array(-8.0), jnp.array(0.5)]
+        >>> print(*clip.update(gradients, clip.init(gradients))[0])
+        -1.0 0.5
+    """
+    with blame("clip_by_leaf_norm"):
+        shared = {"limit": check.positive("max_norm", max_norm)}
+
+    def update(updates: PyTree, state: optax.EmptyState, params: PyTree) -> tuple:
+        leaves = Leaves(updates, "`updates`")
+        leaves.check(params)
+        return apply_rule(_clip, leaves, leaves.gradients(updates), (), shared)[0], state
+
+    return transform("clip_by_leaf_norm", optax.EmptyState, lambda _: optax.EmptyState(), update)
+
+
+def _scale(
+    u: Array,
+    ratio: Array,
+    *,
+    w: Array,
+    trusted: Array,
+    coefficient: Array,
+    eps: Array,
+    limit: Array,
+) -> tuple[Array, Array]:
+    ratio = trust_ratio(
+        layer_norms(w, ratio), layer_norms(u, ratio), trusted, coefficient, eps, limit
+    )
+    return per_layer(ratio, u), ratio
+
+
+def _clip(g: Array, *, limit: Array) -> tuple[Array]:
+    norm = euclidean_norm(g, tuple(range(g.ndim)))
+    over = norm > limit
+    return (jnp.where(over, g / jnp.where(over, norm, 1) * limit, g),)

@@ -1,0 +1,98 @@
+"""Stochastic gradient Langevin dynamics, and its noise alone."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from fnops._core.errors import blame
+from fnops.numerics._squares import safe_sqrt
+from fnops.tree._paths import PyTree
+from optim import _hyperparameters as check
+from optim._hyperparameters import Rate, Scalar
+from optim._leaves import Leaves
+from optim._noise import checked_key, draw_like, heat, new_stream
+from optim._rules import apply_rule, next_count, transform
+
+
+class LangevinState(NamedTuple):
+    """The state of `sgld` and of `add_langevin_noise`."""
+
+    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
+    key: Array  # The noise stream, as uint32 data.
+
+
+def sgld(
+    learning_rate: Rate, *, key: Array, temperature: Scalar = 1.0, num_data: Scalar = 1
+) -> optax.GradientTransformationExtraArgs:
+    """Stochastic gradient Langevin dynamics, after Welling and Teh (2011).
+
+        w += -lr * g + sqrt(2 * lr * temperature / num_data) * N(0, 1)
+
+    With `g` the gradient of the negative log-posterior over `num_data`, the iterates follow the
+    posterior as `lr` goes to 0. Noise is drawn in at least float32, independently for each entry
+    and step.
+
+    Args:
+        learning_rate: A float or an optax schedule.
+        key: Seeds the noise at `init`. Chains that share a sampler need `reseed`.
+        temperature: 1 samples the posterior, and 0 is plain SGD.
+        num_data: The size of the whole data set, if the loss is a mean over examples.
+
+    Examples:
+        >>> sampler = optim.sgld(0.5, key=jax.random.key(0))
+        >>> updates, _ = sampler.update(jnp.full(10**6, 4.0), sampler.init(jnp.zeros(10**6)))
+        >>> print(f"{updates.mean():.1f} {updates.std():.1f}")
+        -2.0 1.0
+    """
+    return _langevin("sgld", learning_rate, key, temperature, num_data, descends=True)
+
+
+def add_langevin_noise(
+    learning_rate: Rate, *, key: Array, temperature: Scalar = 1.0, num_data: Scalar = 1
+) -> optax.GradientTransformationExtraArgs:
+    """Adds `sgld`'s noise to finished updates. Chain it after an optimizer with the same rate.
+
+    Examples:
+        >>> noise = optim.add_langevin_noise(0.5, key=jax.random.key(0))
+        >>> updates, _ = noise.update(jnp.full(10**6, 4.0), noise.init(jnp.zeros(10**6)))
+        >>> print(f"{updates.mean():.1f} {updates.std():.1f}")
+        4.0 1.0
+    """
+    return _langevin(
+        "add_langevin_noise", learning_rate, key, temperature, num_data, descends=False
+    )
+
+
+def _langevin(
+    name: str,
+    learning_rate: Rate,
+    key: Array,
+    temperature: Scalar,
+    num_data: Scalar,
+    descends: bool,
+) -> optax.GradientTransformationExtraArgs:
+    with blame(name):
+        rate_at, key = check.schedule(learning_rate), checked_key(key)
+        variance_per_rate = heat(temperature, num_data)
+
+    def init(params: PyTree) -> LangevinState:
+        return LangevinState(jnp.zeros((), jnp.int32), new_stream(key))
+
+    def update(
+        updates: PyTree, state: LangevinState, params: PyTree
+    ) -> tuple[PyTree, LangevinState]:
+        leaves = Leaves(updates, "`updates`")
+        gradients = leaves.gradients(updates, real=True)
+        leaves.check(params)
+        rate, (stream, noise) = rate_at(state.count), draw_like(state.key, gradients)
+        shared = {"gain": -rate if descends else 1.0, "std": safe_sqrt(rate * variance_per_rate)}
+        (updates,) = apply_rule(_rule, leaves, gradients, (), shared, {"noise": noise})
+        return updates, LangevinState(next_count(state.count), stream)
+
+    return transform(name, LangevinState, init, update)
+
+
+def _rule(g: Array, *, noise: Array, gain: Array, std: Array) -> tuple[Array]:
+    return (gain * g + std * noise,)
