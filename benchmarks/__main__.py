@@ -8,17 +8,22 @@ from benchmarks import report
 from benchmarks.harness import check_agreement, measure, steady_allocator
 
 FAMILIES = ("training", "pooling", "normalization", "scaling", "losses", "optimizers")
+ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("families", nargs="*", help=f"from {', '.join(FAMILIES)}; default: all")
+    parser.add_argument(
+        "families", nargs="*", help=f"default: {' '.join(FAMILIES)}; also: {' '.join(ON_REQUEST)}"
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="cases whose name holds TEXT")
     parser.add_argument("--rounds", type=int, default=5, help="turns per contestant (default: 5)")
     parser.add_argument("--strict", action="store_true", help="exit with 1 if a floor is missed")
     args = parser.parse_args()
-    if unknown := set(args.families) - set(FAMILIES):
-        parser.error(f"unknown family {', '.join(unknown)}; choose from {', '.join(FAMILIES)}")
+    if unknown := set(args.families) - {*FAMILIES, *ON_REQUEST}:
+        parser.error(
+            f"unknown family {', '.join(unknown)}; choose from {', '.join(FAMILIES + ON_REQUEST)}"
+        )
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
 

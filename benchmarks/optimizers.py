@@ -1,25 +1,45 @@
-"""One donated update of a transformer's parameters."""
+"""One donated update of a transformer's parameters, and of a tree of many small leaves."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import optax
 
 import optim
 from benchmarks.harness import Case, Contestant, normal, stepper
 
+Optimizer = optax.GradientTransformation
+
 
 def cases() -> Iterator[Case]:
-    yield Case("LAMB, 13.8 M parameters in 73 leaves", _lamb, {"optax": 2.5})
+    for name, (*pair, floor) in _pairs().items():
+        build = functools.partial(_contestants, _transformer, *pair)
+        yield Case(f"{name}, 13.8 M parameters in 73 leaves", build, {"optax": floor})
 
 
-def _lamb() -> list[Contestant]:
-    return [
-        _contestant("fnops", optim.lamb(1e-2, weight_decay=0.01)),
-        _contestant("optax", optax.lamb(1e-2, weight_decay=0.01)),
-        _contestant("optax AdamW", optax.adamw(1e-2), compare=False),  # The memory-bound limit.
-    ]
+def many_leaves() -> Iterator[Case]:
+    for name, (*pair, _) in _pairs().items():
+        yield Case(f"{name}, 1,000 small leaves", functools.partial(_contestants, _small, *pair))
+
+
+def _pairs() -> dict[str, tuple]:
+    """Ours, optax's, whether they should agree, and the floor."""
+    key, shared = jax.random.key(0), {"learning_rate": 1e-2, "weight_decay": 0.01}
+    # Unclipped, AdaMax-clip would agree with optax, but do less work. Noise cannot agree.
+    return {
+        "LAMB": (optim.lamb(**shared), optax.lamb(**shared), True, 2.5),
+        "LARS": (
+            optim.lars(**shared, trust_coefficient=1),
+            optax.lars(**shared, trust_coefficient=1),
+            True,
+            4,
+        ),
+        "AdaMax-clip": (optim.adamax_clip(1e-2), optax.adamax(1e-2), False, 0.9),
+        "SGLD": (optim.sgld(1e-2, key=key), optax.noisy_sgd(1e-2, key=key), False, 1.8),
+    }
 
 
 def _transformer(first_seed: int) -> dict[str, Any]:
@@ -33,14 +53,26 @@ def _transformer(first_seed: int) -> dict[str, Any]:
     return {"embedding": normal(8192, width, seed=next(seeds)), "blocks": blocks}
 
 
-def _contestant(
-    name: str, optimizer: optax.GradientTransformation, compare: bool = True
-) -> Contestant:
-    def step(state: tuple, gradients: Any) -> tuple:
-        params, inner = state
-        updates, inner = optimizer.update(gradients, inner, params)
-        return optax.apply_updates(params, updates), inner
+def _small(first_seed: int) -> list[Any]:
+    seeds = range(first_seed, first_seed + 500)
+    return [{"kernel": normal(32, 32, seed=seed), "bias": normal(32, seed=seed)} for seed in seeds]
 
-    params = _transformer(0)
-    observe = (lambda state: state[0]) if compare else None
-    return stepper(name, step, (params, optimizer.init(params)), _transformer(100), observe)
+
+def _contestants(
+    tree: Callable[[int], Any], ours: Optimizer, theirs: Optimizer, agree: bool
+) -> list[Contestant]:
+    params, gradients = tree(0), tree(1000)
+
+    def contestant(name: str, optimizer: Optimizer, compare: bool) -> Contestant:
+        def step(state: tuple, gradients: Any) -> tuple:
+            params, inner = state
+            updates, inner = optimizer.update(gradients, inner, params)
+            return optax.apply_updates(params, updates), inner
+
+        observe = (lambda state: state[0]) if compare else None
+        return stepper(name, step, (params, optimizer.init(params)), gradients, observe)
+
+    contestants = [contestant("fnops", ours, agree), contestant("optax", theirs, agree)]
+    if tree is _transformer:  # The memory-bound limit.
+        contestants.append(contestant("optax AdamW", optax.adamw(1e-2), compare=False))
+    return contestants

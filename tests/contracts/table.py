@@ -1,6 +1,7 @@
 """The contract table: at least one row for every public op."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Mapping
 
@@ -9,6 +10,7 @@ import optax
 
 import fnops
 import optim
+from tests.optim.support import KEY, SAMPLERS, noise_of
 from tests.reference import losses, normalization, optimizers, pooling
 from tests.support import normal
 
@@ -42,7 +44,19 @@ class Row:
     true_curvature: bool = True
 
 
-def _run(optimizer, w, gradients):
+_TRANSFORMS = {
+    "lamb": optim.lamb,
+    "lars": optim.lars,
+    "adamax_clip": optim.adamax_clip,
+    "scale_by_trust_ratio": optim.scale_by_trust_ratio,
+    "clip_by_leaf_norm": optim.clip_by_leaf_norm,
+    "with_master_weights": lambda **options: optim.with_master_weights(optim.lamb(**options)),
+    **{name: functools.partial(getattr(optim, name), key=KEY) for name in SAMPLERS},
+}
+
+
+def _our_steps(name, w, gradients, **options):
+    optimizer = _TRANSFORMS[name](**options)
     state = optimizer.init(w)
     for g in gradients:
         updates, state = optimizer.update(g, state, w)
@@ -50,12 +64,27 @@ def _run(optimizer, w, gradients):
     return w
 
 
-PRODUCT = types.SimpleNamespace(
-    **vars(fnops), lamb=lambda w, g, rate, **options: _run(optim.lamb(rate, **options), w, g)
-)
+def _true_steps(name, w, gradients, learning_rate=None, **options):
+    if name in SAMPLERS:
+        options["noise"] = noise_of(KEY, len(gradients), w.shape)
+    rates = [] if learning_rate is None else [[learning_rate] * len(gradients)]
+    rule = getattr(optimizers, "lamb" if name == "with_master_weights" else name)
+    return rule(w, gradients, *rates, **options)
+
+
+def _optimizer(name, **scalars):
+    """Two steps, as a function of the weights and of both gradients."""
+    inputs = LOGITS, 2 + MATRIX**2, normal(8, 5, seed=4)
+
+    def call(ops, w, g, h, **options):
+        return ops.steps(name, w, [g, h], **options)
+
+    return Row(f"optim.{name}", call, inputs, scalars=scalars, batched=3, integers=None)
+
+
+PRODUCT = types.SimpleNamespace(**vars(fnops), steps=_our_steps)
 REFERENCE = types.SimpleNamespace(
-    **{**vars(pooling), **vars(normalization), **vars(losses)},
-    lamb=lambda w, g, rate, **options: optimizers.lamb(w, g, [rate] * len(g), **options),
+    **{**vars(pooling), **vars(normalization), **vars(losses)}, steps=_true_steps
 )
 
 # Public names that are not functions of arrays. Each has tests of its own.
@@ -65,7 +94,18 @@ NOT_OPS = {
     "fnops.tree.exclude",
     "fnops.tree.include",
     "fnops.tree.paths",
+    "optim.AdamaxClipState",
     "optim.LambState",
+    "optim.LangevinState",
+    "optim.LarsState",
+    "optim.MasterWeightsState",
+    "optim.PsgldState",
+    "optim.SghmcState",
+    "optim.TrustRatioState",
+    "optim.describe",
+    "optim.reseed",
+    "optim.sample_chains",
+    "optim.trust_ratios",
     "optim.exclude",
     "optim.include",
 }
@@ -75,6 +115,7 @@ IMAGES = (np.random.default_rng(0).permutation(240).reshape(4, 5, 4, 3) - 119.5)
 SCALE, BIAS, MEAN, VARIANCE = normal(3, seed=1), normal(3, seed=2), normal(3), 1 + normal(3) ** 2
 LOGITS, MATRIX = 3 * normal(8, 5), normal(8, 5, seed=3)
 KEEP = np.array([True, True, False, True])[None, None, :, None]
+RATE = {"learning_rate": (0.1, 0.2)}
 EPS = {"eps": (1e-3, 0.1)}
 
 
@@ -255,12 +296,14 @@ ROWS = [
         dtypes=("wide",),
         scalars={"scale": (0.5, 2.0)},
     ),
-    Row(
-        "optim.lamb",
-        lambda ops, w, g, h, **k: ops.lamb(w, [g, h], **k),
-        (LOGITS, 2 + MATRIX**2, normal(8, 5, seed=4)),
-        scalars={"rate": (0.1, 0.2), "weight_decay": (0.1, 0.0), "b2": (0.99, 0.9), **EPS},
-        batched=3,
-        integers=None,
-    ),
+    _optimizer("lamb", **RATE, weight_decay=(0.1, 0.0), b2=(0.99, 0.9), **EPS),
+    _optimizer("lars", **RATE, weight_decay=(0.1, 0.0), trust_coefficient=(0.5, 1.0)),
+    _optimizer("adamax_clip", **RATE, clip_eps=(1.0, 0.5), clip_multiplier=(1.2, 2.0)),
+    _optimizer("sgld", **RATE, temperature=(0.5, 1.0), num_data=(10, 20)),
+    _optimizer("psgld", **RATE, decay=(0.5, 0.9), adapt_steps=(2, 1)),
+    _optimizer("sghmc", **RATE, momentum=(0.5, 0.9)),
+    _optimizer("add_langevin_noise", **RATE),
+    _optimizer("scale_by_trust_ratio", trust_coefficient=(0.5, 0.1)),
+    _optimizer("clip_by_leaf_norm", max_norm=(10.0, 1.0)),
+    _optimizer("with_master_weights", **RATE),
 ]

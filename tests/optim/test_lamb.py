@@ -1,24 +1,16 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import optim
-from tests.optim.support import run
+from tests.optim.support import FIRST, GRADIENTS, PARAMS, SCHEDULE, STEPS, rates, run
 from tests.reference import optimizers as reference
 from tests.support import assert_close, assert_hard_case, float64, normal, seeds
-
-STEPS = 30
-SCHEDULE = optax.warmup_cosine_decay_schedule(0.0, 0.05, 5, STEPS)
-PARAMS = {"bias": normal(3), "kernel": normal(2, 3, seed=1)}
-GRADIENTS = {"bias": normal(STEPS, 3, seed=2), "kernel": normal(STEPS, 2, 3, seed=3)}
-FIRST = jax.tree.map(lambda g: g[0], GRADIENTS)
 
 options = st.fixed_dictionaries(
     {},
@@ -38,9 +30,8 @@ def test_against_the_reference(shape, options, trusted, stacked, seed):
     stacked &= bool(shape)
     w, gradients = 3 + normal(*shape, seed=seed), normal(STEPS, *shape, seed=seed + 1)
     lamb = optim.lamb(SCHEDULE, trust_ratio_mask=trusted, stacked_mask=stacked, **options)
-    rates = float64(SCHEDULE(np.arange(STEPS)))
     expected = reference.lamb(
-        float64(w), float64(gradients), rates, trusted=trusted, stacked=stacked, **options
+        float64(w), float64(gradients), rates(), trusted=trusted, stacked=stacked, **options
     )
     assert_close(run(lamb, w, gradients)[0], expected, 1e-4)
 
@@ -63,6 +54,12 @@ def test_complex_parameters():
 def test_float16_gradients_do_not_overflow():
     w, g = jnp.array([3, 4], jnp.float16), jnp.array([[300, 400]], jnp.float16)
     assert_hard_case(run(optim.lamb(0.1), w, g)[0], [2.646, 3.646])
+
+
+@pytest.mark.parametrize(("w_size", "g_size"), [(1e20, 1), (1e-25, 1), (1, 1e-28), (1, 1e19)])
+def test_extreme_magnitudes(w_size, g_size):
+    w, g = np.float32([3, 4]) * np.float32(w_size), np.float32([[3, 4]]) * np.float32(g_size)
+    assert_hard_case(run(optim.lamb(0.1), w, g)[0], reference.lamb(float64(w), float64(g), [0.1]))
 
 
 def test_decay_enters_the_trust_ratio():
@@ -102,32 +99,6 @@ def test_inject_hyperparams_in_bfloat16_needs_a_wider_dtype():
         optax.inject_hyperparams(optim.lamb)(0.1).init(w)
     lamb = optax.inject_hyperparams(optim.lamb, hyperparam_dtype=jnp.float32)(0.1)
     assert_hard_case(run(lamb, w, w[None])[0], [0.9, 0.9])
-
-
-def test_an_equinox_model_may_be_passed_whole():
-    model = eqx.nn.MLP(2, 1, 3, 1, key=jax.random.key(0))
-    arrays = eqx.filter(model, eqx.is_array)
-    gradients = eqx.filter_grad(lambda model: model(jnp.ones(2))[0])(model)
-    lamb = optim.lamb(0.1, trust_ratio_mask=optim.exclude("bias"))
-    state = lamb.init(arrays)
-    assert eqx.tree_equal(
-        lamb.update(gradients, state, model), lamb.update(gradients, state, arrays)
-    )
-
-
-def test_trains_a_flax_nnx_model():
-    model = nnx.Linear(3, 1, rngs=nnx.Rngs(0))
-    lamb = optim.lamb(0.05, trust_ratio_mask=optim.exclude("^bias$"))
-    optimizer = nnx.Optimizer(model, lamb, wrt=nnx.Param)
-
-    @nnx.jit
-    def step(model, optimizer):
-        value, gradients = nnx.value_and_grad(lambda m: jnp.mean((m(normal(8, 3)) - 1) ** 2))(model)
-        optimizer.update(model, gradients)
-        return value
-
-    losses = [step(model, optimizer) for _ in range(60)]
-    assert losses[-1] < losses[0] / 20
 
 
 def test_a_gradient_of_none_freezes_its_leaf():

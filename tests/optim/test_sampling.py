@@ -1,0 +1,246 @@
+"""The samplers as samplers: on posteriors known in closed form, and the noise that drives them."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+
+import optim
+from tests.optim.support import KEY, OPTIMIZERS, SAMPLERS, run
+from tests.support import assert_close, float64, mesh, normal
+
+N = 200
+INPUTS = normal(N, 3) @ np.float32([[1, 0.5, 0], [0, 1, 0], [0, 0, 1.5]])
+TARGETS = INPUTS @ np.float32([1, -2, 0.5]) + normal(N, seed=1)
+
+
+def regression_loss(w, batch):
+    inputs, targets = batch
+    return jnp.mean((inputs @ w - targets) ** 2) / 2 + w @ w / 2 / N
+
+
+def standard_normal(w):
+    return jnp.sum(w**2) / 2
+
+
+def assert_follows(draws, mean, std):
+    draws = float64(draws).reshape(-1, len(mean))
+    np.testing.assert_array_less(np.abs(draws.mean(0) - mean), 0.1 * std)
+    np.testing.assert_allclose(draws.std(0), std, rtol=0.07)
+
+
+@pytest.mark.parametrize("batch_size", [None, 50])
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        optim.sgld(5e-3, key=KEY, num_data=N),
+        optim.psgld(5e-4, key=KEY, num_data=N, adapt_steps=3000),
+        optim.sghmc(5e-4, key=KEY, num_data=N),
+        optax.chain(optax.sgd(5e-3), optim.add_langevin_noise(5e-3, key=KEY, num_data=N)),
+    ],
+    ids=SAMPLERS,
+)
+def test_bayesian_linear_regression(sampler, batch_size):
+    covariance = np.linalg.inv(float64(INPUTS).T @ INPUTS + np.eye(3))
+    options = {"num_samples": 500, "num_chains": 16, "burn_in": 6000, "thin": 100}
+    draws = optim.sample_chains(
+        regression_loss,
+        np.zeros(3),
+        sampler,
+        (INPUTS, TARGETS),
+        key=KEY,
+        batch_size=batch_size,
+        **options,
+    )
+    assert_follows(draws, covariance @ INPUTS.T @ TARGETS, np.sqrt(np.diag(covariance)))
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        optim.sgld(8e-4, key=KEY, num_data=8),
+        optim.psgld(4e-3, key=KEY, num_data=8, adapt_steps=2000),
+        optim.sghmc(1e-4, key=KEY, num_data=8),
+    ],
+    ids=SAMPLERS[:3],
+)
+def test_a_gaussian_with_condition_number_100(sampler, batch_size):
+    scales = np.float32([0.1, 1])
+    points = normal(8, 2) * scales
+
+    def loss(mean, points):
+        return jnp.mean(jnp.sum(((points - mean[None]) / scales[None]) ** 2, 1)) / 2
+
+    options = {"num_samples": 400, "num_chains": 32, "burn_in": 8000, "thin": 300}
+    draws = optim.sample_chains(
+        loss, np.zeros(2), sampler, points, key=KEY, batch_size=batch_size, **options
+    )
+    assert_follows(draws, points.mean(0), scales / 8**0.5)
+
+
+def test_freezing_the_preconditioner_removes_psglds_bias():
+    def variance(adapt_steps):
+        sampler = optim.psgld(0.01, key=KEY, decay=0.9, adapt_steps=adapt_steps)
+        options = {"num_samples": 100, "burn_in": 2000, "thin": 100}
+        return optim.sample_chains(
+            standard_normal, np.zeros(100), sampler, key=KEY, **options
+        ).var()
+
+    assert variance(None) > 1.3
+    assert_close(variance(500), 1, atol=0.04)
+
+
+def test_temperature_scales_the_variance():
+    sampler = optim.sgld(0.02, key=KEY, temperature=0.25)
+    draws = optim.sample_chains(
+        standard_normal, np.zeros(100), sampler, key=KEY, num_samples=100, burn_in=300, thin=100
+    )
+    assert_close(draws.var(), 0.25, atol=0.01)
+
+
+def test_bfloat16_weights_are_not_biased_by_their_noise():
+    w, sampler = jnp.zeros(200, jnp.bfloat16), optim.sgld(0.01, key=KEY)
+    draws = optim.sample_chains(standard_normal, w, sampler, key=KEY, num_samples=100, thin=200)
+    assert draws.dtype == jnp.bfloat16
+    assert abs(float64(draws).mean()) < 0.02
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.parametrize("size", [4000, 5000], ids=["shared draw", "own draws"])
+def test_noise_is_normal_and_independent_across_leaves_steps_and_chains(name, size):
+    sampler, zeros = OPTIMIZERS[name](0.5), [jnp.zeros(size)] * 2
+    if name == "sghmc":
+        sampler = optim.sghmc(0.5, key=KEY, momentum=0)
+
+    def two_steps(key):
+        first, state = sampler.update(zeros, optim.reseed(sampler.init(zeros), key))
+        return jnp.stack([*first, *sampler.update(zeros, state)[0]])
+
+    noise = jax.vmap(two_steps)(jax.random.split(KEY, 3)).reshape(12, -1)
+    assert np.abs(np.corrcoef(noise) - np.eye(12)).max() < 0.065
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit])
+def test_noise_does_not_depend_on_the_sharding(kind):
+    sampler, zeros = OPTIMIZERS["sgld"](0.5), [np.zeros((8, 1000), "f4"), np.zeros(8, "f4")]
+    noise = jax.jit(lambda zeros: sampler.update(zeros, sampler.init(zeros))[0])
+    sharded = jax.device_put(zeros, jax.NamedSharding(mesh(kind=kind), jax.P("data")))
+    assert_close(noise(sharded), noise(zeros))
+
+
+def test_typed_and_legacy_keys_give_the_same_noise():
+    def draw(key):
+        return run(optim.sgld(0.5, key=key), 0.0, jnp.zeros(1))[0]
+
+    assert draw(jax.random.key(3)) == draw(jax.random.PRNGKey(3)) != draw(jax.random.key(4))
+
+
+def test_reseed_changes_every_stream_and_nothing_else():
+    parts = optim.sghmc(0.1, key=KEY), optim.sgld(0.1, key=KEY), optax.add_noise(1.0, 0.0, key=0)
+    sampler = optim.with_master_weights(optax.chain(*parts))
+    _, state = run(sampler, jnp.ones(2), jnp.ones((3, 2)))
+    fresh = optim.reseed(state, jax.random.key(1))
+    pairs = zip(jax.tree.leaves_with_path(state), jax.tree.leaves(fresh), strict=True)
+    changed = [path[-1].name for (path, old), new in pairs if not jnp.all(old == new)]
+    assert changed == ["key", "key", "rng_key"]
+    assert (fresh.inner_state[0].key != fresh.inner_state[1].key).all()
+
+
+def test_reseeding_stacked_states_separates_them():
+    states = jax.vmap(optim.sgld(0.1, key=KEY).init)(jnp.zeros(3))
+    assert len(np.unique(optim.reseed(states, KEY).key, axis=0)) == 3
+
+
+def test_draws_come_after_the_burn_in_and_every_thin_steps():
+    options = {"num_samples": 3, "num_chains": 2, "burn_in": 5, "thin": 4}
+    draws = optim.sample_chains(lambda p: -p["w"], {"w": 0}, optax.sgd(1.0), key=KEY, **options)
+    assert draws["w"].tolist() == [[9, 13, 17]] * 2
+
+
+def test_each_chain_draws_its_own_batches():
+    def loss(w, batch):
+        return (w - batch.mean()) ** 2 / 2
+
+    draws = optim.sample_chains(
+        loss, 0.0, optax.sgd(1.0), np.arange(5), key=KEY, num_samples=200, batch_size=1
+    )
+    assert set(draws.ravel().tolist()) == {0, 1, 2, 3, 4}
+    assert len(np.unique(draws, axis=0)) == 4
+
+
+def test_memory_does_not_grow_with_the_steps():
+    def temporary_bytes(thin):
+        def sample(w):
+            return optim.sample_chains(
+                standard_normal,
+                w,
+                OPTIMIZERS["sgld"](0.1),
+                key=KEY,
+                num_samples=5,
+                thin=thin,
+                burn_in=thin,
+            )
+
+        return jax.jit(sample).lower(jnp.zeros(1000)).compile().memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(10_000) == temporary_bytes(10)
+
+
+def test_a_diverging_chain_is_named():
+    def sample(loss):
+        return optim.sample_chains(
+            loss, 0.0, OPTIMIZERS["sgld"](0.5), key=KEY, num_samples=1, num_chains=8
+        )
+
+    positive = np.flatnonzero(sample(lambda w: 0 * w)[:, 0] > 0)
+    with pytest.warns(RuntimeWarning) as caught:
+        optim.sample_chains(
+            lambda w: jnp.where(w > 0, jnp.inf, 0 * w),
+            0.0,
+            OPTIMIZERS["sgld"](0.5),
+            key=KEY,
+            num_samples=2,
+            num_chains=8,
+        )
+    assert 0 < len(positive) < 8
+    assert [str(w.message).split(" diverged")[0] for w in caught] == [
+        f"sample_chains: chain {i}" for i in positive
+    ]
+
+
+def test_progress_changes_no_draw(capsys, monkeypatch):
+    def sample(progress):
+        return optim.sample_chains(
+            standard_normal,
+            0.0,
+            OPTIMIZERS["sgld"](0.1),
+            key=KEY,
+            num_samples=205,
+            progress=progress,
+        )
+
+    assert_close(sample(True), sample(False), 0)
+    assert "205/205" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "tqdm.auto", None)
+    with pytest.raises(ImportError, match="needs tqdm"):
+        sample(True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thin": 0}, "`thin` is 0"),
+        ({"burn_in": 1e3}, "`burn_in` is 1000.0"),
+        ({"batch_size": 2}, "`batch_size` needs `data`"),
+        ({"batch_size": 2, "data": {"x": np.ones(3), "y": np.ones(4)}}, "same number of examples"),
+    ],
+)
+def test_mistakes(options, message):
+    with pytest.raises(ValueError, match=f"^sample_chains: .*{message}"):
+        optim.sample_chains(standard_normal, 0.0, optax.sgd(0.1), key=KEY, num_samples=1, **options)

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import pytest
+
+from tests.saved import runs
+from tests.support import assert_close
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+def test_a_new_process_continues_bit_for_bit(tmp_path):
+    middle = runs.half(runs.start(), 0)
+    runs.save(tmp_path, middle)
+    command = [sys.executable, "-m", "tests.saved.runs", tmp_path, tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    for library in runs.LIBRARIES:
+        resumed = runs.read(tmp_path / f"{library}_end.msgpack")
+        chex.assert_trees_all_equal(resumed, runs.half(middle, 1), strict=True)
+
+
+@pytest.mark.parametrize("library", runs.LIBRARIES)
+def test_format_1_restores_and_ends_where_it_did(library):
+    middle = runs.restore(FORMAT_1, library)
+    chex.assert_trees_all_equal_shapes_and_dtypes(middle, runs.start())
+    assert_close(runs.half(middle, 1), runs.read(FORMAT_1 / "end.msgpack"))
