@@ -30,7 +30,7 @@ OPTIMIZERS = {
 }
 
 
-def network(params: Any, x: Array) -> Array:
+def network(params: Any, x: Any) -> Array:
     for i, layer in enumerate(params):
         x = (jax.nn.relu(x) if i else x) @ layer["kernel"] + layer["bias"][None]
     return x

@@ -80,6 +80,8 @@ def _is_small(g: Array) -> bool:
 
 @jax.jit
 def _normal_like(key: Array, g: Array) -> Array:
-    return jax.random.normal(
-        _as_key(key), g.shape, wide_dtype(g.dtype), out_sharding=explicit_sharding(g)
+    noise, sharding = (
+        jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype)),
+        explicit_sharding(g),
     )
+    return noise if sharding is None else jax.sharding.reshard(noise, sharding)

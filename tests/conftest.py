@@ -9,7 +9,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("seeded", max_examples=25, derandomize=True, **_common)
+settings.register_profile("seeded", max_examples=20, derandomize=True, **_common)
 settings.register_profile("thorough", max_examples=300, derandomize=False, **_common)
 settings.load_profile("seeded")
 

@@ -73,7 +73,8 @@ def test_only_public_parts_of_the_dependencies_are_imported():
         for name in imports(path):
             top = name.split(".")[0]
             if top not in {"fnops", "optim", *sys.stdlib_module_names}:
-                assert top in ("jax", "numpy", "optax"), f"{path}: {name}"
+                optional = ["tqdm"] if path.name == "_progress.py" else []  # Imported on request.
+                assert top in ("jax", "numpy", "optax", *optional), f"{path}: {name}"
                 assert "._" not in name, f"{path}: {name}"
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import optim
@@ -67,6 +67,7 @@ def test_adamax_clip(shape, options, seed):
         ("psgld", {"decay": [0.5], "eps": [0.1], "adapt_steps": [0, 7]}),
     ],
 )
+@settings(max_examples=8)  # There are few options, and each example compiles a generator.
 @given(data=st.data(), seed=seeds)
 def test_samplers(name, choices, data, seed):
     options = data.draw(some_of(temperature=[0.0, 0.3], num_data=[50], **choices))
