@@ -15,7 +15,7 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import apply_rule, next_count, transform
-from optim._trust import layer_norms, per_layer, ratio_limit, trust_ratio, unit_ratios
+from optim._trust import LayerMasks, layer_norms, per_layer, ratio_limit, trust_ratio
 
 
 class LambState(NamedTuple):
@@ -83,27 +83,20 @@ def lamb(
             "weight_decay": check.non_negative("weight_decay", weight_decay),
             "limit": ratio_limit(max_trust_ratio),
         }
+    masks = LayerMasks(weight_decay_mask, trust_ratio_mask, stacked_mask)
 
     def init(params: PyTree) -> LambState:
-        masks = {"weight_decay_mask": weight_decay_mask, "trust_ratio_mask": trust_ratio_mask}
         mu, nu = wide_zeros(params), jax.tree.map(jnp.real, wide_zeros(params))
-        return LambState(
-            jnp.zeros((), jnp.int32), mu, nu, unit_ratios(params, stacked_mask, **masks)
-        )
+        return LambState(jnp.zeros((), jnp.int32), mu, nu, masks.unit_ratios(params))
 
     def update(updates: PyTree, state: LambState, params: PyTree) -> tuple[PyTree, LambState]:
         leaves, count = Leaves(state.mu), next_count(state.count)
-        gradients, weights = leaves.gradients(updates), leaves.weights(params)
+        gradients, per_leaf = leaves.gradients(updates), masks.per_leaf(leaves, params)
         shared = {
             **constants,
             "rate": rate_at(state.count),
             "m_unbias": check.bias_factor(b1, count) if bias_correction else 1.0,
             "rms_unbias": jnp.sqrt(check.bias_factor(b2, count)) if bias_correction else 1.0,
-        }
-        per_leaf = {
-            "w": weights,
-            "decayed": leaves.flags("weight_decay_mask", weight_decay_mask, weights),
-            "trusted": leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
         }
         updates, *new = apply_rule(
             _rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True

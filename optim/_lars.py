@@ -15,7 +15,7 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import apply_rule, next_count, transform
-from optim._trust import layer_norms, per_layer, trust_ratio, unit_ratios
+from optim._trust import LayerMasks, layer_norms, per_layer, trust_ratio
 
 VARIANTS = ("classic", "paper", "post_momentum")
 
@@ -68,21 +68,16 @@ def lars(
             "coefficient": check.positive("trust_coefficient", trust_coefficient),
             "eps": check.non_negative("eps", eps),
         }
+    masks = LayerMasks(weight_decay_mask, trust_ratio_mask, stacked_mask)
 
     def init(params: PyTree) -> LarsState:
-        masks = {"weight_decay_mask": weight_decay_mask, "trust_ratio_mask": trust_ratio_mask}
-        ratios = unit_ratios(params, stacked_mask, **masks)
+        ratios = masks.unit_ratios(params)
         return LarsState(jnp.zeros((), jnp.int32), wide_zeros(params), ratios)
 
     def update(updates: PyTree, state: LarsState, params: PyTree) -> tuple[PyTree, LarsState]:
         leaves = Leaves(state.velocity)
-        gradients, weights = leaves.gradients(updates), leaves.weights(params)
+        gradients, per_leaf = leaves.gradients(updates), masks.per_leaf(leaves, params)
         shared = {**constants, "rate": rate_at(state.count)}
-        per_leaf = {
-            "w": weights,
-            "decayed": leaves.flags("weight_decay_mask", weight_decay_mask, weights),
-            "trusted": leaves.flags("trust_ratio_mask", trust_ratio_mask, weights),
-        }
         updates, *new = apply_rule(
             rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
         )

@@ -1,6 +1,6 @@
 """Streams of Gaussian noise, kept in optimizer states as plain uint32 data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,8 +12,11 @@ from fnops._core.compiler import stored
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentTypeError
 from fnops._core.shapes import explicit_sharding
+from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
+from optim._leaves import Leaves
+from optim._rules import Rule, apply_rule
 
 # Part of the saved format. On a CPU it draws four times as fast as JAX's default generator.
 # Philox is faster still, but jax 0.10.2 cannot compile it for several devices.
@@ -56,7 +59,26 @@ def heat(temperature: Scalar, num_data: Scalar) -> Scalar:
     return 2 * check.non_negative("temperature", temperature) / check.positive("num_data", num_data)
 
 
-def draw_like(stream: Array, gradients: Sequence[Array | None]) -> tuple[Array, list[Array | None]]:
+def apply_noisy_rule(
+    rule: Rule,
+    leaves: Leaves,
+    updates: PyTree,
+    params: PyTree,
+    stream: Array,
+    state: Sequence[PyTree],
+    shared: Mapping[str, Any],
+) -> tuple[PyTree, list[Any]]:
+    """`apply_rule` for a rule that takes `noise`: the updates, and the next stream and state."""
+    gradients = leaves.gradients(updates, real=True)
+    leaves.check(params)
+    stream, noise = _draw_like(stream, gradients)
+    updates, *new = apply_rule(rule, leaves, gradients, state, shared, {"noise": noise})
+    return updates, [stream, *new]
+
+
+def _draw_like(
+    stream: Array, gradients: Sequence[Array | None]
+) -> tuple[Array, list[Array | None]]:
     """The stream's next data, and standard normal noise for each gradient, in at least float32.
 
     Small leaves share one draw, since each draw is a long kernel to compile.
@@ -80,8 +102,6 @@ def _is_small(g: Array) -> bool:
 
 @jax.jit
 def _normal_like(key: Array, g: Array) -> Array:
-    noise, sharding = (
-        jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype)),
-        explicit_sharding(g),
-    )
+    noise = jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype))
+    sharding = explicit_sharding(g)
     return noise if sharding is None else jax.sharding.reshard(noise, sharding)

@@ -13,8 +13,8 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
-from optim._noise import checked_key, draw_like, heat, new_stream
-from optim._rules import apply_rule, next_count, transform
+from optim._noise import apply_noisy_rule, checked_key, heat, new_stream
+from optim._rules import next_count, transform
 
 
 class PsgldState(NamedTuple):
@@ -69,9 +69,7 @@ def psgld(
 
     def update(updates: PyTree, state: PsgldState, params: PyTree) -> tuple[PyTree, PsgldState]:
         leaves = Leaves(state.nu)
-        gradients = leaves.gradients(updates, real=True)
-        leaves.check(params)
-        rate, (stream, noise) = rate_at(state.count), draw_like(state.key, gradients)
+        rate = rate_at(state.count)
         shared = {
             "rate": rate,
             "std": safe_sqrt(rate * variance_per_rate),
@@ -79,8 +77,10 @@ def psgld(
             "adapts": jnp.asarray(state.count, float) < last,
             "eps": eps,
         }
-        updates, nu = apply_rule(_rule, leaves, gradients, [state.nu], shared, {"noise": noise})
-        return updates, PsgldState(next_count(state.count), stream, nu)
+        updates, new = apply_noisy_rule(
+            _rule, leaves, updates, params, state.key, [state.nu], shared
+        )
+        return updates, PsgldState(next_count(state.count), *new)
 
     return transform("psgld", PsgldState, init, update)
 

@@ -12,8 +12,8 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
-from optim._noise import checked_key, draw_like, heat, new_stream
-from optim._rules import apply_rule, next_count, transform
+from optim._noise import apply_noisy_rule, checked_key, heat, new_stream
+from optim._rules import next_count, transform
 
 
 class SghmcState(NamedTuple):
@@ -55,14 +55,12 @@ def sghmc(
 
     def update(updates: PyTree, state: SghmcState, params: PyTree) -> tuple[PyTree, SghmcState]:
         leaves = Leaves(state.velocity)
-        gradients = leaves.gradients(updates, real=True)
-        leaves.check(params)
-        rate, (stream, noise) = rate_at(state.count), draw_like(state.key, gradients)
+        rate = rate_at(state.count)
         shared = {"rate": rate, "std": safe_sqrt(rate * variance_per_rate), "momentum": momentum}
-        updates, v = apply_rule(
-            _rule, leaves, gradients, [state.velocity], shared, {"noise": noise}
+        updates, new = apply_noisy_rule(
+            _rule, leaves, updates, params, state.key, [state.velocity], shared
         )
-        return updates, SghmcState(next_count(state.count), stream, v)
+        return updates, SghmcState(next_count(state.count), *new)
 
     return transform("sghmc", SghmcState, init, update)
 

@@ -12,8 +12,8 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves
-from optim._noise import checked_key, draw_like, heat, new_stream
-from optim._rules import apply_rule, next_count, transform
+from optim._noise import apply_noisy_rule, checked_key, heat, new_stream
+from optim._rules import next_count, transform
 
 
 class LangevinState(NamedTuple):
@@ -84,12 +84,10 @@ def _langevin(
         updates: PyTree, state: LangevinState, params: PyTree
     ) -> tuple[PyTree, LangevinState]:
         leaves = Leaves(updates, "`updates`")
-        gradients = leaves.gradients(updates, real=True)
-        leaves.check(params)
-        rate, (stream, noise) = rate_at(state.count), draw_like(state.key, gradients)
+        rate = rate_at(state.count)
         shared = {"gain": -rate if descends else 1.0, "std": safe_sqrt(rate * variance_per_rate)}
-        (updates,) = apply_rule(_rule, leaves, gradients, (), shared, {"noise": noise})
-        return updates, LangevinState(next_count(state.count), stream)
+        updates, new = apply_noisy_rule(_rule, leaves, updates, params, state.key, (), shared)
+        return updates, LangevinState(next_count(state.count), *new)
 
     return transform(name, LangevinState, init, update)
 

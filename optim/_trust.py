@@ -1,6 +1,7 @@
 """The trust ratio: how far a layer may move, given the size of its weights."""
 
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,27 @@ from fnops.numerics._euclidean import euclidean_norm
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
 from optim._hyperparameters import Scalar, positive
-from optim._leaves import wide_zeros
+from optim._leaves import Leaves, wide_zeros
+
+
+class LayerMasks(NamedTuple):
+    """The masks that LAMB and LARS take."""
+
+    weight_decay_mask: Mask
+    trust_ratio_mask: Mask
+    stacked_mask: Mask
+
+    def unit_ratios(self, params: PyTree) -> PyTree:
+        return unit_ratios(params, **self._asdict())
+
+    def per_leaf(self, leaves: Leaves, params: PyTree) -> dict[str, list[Any]]:
+        """Each leaf's weights, and whether it decays and gets a trust ratio."""
+        weights = leaves.weights(params)
+        return {
+            "w": weights,
+            "decayed": leaves.flags("weight_decay_mask", self.weight_decay_mask, weights),
+            "trusted": leaves.flags("trust_ratio_mask", self.trust_ratio_mask, weights),
+        }
 
 
 def unit_ratios(params: PyTree, stacked_mask: Mask, **other_masks: Mask) -> PyTree:

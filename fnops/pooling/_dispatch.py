@@ -1,13 +1,10 @@
 """Window reductions, each by the method that suits the platform it is compiled for."""
 
-from collections.abc import Callable
-
 from jax import Array, lax
 
 from fnops.pooling import _cpu, _native
+from fnops.pooling._cpu import Reduction
 from fnops.pooling._window import Window
-
-Reduction = Callable[[Array, Window], Array]
 
 
 def _by_platform(cpu: Reduction, native: Reduction) -> Reduction:
