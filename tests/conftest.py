@@ -1,5 +1,8 @@
 """Strict settings, four CPU devices, and seeded properties."""
 
+import gc
+import itertools
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,8 +17,23 @@ settings.register_profile("thorough", max_examples=300, derandomize=False, **_co
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True, scope="module")
+gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and little garbage.
+_finished = itertools.count(1)
+
+
+def pytest_collection_modifyitems(items):
+    """Runs the contracts of one row together, so that they share its traces and programs."""
+
+    def row_name(item):
+        row = item.callspec.params.get("row") if hasattr(item, "callspec") else None
+        return "" if row is None else row.name
+
+    items.sort(key=row_name)
+
+
+@pytest.fixture(autouse=True)
 def _release_programs():
     """Thousands of compiled programs would exhaust the process's memory maps."""
     yield
-    jax.clear_caches()
+    if next(_finished) % 50 == 0:
+        jax.clear_caches()

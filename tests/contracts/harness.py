@@ -1,5 +1,7 @@
 """Turns a row of the contract table into functions that the tests can transform."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,11 @@ import pytest
 
 from tests.contracts.table import PRODUCT, REFERENCE, ROWS
 from tests.support import float64, normal
+
+
+def jit(function):
+    """These programs run once, so they skip LLVM's optimizations. XLA's own all still apply."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def rows(keep=lambda row: True):
@@ -40,6 +47,16 @@ def objective(row, function):
 
 def gradient(row, function):
     return jax.grad(objective(row, function), range(len(row.inputs)))
+
+
+def values_and_gradients(row, function):
+    return jit(lambda *inputs: (function(*inputs), gradient(row, function)(*inputs)))
+
+
+@functools.lru_cache(2)
+def plain(row):
+    """The op's values and gradients under `jit` alone, which other transforms must reproduce."""
+    return values_and_gradients(row, product(row))
 
 
 def direction(row, only=None):

@@ -15,7 +15,7 @@ from tests.reference import losses, normalization, optimizers, pooling
 from tests.support import normal
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Row:
     """One use of an op.
 

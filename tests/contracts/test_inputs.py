@@ -15,7 +15,7 @@ from tests.support import assert_close
 def test_float_dtypes(row, dtype):
     with jax.enable_x64(dtype == "float64"):
         inputs = [jnp.asarray(x, dtype) for x in row.inputs]
-        outputs, expected = jax.jit(h.product(row))(*inputs), h.reference(row)(*inputs)
+        outputs, expected = h.jit(h.product(row))(*inputs), h.reference(row)(*inputs)
         gradients = jax.eval_shape(h.gradient(row, h.product(row)), *inputs)
     names = {"same": dtype, "wide": jnp.promote_types(dtype, "float32"), "int": "int32"}
     assert [y.dtype for y in outputs] == [names.get(kind, kind) for kind in row.dtypes]
@@ -39,11 +39,11 @@ def test_nested_lists(row):
     assert_close(outputs, h.reference(row)(*row.inputs))
 
 
-@h.rows()
+@h.rows(lambda row: row.scalars)
 def test_changing_a_number_does_not_recompile(row):
     chex.clear_trace_counter()
 
-    @jax.jit
+    @h.jit
     @chex.assert_max_traces(n=1)
     def traced(inputs, scalars):
         return h.product(row, **scalars)(*inputs)

@@ -13,10 +13,6 @@ def batch_specs(row):
     return tuple(P("data") if i < row.batched else P() for i in range(len(row.inputs)))
 
 
-def value_and_gradient(row, function):
-    return jax.jit(lambda *inputs: (function(*inputs), h.gradient(row, function)(*inputs)))
-
-
 @h.rows()
 def test_shard_map_with_a_problem_per_device(row):
     """The batched inputs differ between devices, and the others are replicated."""
@@ -29,9 +25,9 @@ def test_shard_map_with_a_problem_per_device(row):
         results = h.product(row)(*inputs), h.gradient(row, h.product(row))(*inputs)[0]
         return [y[None] for y in jax.tree.leaves(results)]
 
-    alone = value_and_gradient(row, h.product(row))
+    alone = h.plain(row)
     expected = [[*values, gradients[0]] for values, gradients in (alone(*call) for call in calls)]
-    assert_close(jax.jit(sharded)(*inputs), h.stack(expected), 1e-4)
+    assert_close(h.jit(sharded)(*inputs), h.stack(expected), 1e-4)
 
 
 @h.rows(lambda row: row.across)
@@ -44,15 +40,15 @@ def test_axis_name_gives_one_devices_values_and_gradients(row, check_vma):
         out_specs=[P("data") if batched else P() for batched in row.across],
         check_vma=check_vma,
     )
-    expected = value_and_gradient(row, h.product(row))(*row.inputs)
-    assert_close(value_and_gradient(row, sharded)(*row.inputs), expected, 1e-4)
+    expected = h.plain(row)(*row.inputs)
+    assert_close(h.values_and_gradients(row, sharded)(*row.inputs), expected, 1e-4)
 
 
 @h.rows()
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_jit_with_a_sharded_batch(row, kind):
-    expected = value_and_gradient(row, h.product(row))(*row.inputs)
+    expected = h.plain(row)(*row.inputs)
     devices = mesh(kind=kind)
     inputs = jax.device_put(row.inputs, tuple(NamedSharding(devices, s) for s in batch_specs(row)))
     with jax.set_mesh(devices):
-        assert_close(value_and_gradient(row, h.product(row))(*inputs), expected, 1e-4)
+        assert_close(h.values_and_gradients(row, h.product(row))(*inputs), expected, 1e-4)

@@ -13,7 +13,7 @@ STEP = 1e-6
 
 @h.rows()
 def test_jit(row):
-    assert_close(jax.jit(h.product(row))(*row.inputs), h.reference(row)(*row.inputs))
+    assert_close(h.plain(row)(*row.inputs)[0], h.reference(row)(*row.inputs))
 
 
 @h.rows()
@@ -21,12 +21,12 @@ def test_vmap(row):
     calls = h.variants(row, 3)
     expected = h.stack([h.reference(row)(*inputs) for inputs in calls])
     inputs = [np.moveaxis(x, 0, -1) for x in h.stack(calls)]
-    assert_close(jax.jit(jax.vmap(h.product(row), -1))(*inputs), expected)
+    assert_close(h.jit(jax.vmap(h.product(row), -1))(*inputs), expected)
 
 
 @h.rows()
 def test_grad(row):
-    gradients = jax.jit(h.gradient(row, h.product(row)))(*row.inputs)
+    _, gradients = h.plain(row)(*row.inputs)
     total = h.objective(row, h.reference(row))
     for i, gradient in enumerate(gradients):
         move = h.direction(row, only=i)
@@ -38,7 +38,7 @@ def test_grad(row):
 @h.rows()
 def test_jvp(row):
     move = h.direction(row)
-    tangents = jax.jit(lambda *x: jax.jvp(h.product(row), x, move)[1][: row.smooth])(*row.inputs)
+    tangents = h.jit(lambda *x: jax.jvp(h.product(row), x, move)[1][: row.smooth])(*row.inputs)
     ahead, behind = (h.reference(row)(*h.moved(row, move, step)) for step in (STEP, -STEP))
     assert_close(tangents, [(ahead[i] - behind[i]) / (2 * STEP) for i in range(row.smooth)], 1e-4)
 
@@ -51,7 +51,7 @@ def test_second_order(row):
         reverse = jax.grad(lambda inputs: h.dot(gradient(*inputs), move))(inputs)
         return jax.jvp(gradient, inputs, move)[1], reverse
 
-    forward, reverse = jax.jit(both_modes)(*row.inputs)
+    forward, reverse = h.jit(both_modes)(*row.inputs)
     assert_close(forward, reverse, 1e-4)
     if not row.true_curvature:
         return
@@ -73,9 +73,8 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
         outside = jax.grad(lambda inputs: jax.vmap(total)(*inputs).sum())(inputs)
         return inside, outside, jax.grad(scanned)(inputs)
 
-    one = jax.jit(h.gradient(row, h.product(row)))
-    expected = h.stack([one(*inputs) for inputs in calls])
-    for gradients in jax.jit(three_ways)(*h.stack(calls)):
+    expected = h.stack([h.plain(row)(*inputs)[1] for inputs in calls])
+    for gradients in h.jit(three_ways)(*h.stack(calls)):
         assert_close(gradients, expected, 1e-4)
 
 
@@ -88,7 +87,7 @@ def test_gradient_exports_with_a_symbolic_batch(row):
     ]
     gradient = jax.jit(jax.grad(lambda *inputs: jnp.sin(h.product(row)(*inputs)[0]).sum()))
     exported = jax.export.export(gradient)(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
-    assert_close(exported.call(*row.inputs), gradient(*row.inputs))
+    assert_close(*h.jit(lambda *x: (exported.call(*x), gradient(*x)))(*row.inputs))
 
 
 @h.rows()
@@ -100,7 +99,7 @@ def test_strict_promotion(row):
 
 @h.rows()
 def test_checkify_finds_nothing_in_good_input(row):
-    error, _ = jax.jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
+    error, _ = h.jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None
 
 

@@ -38,7 +38,7 @@ def assert_follows(draws, mean, std):
     "sampler",
     [
         optim.sgld(5e-3, key=KEY, num_data=N),
-        optim.psgld(5e-4, key=KEY, num_data=N, adapt_steps=3000),
+        optim.psgld(5e-4, key=KEY, num_data=N, adapt_steps=2000),
         optim.sghmc(5e-4, key=KEY, num_data=N),
         optax.chain(optax.sgd(5e-3), optim.add_langevin_noise(5e-3, key=KEY, num_data=N)),
     ],
@@ -46,10 +46,10 @@ def assert_follows(draws, mean, std):
 )
 def test_bayesian_linear_regression(sampler, batch_size):
     covariance = np.linalg.inv(float64(INPUTS).T @ INPUTS + np.eye(3))
-    options = {"num_samples": 500, "num_chains": 16, "burn_in": 6000, "thin": 100}
+    options = {"num_samples": 100, "num_chains": 64, "burn_in": 3000, "thin": 100}
     draws = optim.sample_chains(
         regression_loss,
-        np.zeros(3),
+        np.float32([0.5, -1.5, 0]),  # Over five standard deviations from the mean.
         sampler,
         (INPUTS, TARGETS),
         key=KEY,
@@ -76,7 +76,7 @@ def test_a_gaussian_with_condition_number_100(sampler, batch_size):
     def loss(mean, points):
         return jnp.mean(jnp.sum(((points - mean[None]) / scales[None]) ** 2, 1)) / 2
 
-    options = {"num_samples": 400, "num_chains": 32, "burn_in": 8000, "thin": 300}
+    options = {"num_samples": 50, "num_chains": 256, "burn_in": 8000, "thin": 300}
     draws = optim.sample_chains(
         loss, np.zeros(2), sampler, points, key=KEY, batch_size=batch_size, **options
     )
