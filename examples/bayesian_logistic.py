@@ -31,15 +31,20 @@ def sample(progress: bool = False) -> dict[str, np.ndarray]:
 
     def loss(w: Array, batch: tuple[Array, Array]) -> Array:
         x, labels = batch
-        logits = jnp.stack([jnp.zeros(len(x)), x @ w], -1)
-        likelihood = fnops.softmax_cross_entropy(logits, labels, reduction="mean")
+        likelihood = fnops.sigmoid_cross_entropy(x @ w, labels, reduction="mean")
         return likelihood + fnops.l2_penalty(w, 1 / n)
 
     samplers = {
         "SGLD": optim.sgld(0.05, key=key, num_data=n),
         "pSGLD": optim.psgld(0.001, key=key, num_data=n, adapt_steps=BURN_IN // 2),
     }
-    options = {"num_samples": 1000, "burn_in": BURN_IN, "thin": 200, "batch_size": 64}
+    options = {
+        "num_chains": 32,
+        "num_samples": 150,
+        "burn_in": BURN_IN,
+        "thin": 200,
+        "batch_size": 64,
+    }
     start = jnp.zeros(len(NAMES))
     return {
         name: np.asarray(

@@ -14,16 +14,17 @@ from jax.core import Tracer
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
+from fnops._core.keys import checked_key
 from fnops.tree._paths import PyTree, paths
-from optim._noise import checked_key
 from optim._progress import progress_bar
 from optim._reseed import reseed
+from optim._rules import as_transform
 
 
 def sample_chains(
     loss: Callable[..., Array],
     params: PyTree,
-    sampler: optax.GradientTransformation,
+    sampler: optax.GradientTransformation | optax.MultiSteps,
     data: PyTree = None,
     *,
     key: Array,
@@ -69,10 +70,9 @@ def sample_chains(
         key = checked_key(key)
         _check_counts(1, num_samples=num_samples, num_chains=num_chains, thin=thin)
         _check_counts(0, burn_in=burn_in)
-        if not isinstance(sampler, optax.GradientTransformation):
-            raise ArgumentTypeError(
-                f"`sampler` is {sampler!r}; pass one such as `sgld(1e-3, key=key)`"
-            )
+        sampler = as_transform("sampler", sampler)
+        if not callable(loss):
+            raise ArgumentTypeError(f"`loss` is a {type(loss).__name__}; pass a function")
         params = jax.tree.map(lambda w: floating("params", w), params)
         data, size = _checked_data(data, batch_size)
     steps = burn_in + num_samples * thin
@@ -82,13 +82,20 @@ def sample_chains(
         noise_key, batch_key = jax.random.split(key)
         return params, reseed(sampler.init(params), noise_key), batch_key
 
+    @blame("sample_chains")
+    def scalar_loss(params: PyTree, data: PyTree) -> Array:
+        value = loss(params) if data is None else loss(params, data)
+        if jnp.ndim(value):
+            raise ArgumentTypeError(f"`loss` gives shape {value.shape}; return its mean, a scalar")
+        return value
+
     def move(chain: tuple, data: PyTree) -> tuple[tuple, Array]:
         params, state, key = chain
         if batch_size is not None:
             key, batch_key = jax.random.split(key)
             rows = jax.random.randint(batch_key, (batch_size,), 0, size)
             data = jax.tree.map(lambda x: x[rows], data)
-        value, gradients = jax.value_and_grad(loss)(params, *([] if data is None else [data]))
+        value, gradients = jax.value_and_grad(scalar_loss)(params, data)
         updates, state = sampler.update(gradients, state, params)
         return (optax.apply_updates(params, updates), state, key), jnp.isfinite(value)
 

@@ -10,7 +10,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops._core.values import nan_unless
+from fnops._core.values import ROUNDING, nan_unless, unless_rounding
 
 Scalar = float | Array
 Rate = Scalar | Callable[[Array], ArrayLike]
@@ -22,6 +22,13 @@ def non_negative(name: str, value: ArrayLike) -> Scalar:
 
 def positive(name: str, value: Scalar) -> Scalar:
     return _checked(name, value, lambda v: v > 0, "above 0")
+
+
+def data_size(num_data: Scalar) -> Scalar:
+    if isinstance(num_data, Array) and num_data.dtype == jnp.float16:
+        rule = "above 0 and fit float16; give `inject_hyperparams` `hyperparam_dtype=jnp.float32`"
+        return _checked("num_data", num_data, lambda v: (v > 0) & (v < jnp.inf), rule)
+    return positive("num_data", num_data)
 
 
 def decay_rate(name: str, value: Scalar) -> Scalar:
@@ -54,8 +61,10 @@ def _checked(name: str, value: Any, holds: Callable[[Any], Any], rule: str) -> S
         fix = "; schedule it with `optax.inject_hyperparams`" if callable(value) else ""
         raise ArgumentTypeError(f"`{name}` must be a number, got {value!r}{fix}")
     if isinstance(value, Tracer):
-        value = jnp.asarray(value, jnp.result_type(float))
+        value = unless_rounding(jnp.asarray(value, jnp.result_type(float)))
         return nan_unless(holds(value), value, f"`{name}` must be {rule}")
+    if isinstance(value, Array) and -ROUNDING < float(value) < 0:
+        value = 0.0
     if not holds(float(value)):
         raise ArgumentError(f"`{name}` must be {rule}, got {value}")
     return float(value)

@@ -9,7 +9,7 @@ import optax
 
 from fnops._core.errors import ArgumentError, blame
 from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, paths
+from fnops.tree._paths import PyTree, paths, recontained
 from optim._lamb import LambState
 from optim._lars import LarsState
 from optim._scaling import TrustRatioState
@@ -30,7 +30,7 @@ def trust_ratios(state: PyTree) -> PyTree:
         2.00
     """
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, _WITH_RATIOS))
-    found = [node.trust_ratios for node in nodes if isinstance(node, _WITH_RATIOS)]
+    found = [_ratios_of(node) for node in nodes if isinstance(node, _WITH_RATIOS)]
     with blame("trust_ratios"):
         if not found:
             raise ArgumentError(
@@ -60,6 +60,11 @@ def describe(params: PyTree, **masks: Mask) -> str:
             columns.append([name, *("yes" if on else "no" for on in leaf_mask(name, mask, params))])
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def _ratios_of(state: Any) -> PyTree:
+    """With the parameters' own flax annotations, if the state has a tree that keeps them."""
+    return recontained(state.trust_ratios, state[0 if isinstance(state, TrustRatioState) else 1])
 
 
 def _is_hole(node: Any) -> bool:

@@ -9,16 +9,14 @@ from jax import Array
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.tree._leaves import numeric_leaf
+from fnops.tree._leaves import numeric_leaf, numeric_tree
 from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, listing, paths
+from fnops.tree._paths import PyTree, difference, paths
 
 
 def wide_zeros(params: PyTree) -> PyTree:
     """Zeros shaped and sharded like `params`, in at least float32."""
-    leaves, structure = jax.tree.flatten(params)
-    for path, leaf in zip(paths(params), leaves, strict=True):
-        numeric_leaf("params", path, leaf)
+    leaves, structure = jax.tree.flatten(numeric_tree("params", params))
     return structure.unflatten(jnp.zeros_like(w, wide_dtype(jnp.result_type(w))) for w in leaves)
 
 
@@ -87,13 +85,7 @@ class Leaves:
         return [leaf for leaf, _ in pairs]
 
     def _mismatch(self, name: str, tree: PyTree) -> ArgumentError:
-        own, other = set(self.paths), set(paths(tree))
-        differences = [
-            f"{label} {listing(sorted(names))}"
-            for label, names in (("lacks", own - other), ("has the extra leaves", other - own))
-            if names
-        ]
         return ArgumentError(
-            f"`{name}` {' and '.join(differences) or 'has other containers'}; "
+            f"`{name}` {difference(tree, self._structure.unflatten(self._slots))}; "
             f"pass a tree with the structure of {self._origin}"
         )

@@ -8,10 +8,10 @@ import optax
 from jax import Array
 
 from fnops._core.dtypes import wide_dtype
-from fnops._core.errors import ArgumentTypeError, blame
+from fnops._core.errors import blame
 from fnops.tree._paths import PyTree
 from optim._leaves import Leaves, wide_zeros
-from optim._rules import check_state
+from optim._rules import as_transform, check_state
 
 
 class MasterWeightsState(NamedTuple):
@@ -22,14 +22,14 @@ class MasterWeightsState(NamedTuple):
 
 
 def with_master_weights(
-    transform: optax.GradientTransformation,
+    transform: optax.GradientTransformation | optax.MultiSteps,
 ) -> optax.GradientTransformationExtraArgs:
     """Runs `transform` on float32 copies of the parameters, which it keeps in the state.
 
     A step below half a unit in the last place is lost on a half-precision parameter. Here steps add
-    up in the copy, and each update moves the parameter to the copy's rounded value. So wrap the
-    whole chain, and call `init` again after changing such parameters by other means. `update` needs
-    `params`.
+    up in the copy, and each update moves the parameter to the copy's rounded value, as nearly as
+    the gradient's dtype can. So wrap the whole chain, and call `init` again after changing such
+    parameters by other means. `update` needs `params`.
 
     Examples:
         >>> sgd, w = optim.with_master_weights(optax.sgd(1e-3)), jnp.ones((), jnp.bfloat16)
@@ -40,10 +40,8 @@ def with_master_weights(
         >>> print(w)
         0.75
     """
-    if not isinstance(transform, optax.GradientTransformation):
-        with blame("with_master_weights"):
-            raise ArgumentTypeError(f"`transform` is {transform!r}; pass one such as `lamb(1e-3)`")
-    inner = optax.with_extra_args_support(transform)
+    with blame("with_master_weights"):
+        inner = as_transform("transform", transform)
 
     def init(params: PyTree) -> MasterWeightsState:
         with blame("with_master_weights"):  # A sum, so never the same buffer, which may be donated.

@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from fnops._core.compiler import stored
 from fnops._core.dtypes import wide_dtype
-from fnops._core.errors import ArgumentTypeError
 from fnops._core.shapes import explicit_sharding
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
@@ -22,18 +21,6 @@ from optim._rules import Rule, apply_rule
 # Philox is faster still, but jax 0.10.2 cannot compile it for several devices.
 GENERATOR = "threefry4x32"
 SMALL = 4096  # Leaves up to this size share a draw. Changing it changes the noise of a saved run.
-
-
-def checked_key(key: Any) -> Array:
-    """One typed key, from a typed or a legacy one."""
-    try:
-        if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-            key = jax.random.wrap_key_data(jnp.asarray(key))
-        if key.shape == ():
-            return key
-    except (AttributeError, TypeError, ValueError):
-        pass
-    raise ArgumentTypeError(f"`key` must be one key, such as `jax.random.key(0)`, got {key!r}")
 
 
 def new_stream(key: Array, batch_shape: tuple[int, ...] = ()) -> Array:
@@ -56,7 +43,7 @@ def _as_key(data: Array) -> Array:
 
 def heat(temperature: Scalar, num_data: Scalar) -> Scalar:
     """The variance of the noise per unit of learning rate."""
-    return 2 * check.non_negative("temperature", temperature) / check.positive("num_data", num_data)
+    return 2 * check.non_negative("temperature", temperature) / check.data_size(num_data)
 
 
 def apply_noisy_rule(

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
+from fnops._core.errors import ArgumentTypeError, blame
+from fnops._core.keys import checked_key
 from fnops.tree._paths import PyTree
-from optim._noise import checked_key, new_stream
+from optim._noise import new_stream
 from optim._psgld import PsgldState
 from optim._sghmc import SghmcState
 from optim._sgld import LangevinState
@@ -22,7 +23,8 @@ def reseed(state: PyTree, key: Array) -> PyTree:
     """The same state, however nested, with each noise stream replaced by an independent one.
 
     `optax.add_noise` is reseeded too. A state that was stacked by `vmap` gets one stream per entry,
-    and a state without noise comes back as it is.
+    and a state without noise comes back as it is. With `nnx.Optimizer`, set its `opt_state` to
+    `reseed(optimizer.opt_state, key)`: `nnx.state(optimizer)` no longer shows what is a stream.
 
     Examples:
         >>> sampler = optim.sgld(0.1, key=jax.random.key(0))
@@ -34,6 +36,8 @@ def reseed(state: PyTree, key: Array) -> PyTree:
     """
     with blame("reseed"):
         key = checked_key(key)
+        if isinstance(state, optax.GradientTransformation):
+            raise ArgumentTypeError("`state` is the sampler itself; pass what its `init` returned")
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
     def fresh(node: Any) -> Any:

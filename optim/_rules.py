@@ -34,6 +34,17 @@ def transform(
     return optax.GradientTransformationExtraArgs(blame(name)(init), checked)
 
 
+def as_transform(name: str, value: Any) -> optax.GradientTransformationExtraArgs:
+    """Anything with `init` and `update`, such as `optax.MultiSteps`, as a transform."""
+    if not all(callable(getattr(value, method, None)) for method in ("init", "update")):
+        raise ArgumentTypeError(
+            f"`{name}` is {value!r}; pass an optax transform, such as `sgld(...)` or `lamb(...)`"
+        )
+    if isinstance(value, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(value.init, value.update)  # pyright: ignore[reportArgumentType]
+    return optax.with_extra_args_support(value)
+
+
 def check_state(state: Any, kind: type) -> Any:
     if not isinstance(state, kind):
         raise ArgumentTypeError(
@@ -88,7 +99,8 @@ def apply_rule(
             column[i] = leaf
         if waits and isinstance(new[-1], Tracer):
             previous = new[-1]
-    return [leaves.tree(column) for column in (updates, *columns)]
+    pairs = zip(map(jax.tree.structure, state), columns, strict=True)
+    return [leaves.tree(updates), *(structure.unflatten(column) for structure, column in pairs)]
 
 
 @functools.partial(jax.jit, static_argnums=0)

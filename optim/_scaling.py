@@ -9,7 +9,7 @@ from jax import Array
 from fnops._core.errors import blame
 from fnops.numerics._euclidean import euclidean_norm
 from fnops.tree._masks import Mask
-from fnops.tree._paths import PyTree
+from fnops.tree._paths import PyTree, recontained
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
@@ -55,7 +55,7 @@ def scale_by_trust_ratio(
         updates: PyTree, state: TrustRatioState, params: PyTree
     ) -> tuple[PyTree, TrustRatioState]:
         # The state has the parameters' structure, but only they have the shapes.
-        arrays = Leaves(state.trust_ratios, shaped=False)
+        arrays = Leaves(recontained(state.trust_ratios, params), shaped=False)
         weights = arrays.weights(params)
         leaves = Leaves(arrays.tree(weights), "`params`")
         per_leaf = {"w": weights, "trusted": leaves.flags("mask", mask, weights)}

@@ -7,12 +7,13 @@ import optax
 from jax import Array
 
 from fnops._core.errors import blame
+from fnops._core.keys import checked_key
 from fnops.numerics._squares import safe_sqrt
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves
-from optim._noise import apply_noisy_rule, checked_key, heat, new_stream
+from optim._noise import apply_noisy_rule, heat, new_stream
 from optim._rules import next_count, transform
 
 

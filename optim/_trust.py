@@ -9,6 +9,7 @@ from jax import Array
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.numerics._euclidean import euclidean_norm
+from fnops.tree._boxes import with_fitting_annotations
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
 from optim._hyperparameters import Scalar, positive
@@ -54,7 +55,7 @@ def unit_ratios(params: PyTree, stacked_mask: Mask, **other_masks: Mask) -> PyTr
             )
         # Derived from the leaf, so that it is sharded as later ratios will be.
         ratios.append(1 + jnp.sum(leaf.real, tuple(range(stacked, leaf.ndim))))
-    return structure.unflatten(ratios)
+    return with_fitting_annotations(structure.unflatten(ratios))
 
 
 def ratio_limit(max_trust_ratio: Scalar | None) -> Scalar:

@@ -1,6 +1,6 @@
 """Checks on arguments that are made while tracing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.jit import as_array
+from fnops._core.values import unless_rounding
 
 Axes = int | Sequence[int] | None
 
@@ -50,6 +51,11 @@ def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
     return value.astype(dtype)
 
 
+def strength(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
+    """A `scalar` that should not be negative, and that users may decay to 0 on a schedule."""
+    return unless_rounding(scalar(name, value, dtype))
+
+
 def boolean(name: str, value: ArrayLike) -> Array:
     """An array that must hold bools."""
     value = as_array(name, value)
@@ -74,3 +80,21 @@ def broadcastable(name: str, value: Array, shape: Sequence[int]) -> Array:
 def mask_for(x: Array, where: ArrayLike | None) -> Array | None:
     """The `where` argument, at the rank of `x`."""
     return None if where is None else broadcastable("where", boolean("where", where), x.shape)
+
+
+def as_list(name: str, items: Any) -> list[Any]:
+    """The items of a sequence, or the rows of an array. There must be at least one."""
+    if (
+        not isinstance(items, Iterable)
+        or isinstance(items, Mapping | str)
+        or getattr(items, "ndim", 1) == 0
+    ):
+        raise ArgumentTypeError(f"`{name}` is a {type(items).__name__}; pass a list")
+    if not (items := list(items)):
+        raise ArgumentError(f"`{name}` is empty; pass a list with at least one item")
+    return items
+
+
+def as_arrays(name: str, items: Any) -> list[Array]:
+    """`as_list`, with each item as an array."""
+    return [as_array(name, item) for item in as_list(name, items)]

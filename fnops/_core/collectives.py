@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
@@ -52,3 +53,22 @@ def count_kept(
     repeats = math.prod(shape[a] for a in axes if where.shape[a] == 1)
     kept = jnp.sum(where, axes, dtype=jnp.int32, keepdims=True)  # A float sum stalls at 2**24.
     return sum_shards(kept.astype(dtype) * jnp.asarray(repeats * 1.0, dtype), axis_name)
+
+
+def varying_axes(x: Array) -> frozenset:
+    """The `shard_map` axes along which `x` may differ. With `check_vma=False` there are none."""
+    return jax.typeof(x).mat.varying
+
+
+def vary_alike(tree: T, *others: Any) -> T:
+    """Types every leaf as differing along each axis on which any, here or in `others`, does.
+
+    Gradients of replicated leaves are then summed across shards here, and not where they are used.
+    """
+    axes = frozenset().union(*map(varying_axes, jax.tree.leaves((tree, others))))
+
+    def cast(x: Array) -> Array:
+        missing = tuple(sorted(axes - varying_axes(x), key=str))
+        return lax.pcast(x, missing, to="varying") if missing else x
+
+    return jax.tree.map(cast, tree)

@@ -24,6 +24,12 @@ def floating(name: str, x: ArrayLike) -> Array:
     return x.astype(x.dtype if jnp.issubdtype(x.dtype, jnp.floating) else wide_dtype(x.dtype))
 
 
+def inexact(name: str, x: ArrayLike) -> Array:
+    """As `floating`, but `x` may also be complex."""
+    x = as_array(name, x)
+    return x if jnp.iscomplexobj(x) else floating(name, x)
+
+
 def wide_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype to compute in: at least float32."""
     dtype = np.dtype(dtype)
@@ -35,3 +41,15 @@ def wide_dtype(dtype: DTypeLike) -> np.dtype:
 def widen(x: Array) -> Array:
     """`x` in at least float32."""
     return x.astype(wide_dtype(x.dtype))
+
+
+def widen_alike(*arrays: Array) -> list[Array]:
+    """The arrays at one precision, of at least float32. Complex ones stay complex.
+
+    Integers and Python numbers follow the float arrays, if there are any.
+    """
+    floats = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)]
+    deciding = [x for x in floats if not jax.typeof(x).weak_type] or floats or arrays
+    double = any(jnp.finfo(wide_dtype(x.dtype)).bits > 32 for x in deciding)
+    kinds = (np.float64, np.complex128) if double else (np.float32, np.complex64)
+    return [x.astype(kinds[jnp.iscomplexobj(x)]) for x in arrays]

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -17,7 +17,11 @@ R = TypeVar("R")
 
 
 def op(
-    *, static: Collection[str] = (), flags: Collection[str] = (), trees: Collection[str] = ()
+    *,
+    static: Collection[str] = (),
+    flags: Collection[str] = (),
+    trees: Collection[str] = (),
+    prepare: Mapping[str, Callable[[str, Any], Any]] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Jits a function, keeping its signature for type checkers.
 
@@ -28,6 +32,8 @@ def op(
         static: Shapes, axes and options. Lists and arrays arrive as tuples.
         flags: Arguments that are static when they are bools, and traced otherwise.
         trees: Pytrees, which are traced as they are.
+        prepare: Functions of an argument's name and value that run before tracing. What they
+            return is static if it is a string, and otherwise traced as a pytree.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -45,7 +51,13 @@ def op(
             options, operands = [], {}
             with blame(name):
                 for key, value in _bind(signature, args, kwargs).items():
-                    if key in static or (key in flags and isinstance(value, bool | np.bool_)):
+                    if prepare and key in prepare:
+                        value = prepare[key](key, value)
+                        if isinstance(value, str):
+                            options.append((key, value))
+                        else:
+                            operands[key] = value
+                    elif key in static or (key in flags and isinstance(value, bool | np.bool_)):
                         options.append((key, _freeze(key, value)))
                     elif key in trees or _is_traceable(value):
                         operands[key] = value

@@ -1,4 +1,4 @@
-"""Shape changes that keep an explicit sharding."""
+"""Shapes that may be symbolic, and changes to them that keep an explicit sharding."""
 
 from collections.abc import Sequence
 
@@ -36,3 +36,8 @@ def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
     """The entries at known `positions` along an axis."""
     entries = x.at[(slice(None),) * axis + (positions,)]
     return entries.get(mode="promise_in_bounds", out_sharding=explicit_sharding(x))
+
+
+def is_larger(size: int, limit: int) -> bool:
+    """Whether `size` is known to exceed `limit`. A symbolic size is not."""
+    return isinstance(size, int) and size > limit

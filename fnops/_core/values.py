@@ -5,6 +5,8 @@ from jax import Array
 
 from fnops._core.report import reported
 
+ROUNDING = 1e-5  # How far below 0 a schedule that starts from up to 100 may end.
+
 
 def nan_unless(valid: Array, x: Array, message: str) -> Array:
     """`x`, with NaN in value and gradient where `valid` fails, and `message` under checkify.
@@ -23,3 +25,8 @@ def masked(where: Array | None, x: Array) -> Array:
 def both(first: Array | None, second: Array) -> Array:
     """The conjunction of two masks. None keeps everything."""
     return second if first is None else first & second
+
+
+def unless_rounding(x: Array) -> Array:
+    """`x`, or 0 if it is just below 0. A compiled linear schedule can end at -5e-11 for 0."""
+    return jnp.where((x < 0) & (x > -ROUNDING), 0, x)

@@ -2,22 +2,35 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fnops._core.errors import ArgumentTypeError
+from fnops.tree._paths import PyTree, paths
 
 
 def numeric_leaf(name: str, path: str, leaf: Any) -> Any:
     """The leaf at `path` of the argument `name`, which must be a number or an array of them."""
-    is_array = isinstance(leaf, Array | np.ndarray | np.generic)
-    if isinstance(leaf, int | float | complex) or (
-        is_array and (jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool)
-    ):
+    if _is_numeric(leaf):
         return leaf
-    kind = f"an array of {leaf.dtype}" if is_array else f"a {type(leaf).__name__}"
+    kind = f"an array of {leaf.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
     raise ArgumentTypeError(
         f"`{name}` holds {kind} at {path!r}; pass only the trainable arrays, as from "
         "`eqx.filter(model, eqx.is_inexact_array)` or `nnx.state(model, nnx.Param)`"
     )
+
+
+def numeric_tree(name: str, tree: PyTree) -> PyTree:
+    """The argument `name`, all of whose leaves must pass `numeric_leaf`."""
+    for i, leaf in enumerate(jax.tree.leaves(tree)):
+        if not _is_numeric(leaf):
+            numeric_leaf(name, paths(tree)[i], leaf)
+    return tree
+
+
+def _is_numeric(leaf: Any) -> bool:
+    if isinstance(leaf, Array | np.ndarray | np.generic):
+        return jnp.issubdtype(leaf.dtype, jnp.number) or leaf.dtype == bool
+    return isinstance(leaf, int | float | complex)

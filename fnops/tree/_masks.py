@@ -9,7 +9,7 @@ from jax import Array
 from jax.core import Tracer
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.tree._paths import PyTree, listing, paths
+from fnops.tree._paths import PyTree, listing, paths, recontained
 from fnops.tree._selectors import Selector
 
 Mask = bool | Selector | Callable[[PyTree], PyTree] | PyTree
@@ -21,6 +21,8 @@ def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
         return []
     if _is_function(mask):
         mask = mask(params)  # pyright: ignore[reportCallIssue]
+    if not any(isinstance(choice, Selector) for choice in jax.tree.leaves(mask)):
+        mask = recontained(mask, params)  # nnx.Optimizer boxes them in `init`, but not in `update`.
     choices, structure = jax.tree.flatten(mask, is_leaf=lambda node: isinstance(node, Selector))
     try:
         subtrees = structure.flatten_up_to(params)

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 from jax.tree_util import GetAttrKey
 
-PyTree = Any
+from fnops.tree._boxes import is_flax_box
 
-_FLAX_BOXES = ("Variable", "AxisMetadata")  # Of NNX and of linen.
+PyTree = Any
 
 
 def paths(tree: PyTree) -> list[str]:
@@ -21,7 +21,7 @@ def paths(tree: PyTree) -> list[str]:
         ['encoder/0/bias', 'encoder/0/kernel']
     """
     names = []
-    for outer, node in jax.tree.leaves_with_path(tree, is_leaf=_is_flax_box):
+    for outer, node in jax.tree.leaves_with_path(tree, is_leaf=is_flax_box):
         for inner, _ in jax.tree.leaves_with_path(node):
             keys = outer + (inner[1:] if inner[:1] == (GetAttrKey("value"),) else inner)
             names.append(jax.tree_util.keystr(keys, simple=True, separator="/"))
@@ -34,9 +34,21 @@ def listing(names: list[str], most: int = 40) -> str:
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
-def _is_flax_box(node: Any) -> bool:
-    # By name, because flax is not a dependency.
-    return any(
-        base.__name__ in _FLAX_BOXES and base.__module__.startswith("flax.")
-        for base in type(node).__mro__
-    )
+def difference(tree: PyTree, template: PyTree) -> str:
+    """How the structure of `tree` departs from that of `template`, for an error message."""
+    own, wanted = set(paths(tree)), set(paths(template))
+    sides = ("lacks", wanted - own), ("has the extra leaves", own - wanted)
+    found = [f"{label} {listing(sorted(names))}" for label, names in sides if names]
+    return " and ".join(found) or "has other containers"
+
+
+def recontained(tree: PyTree, template: PyTree) -> PyTree:
+    """The leaves of `tree` in the containers of `template` if the paths agree, and else `tree`."""
+    structure = jax.tree.structure(template)
+    if jax.tree.structure(tree) == structure:
+        return tree
+    own, wanted = paths(tree), paths(template)
+    leaves = dict(zip(own, jax.tree.leaves(tree), strict=True))
+    if sorted(own) != sorted(wanted) or len(leaves) < len(own):
+        return tree
+    return structure.unflatten(leaves[path] for path in wanted)

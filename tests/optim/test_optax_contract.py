@@ -183,3 +183,15 @@ def test_selectors_match_the_paths_of_real_models(make):
         moved = [bool(u.any()) for u in jax.tree.leaves(updates)]
         assert moved == jax.tree.leaves(optim.include(pattern).mask(params))
         assert sum(moved) == 1
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_linear_decay_that_rounds_to_below_zero_stops_the_steps(name):
+    def rate(count):  # Compiled, `optax.linear_schedule(1e-3, 0, 1000)` can end here.
+        return jnp.full_like(count, -4.7e-11, jnp.float32)
+
+    optimizer = OPTIMIZERS[name](rate)
+    injected = optax.inject_hyperparams(lambda learning_rate: OPTIMIZERS[name](learning_rate))(rate)
+    zeros = jax.tree.map(np.zeros_like, GRADIENTS) if name == "add_langevin_noise" else GRADIENTS
+    for transform in optimizer, injected:
+        assert_close(run(transform, PARAMS, zeros)[0], PARAMS)

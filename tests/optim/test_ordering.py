@@ -68,3 +68,12 @@ def test_replicated_and_split_leaves_mix_inside_shard_map():
 
     alone = stepper(lamb)(PARAMS[1], lamb.init(PARAMS[1]), PARAMS[1])[0]
     assert_close(np.asarray(jax.jit(moved)(PARAMS[:2])[1]), alone)
+
+
+@every
+def test_nan_does_not_pass_to_the_leaves_that_wait(optimizer):
+    params, step = PARAMS[:3], jax.jit(stepper(optimizer))
+    clean, _ = step(*on_cpu((params, optimizer.init(params), params)))
+    spoiled, _ = step(*on_cpu((params, optimizer.init(params), [params[0] * np.nan, *params[1:]])))
+    assert np.isnan(spoiled[0]).all()
+    assert_close(spoiled[1:], clean[1:], 0)

@@ -244,3 +244,22 @@ def test_progress_changes_no_draw(capsys, monkeypatch):
 def test_mistakes(options, message):
     with pytest.raises(ValueError, match=f"^sample_chains: .*{message}"):
         optim.sample_chains(standard_normal, 0.0, optax.sgd(0.1), key=KEY, num_samples=1, **options)
+
+
+def test_mistaken_kinds_of_argument():
+    sampler = OPTIMIZERS["sgld"](0.1)
+    with pytest.raises(TypeError, match=r"^sample_chains: `loss` gives shape \(2,\)"):
+        optim.sample_chains(jnp.sin, jnp.ones(2), sampler, key=KEY, num_samples=1)
+    with pytest.raises(TypeError, match=r"^sample_chains: `sampler` is"):
+        optim.sample_chains(jnp.sin, 0.0, optim.sgld, key=KEY, num_samples=1)
+    with pytest.raises(TypeError, match=r"^reseed: `state` is the sampler itself"):
+        optim.reseed(sampler, KEY)
+    with pytest.raises(ValueError, match=r"`num_data` .*hyperparam_dtype"):
+        optim.sgld(0.1, key=KEY, num_data=jnp.float16(jnp.inf))
+
+
+def test_multi_steps_counts_as_a_transform():
+    sampler = optax.MultiSteps(optax.sgd(1.0), 2)
+    for wrapped in sampler, optim.with_master_weights(sampler):
+        draws = optim.sample_chains(jnp.negative, 0.0, wrapped, key=KEY, num_samples=4)
+        assert draws[0].tolist() == [0, 1, 1, 2]

@@ -3,8 +3,10 @@ import sys
 from pathlib import Path
 
 import chex
+import numpy as np
 import pytest
 
+from tests.optim.support import OPTIMIZERS
 from tests.saved import runs
 from tests.support import assert_close
 
@@ -26,3 +28,10 @@ def test_format_1_restores_and_ends_where_it_did(library):
     middle = runs.restore(FORMAT_1, library)
     chex.assert_trees_all_equal_shapes_and_dtypes(middle, runs.start())
     assert_close(runs.half(middle, 1), runs.read(FORMAT_1 / "end.msgpack"))
+
+
+def test_format_1_noise_of_large_leaves():
+    """The saved run has only small leaves, which share a draw. These are that release's numbers."""
+    sampler, zeros = OPTIMIZERS["sgld"](0.5), [np.zeros(n, "f4") for n in (4096, 4097, 5000)]
+    noise, _ = sampler.update(zeros, sampler.update(zeros, sampler.init(zeros))[1])
+    assert_close([leaf[-1] for leaf in noise], [-1.084259, 1.035897, 0.147558])
