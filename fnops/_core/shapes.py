@@ -14,6 +14,15 @@ def explicit_sharding(x: Array) -> NamedSharding | None:
     return sharding if any(entry is not None for entry in sharding.spec) else None
 
 
+def sharded_like(x: Array, other: Array) -> Array:
+    """`x`, split as `other` is along the axes in which they agree. A select demands that."""
+    if (sharding := explicit_sharding(other)) is None or np.ndim(x) != other.ndim:
+        return x
+    sizes = zip(sharding.spec, x.shape, other.shape, strict=True)
+    spec = jax.P(*(entry if n == m else None for entry, n, m in sizes))
+    return x if explicit_sharding(x) else jax.sharding.reshard(x, sharding.update(spec=spec))
+
+
 def split_axes(x: Array, parts: Sequence[Sequence[int]]) -> Array:
     """Reshapes each axis into its `parts`, the first of which takes over its sharding."""
     shape = [size for sizes in parts for size in sizes]

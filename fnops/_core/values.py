@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.report import reported
+from fnops._core.shapes import sharded_like
 
 ROUNDING = 1e-5  # How far below 0 a schedule that starts from up to 100 may end.
 
@@ -13,13 +14,14 @@ def nan_unless(valid: Array, x: Array, message: str) -> Array:
 
     A product is needed: `where(valid, x, nan)` has gradient 0, which would hide the mistake.
     """
-    one = reported(valid, message).astype(x.dtype)
-    return x * (one / one)  # A literal NaN would trip `jax_debug_nans` on valid input.
+    # A literal NaN would trip `jax_debug_nans` on valid input, and XLA would store a quotient.
+    zero = masked(~reported(valid, message), jnp.full((), jnp.inf, x.dtype))
+    return x * (1 + 0 * zero)
 
 
 def masked(where: Array | None, x: Array) -> Array:
     """`x`, with 0 in value and gradient where the mask is off, whatever it held."""
-    return x if where is None else jnp.where(where, x, jnp.zeros((), x.dtype))
+    return x if where is None else jnp.where(sharded_like(where, x), x, jnp.zeros((), x.dtype))
 
 
 def both(first: Array | None, second: Array) -> Array:

@@ -10,7 +10,8 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.values import nan_unless
-from fnops.numerics._magnitudes import as_divisor, unit
+from fnops.numerics._magnitudes import as_divisor
+from fnops.numerics._measure import unit
 
 
 @op(static=("steps",))

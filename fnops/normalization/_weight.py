@@ -9,7 +9,7 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.jit import op
 from fnops._core.values import nan_unless
 from fnops.normalization._standardize import along, gain_of
-from fnops.numerics._magnitudes import unit
+from fnops.numerics._measure import unit
 from fnops.numerics._statistics import statistics
 
 

@@ -1,9 +1,10 @@
 """Rescaling that keeps sums of powers from overflowing or underflowing."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from fnops.numerics._squares import abs_square
+from fnops.numerics._quotients import logarithm, reciprocal
 
 
 def as_divisor(peak: Array) -> Array:
@@ -15,8 +16,29 @@ def as_divisor(peak: Array) -> Array:
     return jnp.where((peak > 0) & (peak < jnp.inf), jnp.clip(peak, tiny, 1 / tiny), 1)
 
 
-def unit(x: Array, axes: tuple[int, ...]) -> Array:
-    """`x` over its Euclidean norm along `axes`, at any magnitude. 0 stays 0, with gradient 0."""
-    x = x / as_divisor(jnp.max(jnp.abs(lax.stop_gradient(x)), axes, keepdims=True, initial=0))
-    total = jnp.sum(abs_square(x), axes, keepdims=True)
-    return x * jnp.where(total == 0, 0, lax.rsqrt(jnp.where(total == 0, 1, total)))
+def shrink_for(peak: Array) -> Array:
+    """A constant power of two that takes `peak` to between 1 and 4, without any rounding."""
+    bits = np.dtype(f"uint{peak.dtype.itemsize * 8}")
+    exponent = lax.bitcast_convert_type(as_divisor(peak), bits)
+    exponent &= np.array(np.inf, peak.dtype).view(bits)
+    return 1 / lax.bitcast_convert_type(exponent, peak.dtype)
+
+
+def log_ratio(size: Array, peak: Array) -> Array:
+    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it."""
+    shrink = shrink_for(peak)
+    ratio = lax.stop_gradient(size) * shrink / (peak * shrink)
+    log_size = logarithm(size)
+    constant = lax.stop_gradient(log_size)
+    value = jnp.where(ratio > 0, jnp.minimum(jnp.log(ratio), 0), constant - jnp.log(peak))
+    return jnp.where(size == peak, 0, value) + (log_size - constant)
+
+
+def phase(x: Array) -> Array:
+    """`x / |x|`, and 0 at 0: the sign of a real number."""
+    return x * reciprocal(jnp.abs(x)).astype(x.dtype) if jnp.iscomplexobj(x) else jnp.sign(x)
+
+
+def magnitude(x: Array) -> Array:
+    """`|x|` for a real `x`. At 0 its gradient is 0, where that of `jnp.abs` is 1."""
+    return x * jnp.sign(x)

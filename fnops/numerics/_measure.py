@@ -1,0 +1,158 @@
+"""Entrywise norms of any order, with values and derivatives that hold at any magnitude."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import Tracer
+
+from fnops._core.arguments import scalar
+from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.shapes import is_larger
+from fnops._core.values import masked, nan_unless
+from fnops.numerics._extent import Extent
+from fnops.numerics._magnitudes import log_ratio, phase, shrink_for
+from fnops.numerics._quotients import reciprocal
+from fnops.numerics._squares import abs_square
+
+Order = Any  # "1", "2" or "inf", which have code of their own, or any other order as a number.
+_NAMED = {1: "1", 2: "2", math.inf: "inf"}
+_LARGE = 2**16  # Entries from which a second pass over them costs more than a branch.
+
+
+class Norm(NamedTuple):
+    """A norm, also as `reduced / shrink`: two numbers that are in range even if it is not."""
+
+    value: Array
+    reduced: Array
+    shrink: Array  # A constant power of two.
+
+    def unit(self, x: Array) -> Array:
+        """`x` over the norm. 0 stays 0, with gradient 0."""
+        return x * self.shrink.astype(x.dtype) * reciprocal(self.reduced).astype(x.dtype)
+
+    def clip(self, x: Array, limit: Array) -> Array:
+        """`x`, scaled down by what takes the norm to `limit`, if it is above."""
+        over = ~(self.value <= limit)  # NaN spreads.
+        factor = jnp.where(over, masked(over, limit) * reciprocal(self.reduced), 1)
+        return x * jnp.where(over, self.shrink, 1).astype(x.dtype) * factor.astype(x.dtype)
+
+
+def as_order(name: str, value: Any) -> Order:
+    """Prepares the `ord` argument of an op."""
+    if isinstance(value, Tracer):
+        return value
+    if not isinstance(value, int | float | np.number | np.ndarray | Array) or np.ndim(value):
+        raise ArgumentTypeError(
+            f"`{name}` must be a number, got {value!r}; norms are entrywise, so Frobenius's is 2"
+        )
+    if not float(value) > 0:
+        raise ArgumentError(f"`{name}` must be above 0, got {value}; pass 1, 2, jnp.inf or another")
+    return _NAMED.get(float(value), float(value))
+
+
+def measure(arrays: Sequence[Array], extent: Extent, order: Order = "2") -> Norm:
+    """The norm of `arrays`, which are at least float32 and equally precise. Gradient 0 at 0."""
+    if isinstance(order, str):
+        return _measure(order, extent, list(arrays), None)
+    p = scalar("ord", order, arrays[0].real.dtype)
+    p = jnp.minimum(nan_unless(p > 0, p, "a norm's `ord` must be above 0"), 1e15)
+    return _measure("p", extent, list(arrays), p)
+
+
+def length(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
+    """The norm of one array along `axes`, which are dropped."""
+    return measure([x], Extent(axes), order).value.squeeze(axes)
+
+
+def unit(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
+    """`x` over its norm along `axes`. 0 stays 0, with gradient 0."""
+    return measure([x], Extent(axes), order).unit(x)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _measure(kind: str, extent: Extent, arrays: list[Array], p: Any) -> Norm:
+    def scaled(arrays: list[Array]) -> tuple[Array, Array]:
+        return _scaled(kind, extent, arrays, p)
+
+    def plain_first(arrays: list[Array]) -> tuple[Array, Array]:
+        plain = jnp.sqrt(extent.sum(map(abs_square, arrays)))
+        trusted = (plain > 2.0 ** (jnp.finfo(plain.dtype).minexp // 4)) & (plain < jnp.inf)
+        shrink = shrink_for(plain)
+        return lax.cond(trusted.all(), lambda _: (plain * shrink, shrink), scaled, arrays)
+
+    if kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
+        # An accelerator would stall on the branch.
+        reduced, shrink = lax.platform_dependent(arrays, cpu=plain_first, default=scaled)
+    else:
+        reduced, shrink = scaled(arrays)
+    return Norm(reduced / shrink, reduced, shrink)
+
+
+def _scaled(kind: str, extent: Extent, arrays: list[Array], p: Any) -> tuple[Array, Array]:
+    """`reduced` and `shrink`, from a pass for the largest entry and one for the sum."""
+    peak = extent.peak(map(jnp.abs, arrays))
+    shrink = shrink_for(peak)
+    if kind == "1":
+        return extent.sum(jnp.abs(x) * shrink for x in arrays), shrink
+    if kind == "2":
+        return jnp.sqrt(extent.sum(abs_square(x * shrink.astype(x.dtype)) for x in arrays)), shrink
+    nans = extent.sum(masked(jnp.isnan(x), jnp.abs(x)) for x in arrays)
+    if kind == "inf":
+        return peak * shrink + nans, shrink
+    total = _power_sum(extent, arrays, p)[0]
+    return peak * shrink * total ** (1 / p) + nans, shrink
+
+
+def _power_sum(extent: Extent, arrays: list[Array], p: Array) -> tuple[Array, list[Array]]:
+    """The sum of `(|x| / peak)**p`, at least 1, and `log(|x| / peak)` with 0 where `x` is."""
+    peak = extent.peak(map(jnp.abs, arrays))
+    peak = jnp.where(peak == 0, 1, jnp.minimum(peak, jnp.finfo(peak.dtype).max))
+    logs = [
+        log_ratio(jnp.where(x == 0, peak, jnp.minimum(jnp.abs(x), jnp.finfo(peak.dtype).max)), peak)
+        for x in arrays
+    ]
+    total = extent.sum(
+        masked(x != 0, jnp.exp(p * log)) for x, log in zip(arrays, logs, strict=True)
+    )
+    return jnp.where(total == 0, 1, total), logs
+
+
+@_measure.defjvp
+def _measure_jvp(kind: str, extent: Extent, primals: tuple, tangents: tuple) -> tuple[Norm, Norm]:
+    (arrays, p), (moves, dp) = primals, tangents
+    norm, through_order = _measure(kind, extent, arrays, p), 0
+    if kind == "1":
+        slopes = list(map(phase, arrays))
+    elif kind == "2":
+        slopes = list(map(norm.unit, arrays))
+    elif kind == "inf":
+        peak = extent.peak(map(jnp.abs, arrays))
+        ties = extent.sum((jnp.abs(x) == peak).astype(peak.dtype) for x in arrays)
+        slopes = [masked(jnp.abs(x) == peak, phase(x)) / ties.astype(x.dtype) for x in arrays]
+    else:
+        slopes, per_order = _power_slopes(extent, arrays, p, norm)
+        through_order = dp * masked(norm.value < jnp.inf, norm.value) * per_order
+    tangent = extent.sum((s.conj() * dx).real for s, dx in zip(slopes, moves, strict=True))
+    tangent += through_order
+    return norm, Norm(tangent, tangent * norm.shrink, jnp.zeros_like(norm.shrink))
+
+
+def _power_slopes(
+    extent: Extent, arrays: list[Array], p: Array, norm: Norm
+) -> tuple[list[Array], Array]:
+    """The norm's derivative in each entry, and that of its logarithm in `p`."""
+    total, logs = _power_sum(extent, arrays, p)
+    pairs, log_total = list(zip(arrays, logs, strict=True)), jnp.log(total)
+    slopes = [
+        phase(x) * jnp.exp((p - 1) * (log - log_total / p)).astype(x.dtype)
+        + masked((x == 0) & (p == 2), norm.unit(x))  # Only this order curves at a zero entry.
+        for x, log in pairs
+    ]
+    mean_log = extent.sum(jnp.exp(p * log) * log for _, log in pairs) / total
+    return slopes, (mean_log - log_total / p) / p

@@ -1,0 +1,39 @@
+"""Quotients and logarithms whose derivatives neither overflow early nor cancel.
+
+JAX differentiates `1 / x` through `x**-2`, which leaves float32 once `x` is below 1e-19.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.custom_jvp
+def reciprocal(x: Array) -> Array:
+    """`1 / x`, and 0 with all its derivatives at 0."""
+    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
+
+
+reciprocal.defjvps(lambda dx, y, _: -(dx * y) * y)
+
+
+@jax.custom_jvp
+def logarithm(x: Array) -> Array:
+    """`log(x)`, with all derivatives 0 at 0."""
+    return jnp.log(x)
+
+
+logarithm.defjvps(lambda dx, _, x: dx * reciprocal(x))
+
+
+@jax.custom_jvp
+def share(part: Array, rest: Array) -> Array:
+    """`part / (part + rest)` for amounts that are not negative, and 0 if both are 0."""
+    total = part + rest
+    return part / jnp.where(total == 0, 1, total)
+
+
+share.defjvps(
+    lambda d, _, part, rest: d * (share(rest, part) * reciprocal(part + rest)),
+    lambda d, y, part, rest: -d * (y * reciprocal(part + rest)),
+)

@@ -1,0 +1,123 @@
+"""Sizes of a whole pytree, over all its leaves at once."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.collectives import AxisName
+from fnops._core.dtypes import inexact, widen_alike
+from fnops._core.errors import ArgumentError, blame
+from fnops._core.jit import op
+from fnops.numerics._extent import Extent
+from fnops.numerics._measure import as_order, measure
+from fnops.numerics._norms import clip_limit
+from fnops.tree._leaves import numeric_leaf, numeric_tree
+from fnops.tree._paths import PyTree, paths
+
+
+@op(static=("axis_name",), prepare={"tree": numeric_tree, "ord": as_order})
+def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: AxisName = None) -> Array:
+    """`fnops.norm` of all entries of all leaves, real or complex: a scalar in at least float32.
+
+    Unlike `optax.global_norm`, it neither overflows nor underflows, and has the gradient 0 at 0.
+
+    Args:
+        tree: A pytree of arrays. An empty one has the norm 0.
+        ord: Above 0, and may be `jnp.inf`.
+        axis_name: `shard_map` or `vmap` axes across which the leaves are split. A leaf that
+            `shard_map` knows to be replicated counts once; with `check_vma=False` it cannot know.
+
+    Examples:
+        >>> print(fnops.tree.norm({"a": jnp.float16([300]), "b": jnp.float16([400])}))
+        500.0
+    """
+    arrays = _wide_leaves(tree)
+    return measure(arrays, Extent.whole(arrays, axis_name), ord).value
+
+
+@op(static=("axis_name",), prepare={"tree": numeric_tree})
+def rms(tree: PyTree, *, axis_name: AxisName = None) -> Array:
+    """`sqrt(mean(|x|**2))` over all entries of all leaves, and 0 if there are none. See `norm`.
+
+    Examples:
+        >>> print(fnops.tree.rms([jnp.array([1.0, -1.0, 3.0]), 5.0]))
+        3.0
+    """
+    arrays = _wide_leaves(tree)
+    extent = Extent.whole(arrays, axis_name)
+    total = measure(arrays, extent)
+    root = jnp.sqrt(jnp.maximum(extent.count(arrays), 1)).astype(total.value.dtype)
+    overflows = total.value == jnp.inf
+    return jnp.where(overflows, total.reduced, total.value) / jnp.where(
+        overflows, total.shrink * root, root
+    )
+
+
+@op(static=("axis_name",), prepare={"tree": numeric_tree})
+def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: AxisName = None) -> PyTree:
+    """Multiplies every leaf by `min(1, max_norm / norm(tree))`, keeping its float dtype.
+
+    This is `optax.clip_by_global_norm`, except that a norm which overflows does not zero the tree.
+    `axis_name` is as in `norm`.
+
+    Examples:
+        >>> print(*fnops.tree.clip_by_norm([jnp.float16(300), jnp.float16(400)], 1.0))
+        0.6 0.8
+    """
+    arrays = _wide_leaves(tree)
+    total = measure(arrays, Extent.whole(arrays, axis_name))
+    limit, wide = clip_limit("tree.clip_by_norm", max_norm, total.value.dtype), iter(arrays)
+    return jax.tree.map(
+        lambda x: total.clip(next(wide), limit).astype(inexact("tree", x).dtype), tree
+    )
+
+
+@op(static=("chain_ndims",), prepare={"momenta": numeric_tree})
+def kinetic_energy(momenta: PyTree, *, chain_ndims: int = 0) -> Array:
+    """`sum(|x|**2) / 2` over all leaves, and over all but their first `chain_ndims` axes.
+
+    Returns:
+        An array in at least float32, shaped as those leading axes, which all leaves must share.
+
+    Examples:
+        >>> momenta = [jnp.ones((2, 3)), jnp.array([1.0, 3.0])]
+        >>> print(fnops.tree.kinetic_energy(momenta, chain_ndims=1))
+        [2. 6.]
+    """
+    arrays = _wide_leaves(momenta)
+    if not isinstance(chain_ndims, int) or chain_ndims < 0:
+        raise ArgumentError(f"`chain_ndims` is {chain_ndims!r}; pass an int of at least 0")
+    for path, x in zip(paths(momenta), arrays, strict=False):
+        if x.ndim < chain_ndims or x.shape[:chain_ndims] != arrays[0].shape[:chain_ndims]:
+            raise ArgumentError(
+                f"`momenta` has shape {x.shape} at {path!r}, and its first leaf {arrays[0].shape}; "
+                f"pass leaves that all start with the same `chain_ndims`={chain_ndims} axes"
+            )
+    first, *rest = (
+        jnp.sum((x / 2 * x.conj()).real, tuple(range(chain_ndims, x.ndim))) for x in arrays
+    )
+    return sum(rest, first)
+
+
+def size(tree: PyTree) -> int:
+    """The number of entries in all leaves, as a Python int. Shapes from `jax.eval_shape` will do.
+
+    Examples:
+        >>> fnops.tree.size({"kernel": jnp.ones((2, 3)), "bias": 0.0, "unused": None})
+        7
+    """
+    with blame("size"):
+        leaves = zip(paths(tree), jax.tree.leaves(tree), strict=True)
+        return sum(
+            math.prod(x.shape if hasattr(x, "shape") else jnp.shape(numeric_leaf("tree", path, x)))
+            for path, x in leaves
+        )
+
+
+def _wide_leaves(tree: PyTree) -> list[Array]:
+    """The leaves, equally precise. An empty array stands in for none."""
+    leaves = jax.tree.leaves(tree) or [jnp.zeros(0, jnp.float32)]
+    return widen_alike(*map(jnp.asarray, leaves))
