@@ -1,10 +1,32 @@
 """Pure, jitted losses, normalization and pooling for JAX."""
 
 from fnops import tree as tree
+from fnops.losses import absolute_error as absolute_error
+from fnops.losses import box_iou_loss as box_iou_loss
+from fnops.losses import contrastive_loss as contrastive_loss
+from fnops.losses import dice_loss as dice_loss
+from fnops.losses import distillation_loss as distillation_loss
+from fnops.losses import endpoint_error as endpoint_error
+from fnops.losses import flow_outlier_rate as flow_outlier_rate
+from fnops.losses import gradient_penalty as gradient_penalty
+from fnops.losses import hinge_loss as hinge_loss
+from fnops.losses import huber_loss as huber_loss
+from fnops.losses import l1_penalty as l1_penalty
 from fnops.losses import l2_loss as l2_loss
 from fnops.losses import l2_penalty as l2_penalty
+from fnops.losses import linear_cross_entropy as linear_cross_entropy
+from fnops.losses import log_cosh_loss as log_cosh_loss
+from fnops.losses import multilevel_loss as multilevel_loss
+from fnops.losses import multiscale_endpoint_loss as multiscale_endpoint_loss
+from fnops.losses import nt_xent_loss as nt_xent_loss
+from fnops.losses import poisson_loss as poisson_loss
+from fnops.losses import reconstruction_loss as reconstruction_loss
 from fnops.losses import reduce_loss as reduce_loss
+from fnops.losses import sigmoid_cross_entropy as sigmoid_cross_entropy
+from fnops.losses import sigmoid_focal_loss as sigmoid_focal_loss
 from fnops.losses import softmax_cross_entropy as softmax_cross_entropy
+from fnops.losses import squared_error as squared_error
+from fnops.losses import triplet_loss as triplet_loss
 from fnops.normalization import RunningStats as RunningStats
 from fnops.normalization import batch_norm as batch_norm
 from fnops.normalization import fold_batch_norm as fold_batch_norm
@@ -16,7 +38,13 @@ from fnops.normalization import rms_norm as rms_norm
 from fnops.normalization import spectral_norm as spectral_norm
 from fnops.normalization import weight_norm as weight_norm
 from fnops.normalization import weight_norm_init as weight_norm_init
+from fnops.numerics import clip_by_norm as clip_by_norm
+from fnops.numerics import cosine_similarity as cosine_similarity
 from fnops.numerics import moments as moments
+from fnops.numerics import norm as norm
+from fnops.numerics import normalize as normalize
+from fnops.numerics import pairwise_distances as pairwise_distances
+from fnops.numerics import safe_sum as safe_sum
 from fnops.pooling import adaptive_avg_pool as adaptive_avg_pool
 from fnops.pooling import adaptive_max_pool as adaptive_max_pool
 from fnops.pooling import avg_pool as avg_pool

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from fnops._core.arguments import scalar
 from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.compiler import recomputed
 from fnops._core.dtypes import real
-from fnops._core.errors import ArgumentError
+from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.shapes import explicit_sharding
-from fnops._core.values import masked
+from fnops._core.values import both, masked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,3 +76,31 @@ def _gather_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Arra
     # A gather transposes into a scatter over a fresh array; a select fuses with its neighbours.
     (x, ids), (dx, _) = primals, tangents
     return _gather(x, ids, classes), recomputed(classes.select)(dx, ids)
+
+
+def class_ids(
+    labels: Array,
+    rows: tuple[int, ...],
+    ignore_index: int | None,
+    where: Array | None,
+    alternative: str = "",
+) -> tuple[Array, Array | None]:
+    """`labels`, a scalar or shaped as `rows`, as int32 of that shape; and the rows to keep."""
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        raise ArgumentTypeError(
+            f"`labels` of shape {labels.shape} are class ids, but have dtype {labels.dtype}; "
+            f"pass `labels.astype(int)`{alternative}"
+        )
+    signed = jnp.int64 if labels.dtype.itemsize > 4 else jnp.int32
+    ids = labels.astype(signed) if labels.shape == rows else jnp.full(rows, labels, signed)
+    if ignore_index is not None:
+        if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
+            raise ArgumentTypeError("`ignore_index` must be an int or None")
+        where = both(where, ids != scalar("ignore_index", ignore_index, signed))
+    return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
+
+
+def id_rule(ids: Array, count: int) -> tuple[Array, str]:
+    """Which ids name a class, and that rule in words."""
+    rule = f"ids from 0 to {count - 1}; skip others by `ignore_index` or `where`"
+    return (ids >= 0) & (ids < count), rule

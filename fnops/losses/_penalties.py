@@ -1,15 +1,19 @@
 """Penalties on the size of arrays and parameters."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import scalar
-from fnops._core.dtypes import real, widen
+from fnops._core.arguments import strength
+from fnops._core.dtypes import inexact, widen, widen_alike
 from fnops._core.errors import blame
 from fnops._core.jit import as_array, op
 from fnops._core.values import masked, nan_unless
+from fnops.numerics._magnitudes import magnitude
 from fnops.tree._leaves import numeric_leaf
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
@@ -25,8 +29,7 @@ def l2_loss(x: ArrayLike) -> Array:
         >>> print(fnops.l2_loss([1, 0, 3, 2]))
         7.0
     """
-    x = as_array("x", x)
-    x = widen(x if jnp.iscomplexobj(x) else real("x", x))
+    x = widen(inexact("x", x))
     return jnp.sum((x / 2 * x.conj()).real)
 
 
@@ -49,18 +52,42 @@ def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
         >>> print(fnops.l2_penalty(params, 2.0, mask=fnops.tree.exclude("bias")))
         25.0
     """
-    with blame("l2_penalty"):
+    return _penalty("l2_penalty", l2_loss, params, scale, mask)
+
+
+def l1_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
+    """`scale * sum(|w|)` over the chosen leaves: Keras's `L1(scale)`. Otherwise as `l2_penalty`.
+
+    A weight of exactly 0 has the gradient 0, where `jnp.abs` gives 1 and so pushes it away.
+
+    Examples:
+        >>> print(jax.grad(fnops.l1_penalty)(jnp.array([-3.0, 0.0, 4.0]), 0.5))
+        [-0.5  0.   0.5]
+    """
+    return _penalty("l1_penalty", _l1_loss, params, scale, mask)
+
+
+def _l1_loss(x: Array) -> Array:
+    x = widen(inexact("params", x))
+    return jnp.sum(jnp.abs(x) if jnp.iscomplexobj(x) else magnitude(x))
+
+
+def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: Mask) -> Array:
+    with blame(name):
         flags = leaf_mask("mask", mask, params)
         chosen = [
             (numeric_leaf("params", path, leaf), None if flag is True else flag)
             for path, leaf, flag in zip(paths(params), jax.tree.leaves(params), flags, strict=True)
             if flag is not False
         ]
-        return _scaled_total(chosen, as_array("scale", scale))
+        return _scaled_total(name, loss, chosen, as_array("scale", scale))
 
 
-@jax.jit
-def _scaled_total(chosen: list[tuple[Array, Array | None]], scale: Array) -> Array:
-    total = sum((l2_loss(masked(flag, leaf)) for leaf, flag in chosen), jnp.zeros((), jnp.float32))
-    scale = scalar("scale", scale, total.dtype)
-    return nan_unless(scale >= 0, scale * total, "l2_penalty: `scale` must not be negative")
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _scaled_total(
+    name: str, loss: Callable, chosen: list[tuple[Array, Array | None]], scale: Array
+) -> Array:
+    terms = [loss(masked(flag, leaf)) for leaf, flag in chosen] or [jnp.zeros((), jnp.float32)]
+    total = functools.reduce(jnp.add, widen_alike(*terms))
+    scale = strength("scale", scale, total.dtype)
+    return nan_unless(scale >= 0, scale * total, f"{name}: `scale` must not be negative")

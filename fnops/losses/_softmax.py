@@ -1,17 +1,17 @@
 """Softmax cross-entropy."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import one_axis, scalar
+from fnops._core.arguments import one_axis
 from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating, real, widen
-from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.values import both, masked, nan_unless
-from fnops.losses._classes import Classes
+from fnops._core.values import masked, nan_unless
+from fnops.losses._classes import Classes, class_ids, id_rule
+from fnops.losses._log_softmax import Terms, lowest, regularized, subtract_top, surprise
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
 from fnops.numerics._products import times
 
@@ -69,8 +69,6 @@ def softmax_cross_entropy(
     if not classes.count:
         raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
     rows = logits.shape[: classes.axis] + logits.shape[classes.axis + 1 :]
-    smoothing = scalar("label_smoothing", label_smoothing, logits.dtype)
-    z_loss = scalar("z_loss", z_loss, logits.dtype)
     if class_weights is not None:
         class_weights = classes.weights(class_weights, logits.dtype)
     labels, where = _checked_labels(labels, logits, rows, ignore_index, loss_mask(where, rows))
@@ -78,7 +76,7 @@ def softmax_cross_entropy(
 
     logits = masked(keep, logits)
     top = classes.max(logits)
-    shifted = _subtract_top(logits, top)
+    shifted = subtract_top(logits, top)
     if labels.shape == logits.shape:
         labels = masked(keep, labels.astype(logits.dtype))
         losses, log_total, label_weights = _by_probability(shifted, labels, class_weights, classes)
@@ -86,24 +84,21 @@ def softmax_cross_entropy(
     else:
         labels = masked(keep, jnp.expand_dims(labels, classes.axis))
         losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
-        valid = (labels >= 0) & (labels < classes.count)
-        rule = f"ids from 0 to {classes.count - 1}; skip others by `ignore_index` or `where`"
+        valid, rule = id_rule(labels, classes.count)
 
     if class_weights is None:
         uniform_loss = log_total - classes.sum(shifted / classes.count)
     else:
         shares = class_weights / classes.count
         uniform_loss = classes.sum(shares) * log_total - classes.sum(times(shares, shifted))
-    losses = times(1 - smoothing, losses) + times(smoothing, uniform_loss)
-    losses += times(times(z_loss, top + log_total), top + log_total)
-
-    losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
-    message = (
-        "softmax_cross_entropy: `label_smoothing` must be from 0 to 1, and `z_loss` at least 0"
+    losses = regularized(
+        "softmax_cross_entropy",
+        Terms(losses, uniform_loss, top, log_total),
+        label_smoothing,
+        z_loss,
     )
-    losses = nan_unless((smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0), losses, message)
-    message = "softmax_cross_entropy: a row of `logits` holds NaN or only -inf; mask it by `where`"
-    losses = nan_unless(top >= _lowest(top), losses, message).squeeze(classes.axis)
+    losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
+    losses = losses.squeeze(classes.axis)
     label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
     return finish(losses, weights, where, reduction, axis_name, label_weights)
 
@@ -129,47 +124,18 @@ def _checked_labels(
             f"`labels` has shape {labels.shape}; for `logits` {logits.shape}, pass class ids of "
             f"shape {rows} or probabilities of shape {logits.shape}"
         )
-    if jnp.issubdtype(labels.dtype, jnp.floating):
-        raise ArgumentTypeError(
-            f"`labels` of shape {labels.shape} are class ids, but have dtype {labels.dtype}; "
-            f"pass `labels.astype(int)`, or probabilities of shape {logits.shape}"
-        )
-    signed = jnp.int64 if labels.dtype.itemsize > 4 else jnp.int32
-    ids = labels.astype(signed) if labels.shape == rows else jnp.full(rows, labels, signed)
-    if ignore_index is not None:
-        if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
-            raise ArgumentTypeError("`ignore_index` must be an int or None")
-        where = both(where, ids != scalar("ignore_index", ignore_index, signed))
-    return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
-
-
-@jax.custom_jvp
-def _subtract_top(logits: Array, top: Array) -> Array:
-    """`logits - top` for a constant `top`, and 0 rather than NaN where both are infinite."""
-    return jnp.where(logits == top, 0, logits - top)
-
-
-_subtract_top.defjvps(lambda tangent, *_: tangent, None)
-
-
-def _lowest(x: Array) -> float:
-    """The least finite number. A second use of the constant -inf slows the CPU's maximum."""
-    return float(jnp.finfo(x.dtype).min)
+    return class_ids(
+        labels, rows, ignore_index, where, f", or probabilities of shape {logits.shape}"
+    )
 
 
 def _surprise(shifted: Array, ids: Array, classes: Classes) -> tuple[Array, Array, Array]:
-    """`-log_softmax(shifted)` at `ids`, the logit there, and `logsumexp(shifted)`.
-
-    The other classes are summed apart, so that when the chosen one dominates, neither the value nor
-    any derivative is a difference of numbers near 1.
-    """
+    """`-log_softmax(shifted)` at `ids`, the logit there, and `logsumexp(shifted)`."""
     chosen = classes.pick(shifted, ids)
     # Masking before the exponential leaves one full-size array, which the gradient then reuses.
-    others = classes.sum(jnp.exp(jnp.where(classes.ids() == ids, _lowest(shifted), shifted)))
-    log_total = jnp.log(jnp.exp(chosen) + others)
-    likely = chosen > -1
-    precise = jnp.log1p(others * jnp.exp(-masked(likely, chosen)))
-    return jnp.where(likely, precise, log_total - chosen), chosen, log_total
+    others = classes.sum(jnp.exp(jnp.where(classes.ids() == ids, lowest(shifted), shifted)))
+    losses, log_total = surprise(chosen, others)
+    return losses, chosen, log_total
 
 
 def _by_id(

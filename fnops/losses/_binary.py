@@ -1,0 +1,149 @@
+"""Losses for yes-or-no labels."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import broadcastable, scalar, strength
+from fnops._core.collectives import AxisName
+from fnops._core.dtypes import real
+from fnops._core.jit import op
+from fnops._core.values import masked, nan_unless
+from fnops.losses._operands import kept, matched
+from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.numerics._logistic import sigmoid, softplus
+from fnops.numerics._products import times
+from fnops.numerics._quotients import logarithm
+
+
+@op(static=REDUCTION_OPTIONS)
+def sigmoid_cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    pos_weight: ArrayLike | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`-pos_weight * q * log(p) - (1 - q) * log(1 - p)` elementwise, with `p = sigmoid(logits)`.
+
+    Here `q = (1 - label_smoothing) * labels + label_smoothing / 2`, as in Keras. This is PyTorch's
+    `binary_cross_entropy_with_logits` and optax's `sigmoid_binary_cross_entropy`, but an infinite
+    logit on the right side costs 0 rather than NaN, and a label outside 0 to 1 gives NaN.
+    `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
+
+    Args:
+        logits: Of any shape.
+        labels: Bools or probabilities of that shape, or a scalar.
+        pos_weight: A scalar, or one weight for each entry of the last axis.
+        label_smoothing: From 0 to 1.
+
+    Examples:
+        >>> print(fnops.sigmoid_cross_entropy([jnp.inf, -jnp.inf, 0.0], [1, 0, 1]).round(3))
+        [0.    0.    0.693]
+    """
+    (logits, labels), where = kept(matched(logits=logits, labels=labels), where)
+    smoothing = strength("label_smoothing", label_smoothing, logits.dtype)
+    message = "sigmoid_cross_entropy: `label_smoothing` must be from 0 to 1"
+    smoothing = nan_unless(_is_probability(smoothing), smoothing, message)
+    yes, no = ((1 - smoothing) * q + smoothing / 2 for q in (labels, 1 - labels))
+    if pos_weight is not None:
+        pos_weight = real("pos_weight", pos_weight).astype(logits.dtype)
+        yes *= masked(where, broadcastable("pos_weight", pos_weight, logits.shape))
+    message = "sigmoid_cross_entropy: `labels` must be from 0 to 1, and `pos_weight` at least 0"
+    logits = nan_unless(_is_probability(labels) & ~(yes < 0), logits, message)
+    return finish(_cross_entropy(logits, yes, no), weights, where, reduction, axis_name)
+
+
+@op(static=REDUCTION_OPTIONS)
+def sigmoid_focal_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    alpha: ArrayLike | None = 0.25,
+    gamma: ArrayLike = 2.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`a * miss**gamma * sigmoid_cross_entropy(logits, labels)` (Lin et al., arXiv:1708.02002).
+
+    With `p = sigmoid(logits)`, `miss = labels * (1 - p) + (1 - labels) * p` and
+    `a = labels * alpha + (1 - labels) * (1 - alpha)`. Shapes are as in `sigmoid_cross_entropy`.
+    Derivatives stay finite for confident logits even if `gamma` is below 1.
+    `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
+
+    Args:
+        alpha: From 0 to 1, or None for `a = 1`, which is optax's default and torchvision's -1.
+        gamma: At least 0.
+
+    Examples:
+        >>> print(f"{fnops.sigmoid_focal_loss(0.0, 1) / jnp.log(2):.4f}")
+        0.0625
+    """
+    (logits, yes), where = kept(matched(logits=logits, labels=labels), where)
+    gamma, no = strength("gamma", gamma, logits.dtype), 1 - yes
+    valid, balance = _is_probability(yes) & (gamma >= 0), 1
+    if alpha is not None:
+        alpha = scalar("alpha", alpha, logits.dtype)
+        valid, balance = valid & _is_probability(alpha), yes * alpha + no * (1 - alpha)
+    message = "sigmoid_focal_loss: `labels` and `alpha` must be from 0 to 1, and `gamma` at least 0"
+    logits = nan_unless(valid, logits, message)
+    miss = yes * sigmoid(-logits) + no * sigmoid(logits)
+    log_miss = logarithm(jnp.where(miss == 0, 1, miss))
+    focus = masked((miss != 0) | (gamma == 0), jnp.exp(gamma * log_miss))
+    losses = times(balance * focus, _cross_entropy(logits, yes, no))
+    return finish(losses, weights, where, reduction, axis_name)
+
+
+@op(static=REDUCTION_OPTIONS)
+def hinge_loss(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`max(0, 1 - labels * scores)` elementwise, for `labels` of that shape that are -1 or 1.
+
+    Any other label gives NaN. optax scores a label of 0 as a constant, and Keras turns it into -1.
+    `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
+
+    Examples:
+        >>> print(fnops.hinge_loss([2.0, 0.5, 0.5], [1, 1, -1]))
+        [0.  0.5 1.5]
+    """
+    (scores, labels), where = kept(matched(scores=scores, labels=labels), where)
+    valid = jnp.abs(labels) == 1
+    message = "hinge_loss: `labels` must be -1 or 1; for 0 and 1, pass `2 * labels - 1`"
+    scores = nan_unless(valid if where is None else valid | ~where, scores, message)
+    return finish(jax.nn.relu(1 - labels * scores), weights, where, reduction, axis_name)
+
+
+def _is_probability(x: Array) -> Array:
+    return (x >= 0) & (x <= 1)
+
+
+@jax.custom_jvp
+def _cross_entropy(logits: Array, yes: Array, no: Array) -> Array:
+    """`yes * softplus(-logits) + no * softplus(logits)`, with one logarithm."""
+    size = jnp.abs(logits)
+    return (yes + no) * jnp.log1p(jnp.exp(-size)) + times(jnp.where(logits < 0, yes, no), size)
+
+
+def _finite_softplus(x: Array) -> Array:
+    return softplus(masked(x != jnp.inf, x))  # Infinity times a tangent of 0 would be NaN.
+
+
+_cross_entropy.defjvps(
+    lambda d, _, x, yes, no: d * (no * sigmoid(x) - yes * sigmoid(-x)),
+    lambda d, _, x, yes, no: d * _finite_softplus(-x),
+    lambda d, _, x, yes, no: d * _finite_softplus(x),
+)

@@ -1,0 +1,133 @@
+"""Penalties on a GAN critic's gradient."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import option
+from fnops._core.collectives import AxisName, count_kept, shard_count, sum_shards
+from fnops._core.dtypes import floating, widen
+from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.jit import as_array
+from fnops._core.keys import checked_key
+from fnops._core.values import masked
+from fnops.losses._operands import kept, matched
+from fnops.losses._reduce import finish, loss_mask
+from fnops.numerics._extent import Extent
+from fnops.numerics._measure import length, measure
+from fnops.numerics._quotients import reciprocal
+
+
+def gradient_penalty(
+    critic: Callable[[Array], Array],
+    real: ArrayLike,
+    fake: ArrayLike | None = None,
+    *,
+    key: Array,
+    kind: str = "two_sided",
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """How far the norm of the critic's gradient is from 1, at a random point from real to fake.
+
+    Gradients reach whatever `critic` closes over, and are finite even for a critic that is flat,
+    where the usual `sqrt(sum(g**2))` gives NaN. Call it inside your jitted step: `critic` is traced
+    on every call.
+    `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
+
+    Args:
+        critic: A function from one example to a scalar.
+        real: A batch `(B, ...)`. The critic sees its float dtype.
+        fake: A batch of the same shape, except for `"dragan"`.
+        key: Draws each example's point, uniformly. With `axis_name`, pass all shards the same key:
+            they then draw what one device would.
+        kind: `"two_sided"` is WGAN-GP's `(|g| - 1)**2` (arXiv:1704.00028), and `"one_sided"` is
+            `relu(|g| - 1)**2`. `"dragan"` (arXiv:1705.07215) is two-sided, with
+            `fake = real + 0.5 * std(real) * U(0, 1)` for each entry and one `std` over all kept.
+
+    Returns:
+        Penalties of shape `(B,)`, or their reduction, in at least float32.
+
+    Examples:
+        >>> real, fake = jnp.ones((2, 4)), jnp.zeros((2, 4))
+        >>> print(fnops.gradient_penalty(lambda x: 2 * x.sum(), real, fake, key=jax.random.key(0)))
+        [9. 9.]
+    """
+    with blame("gradient_penalty"):
+        kind = option("kind", kind, ("two_sided", "one_sided", "dragan"))
+        if not callable(critic):
+            raise ArgumentTypeError(f"`critic` is a {type(critic).__name__}; pass a function")
+        if (fake is None) != (kind == "dragan"):
+            fix = "pass a generated batch" if fake is None else "it makes its own, so pass None"
+            raise ArgumentError(f"`fake` does not suit `kind` {kind!r}; {fix}")
+        real = floating("real", real)
+        if not real.ndim:
+            raise ArgumentError("`real` is a scalar; pass a batch of shape (B, ...)")
+        fake = None if fake is None else as_array("fake", fake)
+        axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
+        where = loss_mask(where, real.shape[:1])
+        points = _points(real, fake, checked_key(key), where, axis_name)
+        gradients = jax.vmap(jax.grad(functools.partial(_score, critic)))(points)
+        excess = _excess(gradients, where, kind == "one_sided")
+        return finish(excess * excess, weights, where, reduction, axis_name)
+
+
+def _score(critic: Callable[[Array], Array], example: Array) -> Array:
+    score = floating("critic(example)", critic(example))
+    if score.ndim:
+        raise ArgumentError(
+            f"`critic` gives shape {score.shape} for one example of shape {example.shape}; "
+            "pass a function that gives a scalar, such as `lambda x: model(x).squeeze()`"
+        )
+    return score
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _points(
+    real: Array, fake: Array | None, key: Array, where: Array | None, axis_name: AxisName
+) -> Array:
+    batch, inner = real.shape[0], tuple(range(1, real.ndim))
+    arrays, _ = kept(matched(real=real, fake=0 if fake is None else fake), where, inner)
+    (start, end), keep = arrays, None if where is None else jnp.expand_dims(where, inner)
+    first = 0 if shard_count(axis_name) == 1 else batch * lax.axis_index(axis_name)
+    indices = first + jnp.arange(batch, dtype=jnp.int32)
+
+    def uniform(stream: int, shape: tuple[int, ...]) -> Array:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, stream), indices)
+        return jax.vmap(lambda key: jax.random.uniform(key, shape, start.dtype))(keys)
+
+    fraction = uniform(0, (1,) * len(inner))
+    if fake is None:
+        points = start + fraction * _std(start, keep, axis_name) / 2 * uniform(1, real.shape[1:])
+    else:
+        points = (1 - fraction) * start + fraction * end
+    if keep is not None:
+        # The critic may not be finite at 0, so a masked example borrows the first kept point.
+        rows = jnp.expand_dims(indices, inner)
+        chosen = rows == jnp.min(jnp.where(keep, rows, 2**31 - 1), initial=2**31 - 1)
+        borrowed = lax.stop_gradient(jnp.sum(masked(chosen, points), 0, keepdims=True))
+        points = jnp.where(keep, points, borrowed)
+    return points.astype(real.dtype)
+
+
+def _std(x: Array, keep: Array | None, axis_name: AxisName) -> Array:
+    """That of the kept entries of `x`, whose others are 0."""
+    count = count_kept(x.shape, tuple(range(x.ndim)), keep, axis_name, x.dtype).reshape(())
+    deviations = [masked(keep, x - sum_shards(jnp.sum(x * reciprocal(count)), axis_name))]
+    return measure(deviations, Extent.whole(deviations, axis_name)).value * jnp.sqrt(
+        reciprocal(count)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _excess(gradients: Array, where: Array | None, one_sided: bool) -> Array:
+    inner = tuple(range(1, gradients.ndim))
+    (gradients,), _ = kept([widen(gradients)], where, inner)
+    excess = length(gradients, inner) - 1
+    return jax.nn.relu(excess) if one_sided else excess
