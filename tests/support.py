@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from hypothesis import strategies as st
 
+FLOATS = ("float16", "bfloat16", "float32", "float64")
 seeds = st.integers(0, 2**16)
 
 
@@ -58,3 +59,34 @@ def saved_bytes(function, *inputs):
     """How much the backward pass of `function` keeps."""
     pullback = jax.eval_shape(lambda *inputs: jax.vjp(function, *inputs)[1], *inputs)
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(pullback))
+
+
+def of_any_size(*shape, seed=0, dtype="float32", per_entry=False):
+    """Some zeros, and a magnitude from 1e-30 to 1e30 (or what float16 holds) per row or entry."""
+    rng, limit = np.random.default_rng(seed), 3 if dtype == "float16" else 30
+    exponents = rng.uniform(-limit, limit, shape if per_entry else (*shape[:-1], 1))
+    values = rng.standard_normal(shape) * 10**exponents * (rng.random(shape) > 0.1)
+    return values.astype(jnp.dtype(dtype))
+
+
+def assert_precise(actual, expected, scale=None, rtol=2e-5):
+    """Each entry is right relative to itself, or to `scale`, as far as its dtype can hold it."""
+    info, expected = jnp.finfo(actual.dtype), np.asarray(expected, np.float64)
+    rtol = {16: 2 * float(info.eps), 32: rtol, 64: rtol * 1e-4}[info.bits]
+    actual, largest = float64(actual), float(info.max)
+    assert actual.shape == expected.shape
+    error = np.abs(np.clip(actual, -largest, largest) - np.clip(expected, -largest, largest))
+    size = np.minimum(np.abs(expected) if scale is None else scale, largest)
+    wrong = ~(error <= rtol * size + 100 * float(info.tiny) * (info.bits > 16) + float(info.tiny))
+    assert not wrong.any(), f"{actual[wrong][:5]} should be {expected[wrong][:5]}"
+
+
+def finite_to_second_order(function, x):
+    """Whether the value, the gradient and the Hessian by both modes are all finite."""
+
+    def total(x):
+        return function(x).sum()
+
+    derivatives = total, jax.grad(total), jax.hessian(total), jax.jacrev(jax.grad(total))
+    results = jax.jit(lambda x: [d(x) for d in derivatives])(jnp.asarray(x, float))
+    return all(np.isfinite(result).all() for result in results)

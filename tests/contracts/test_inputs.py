@@ -1,5 +1,7 @@
 """Every op on every kind of input: dtypes, lists, and numbers that change."""
 
+import re
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -22,7 +24,9 @@ def test_float_dtypes(row, dtype):
     assert all(gradient.dtype == dtype for gradient in gradients)
     for output, truth in zip(outputs, expected, strict=True):
         tolerances = {"float16": 2**-10, "bfloat16": 2**-7, "float64": 1e-12}
-        assert_close(output, truth, tolerances.get(output.dtype.name, 1e-5))
+        assert_close(
+            output, truth, tolerances.get(dtype if row.rounds_to_input else output.dtype.name, 1e-5)
+        )
 
 
 @h.rows(lambda row: row.integers)
@@ -33,8 +37,9 @@ def test_integers(row):
     assert_close(outputs, h.reference(row)(*inputs))
 
 
-@h.rows(lambda row: row.name.startswith("fnops") and "penalty" not in row.name)
+@h.rows(lambda row: not re.match(r"optim|fnops.(tree|l[12]_penalty|multiscale)", row.name))
 def test_nested_lists(row):
+    """In a pytree, a list would be a container."""
     outputs = h.product(row)(row.inputs[0].tolist(), *row.inputs[1:])
     assert_close(outputs, h.reference(row)(*row.inputs))
 

@@ -78,9 +78,8 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
         assert_close(gradients, expected, 1e-4)
 
 
-@h.rows(lambda row: row.name.startswith("fnops") and not row.name.endswith(("unpool", "ids")))
+@h.rows(lambda row: row.any_batch)
 def test_gradient_exports_with_a_symbolic_batch(row):
-    """Optimizers have no batch, and two rows build their integer inputs for one batch size."""
     (batch,) = jax.export.symbolic_shape("batch")
     shapes = [
         (batch, *x.shape[1:]) if i < row.batched else x.shape for i, x in enumerate(row.inputs)

@@ -1,6 +1,7 @@
 """The file format of the recordings: a JSON index, and the arrays that it refers to."""
 
 import json
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,23 @@ def data(*shape, seed=0, ties=False):
 def cotangent(shape):
     """A fixed pattern, which so need not be stored."""
     return (np.arange(np.prod(shape, dtype=int)) % 7 - 2.5).reshape(shape).astype(np.float32)
+
+
+def loss_inputs():
+    """What the recordings of losses share."""
+    x, y = 2 * data(6, 5), data(6, 5, seed=1)
+    soft = np.exp(y) / np.exp(y).sum(1, keepdims=True)
+    return types.SimpleNamespace(
+        x=x,
+        y=y,
+        z=data(6, 5, seed=2),
+        soft=soft,
+        hard=(y > 0).astype("f4"),
+        ids=[4, 0, 2, 2, 1, 3],
+        some_ignored=[4, -100, 2, 2, -100, 3],
+        per_class=1 + data(5, seed=3) ** 2,
+        per_row=1 + data(6, seed=4) ** 2,
+    )
 
 
 def made_up_weights(shapes):

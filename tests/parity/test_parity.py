@@ -1,4 +1,4 @@
-"""Our numbers against recordings of real PyTorch and TensorFlow."""
+"""Our numbers against recordings of real PyTorch, TensorFlow and optax."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from tests.support import assert_close
 
 CASES = {
     f"{name}-{i}-{case.get('op', 'running')}": case
-    for name in ("torch", "tensorflow")
+    for name in ("torch", "tensorflow", "torch_losses", "tensorflow_losses", "optax_losses")
     for i, case in enumerate(load(name))
 }
 
@@ -26,6 +26,12 @@ def batch_norm_with_moments(x, *affine, **options):
 
 # Recordings whose inputs are not simply an op's first arguments.
 ADAPTERS = {
+    "linear_with_bias": lambda x, w, bias, **k: fnops.linear_cross_entropy(x, w, bias=bias, **k),
+    "multiscale_of_two": lambda a, b, target: fnops.multiscale_endpoint_loss(
+        [a, b], target, [0.3, 0.1]
+    ),
+    "tree_norm": lambda *leaves: fnops.tree.norm(leaves),
+    "tree_clipped": lambda *leaves: fnops.tree.clip_by_norm(leaves, 1.5),
     "pool_and_unpool": pool_and_unpool,
     "batch_norm_with_moments": batch_norm_with_moments,
     "batch_norm_alone": lambda *inputs, **k: batch_norm_with_moments(*inputs, **k)[0],

@@ -13,6 +13,14 @@ def reduce_loss(losses, *, weights=None, where=None, reduction="mean", label_wei
     return weighted.sum() / divisors[reduction] if divisors[reduction] else np.float64(0)
 
 
+def _loss(formula):
+    def reduced(*arrays, weights=None, where=None, reduction="none", **options):
+        losses = formula(*(np.asarray(x, np.float64) for x in arrays), **options)
+        return reduce_loss(losses, weights=weights, where=where, reduction=reduction)
+
+    return reduced
+
+
 def softmax_cross_entropy(
     logits,
     labels,
@@ -41,6 +49,150 @@ def softmax_cross_entropy(
     return reduce_loss(
         losses, weights=weights, where=where, reduction=reduction, label_weights=(w * p).sum(-1)
     )
+
+
+def linear_cross_entropy(hidden, kernel, labels, *, bias=None, chunk_size=None, **options):
+    logits = np.float64(hidden) @ np.float64(kernel) + (0 if bias is None else np.float64(bias))
+    return softmax_cross_entropy(logits, labels, **options)
+
+
+@_loss
+def sigmoid_cross_entropy(x, y, *, pos_weight=1.0, label_smoothing=0.0):
+    q = (1 - label_smoothing) * y + label_smoothing / 2
+    return pos_weight * q * np.logaddexp(0, -x) + (1 - q) * np.logaddexp(0, x)
+
+
+@_loss
+def sigmoid_focal_loss(x, y, *, alpha=0.25, gamma=2.0):
+    miss = y * np.exp(-np.logaddexp(0, x)) + (1 - y) * np.exp(-np.logaddexp(0, -x))
+    balance = 1 if alpha is None else alpha * y + (1 - alpha) * (1 - y)
+    return balance * miss**gamma * sigmoid_cross_entropy(x, y)
+
+
+@_loss
+def hinge_loss(scores, labels):
+    return np.maximum(0, 1 - labels * scores)
+
+
+@_loss
+def squared_error(x, y):
+    return (x - y) ** 2
+
+
+@_loss
+def absolute_error(x, y):
+    return abs(x - y)
+
+
+@_loss
+def log_cosh_loss(x, y):
+    e = abs(x - y)  # cosh(e) = 1 + 2 sinh(e / 2)**2, and beyond 100 it is exp(e) / 2.
+    return np.where(e < 100, np.log1p(2 * np.sinh(np.minimum(e, 100) / 2) ** 2), e - np.log(2))
+
+
+@_loss
+def huber_loss(x, y, *, delta=1.0):
+    return np.where(abs(x - y) <= delta, (x - y) ** 2 / 2, delta * (abs(x - y) - delta / 2))
+
+
+@_loss
+def poisson_loss(x, y):
+    return np.exp(x) - y * x
+
+
+@_loss
+def reconstruction_loss(x, y, *, kind="squared_l2", batch_ndims=1):
+    axes = tuple(range(batch_ndims, x.ndim))
+    total = np.sum(abs(x - y) ** (1 if kind == "l1" else 2), axes)
+    return np.sqrt(total) if kind == "l2" else total
+
+
+@_loss
+def contrastive_loss(d, same, *, positive_margin=0.0, negative_margin=1.0):
+    pull, push = np.maximum(d - positive_margin, 0), np.maximum(negative_margin - d, 0)
+    return (same * pull**2 + (1 - same) * push**2) / 2
+
+
+@_loss
+def triplet_loss(a, p, n, *, margin=1.0):
+    return np.maximum(endpoint_error(a, p) - endpoint_error(a, n) + margin, 0)
+
+
+@_loss
+def nt_xent_loss(a, b, *, temperature=0.1):
+    z, pairs = np.concatenate([a, b]), len(a)
+    z = z / np.where(z.any(1), np.linalg.norm(z, axis=1), 1)[:, None]
+    similarity, losses = z @ z.T / temperature, []
+    for i, row in enumerate(similarity):
+        losses.append(np.logaddexp.reduce(np.delete(row - row[(i + pairs) % (2 * pairs)], i)))
+    return np.reshape(losses, (2, pairs)).mean(0)
+
+
+@_loss
+def distillation_loss(student, teacher, *, temperature=1.0, kind="kl"):
+    if kind == "mse":
+        return np.mean((student - teacher) ** 2, -1)
+    log_q, log_p = (
+        -np.logaddexp.reduce((z[..., None, :] - z[..., :, None]) / temperature, axis=-1)
+        for z in (student, teacher)
+    )
+    return temperature**2 * np.sum(np.exp(log_p) * (log_p - log_q), -1)
+
+
+@_loss
+def dice_loss(p, t, *, axis, smooth=1.0):
+    return 1 - (2 * np.sum(p * t, axis) + smooth) / (np.sum(p, axis) + np.sum(t, axis) + smooth)
+
+
+@_loss
+def box_iou_loss(a, b, *, kind="giou"):
+    (a_low, a_high), (b_low, b_high) = np.split(a, 2, -1), np.split(b, 2, -1)
+    both = np.maximum(np.minimum(a_high, b_high) - np.maximum(a_low, b_low), 0).prod(-1)
+    union = (a_high - a_low).prod(-1) + (b_high - b_low).prod(-1) - both
+    hull = np.maximum(a_high, b_high) - np.minimum(a_low, b_low)
+    offset = (a_low + a_high - b_low - b_high) / 2
+    giou, diou = 1 - union / hull.prod(-1), (offset**2).sum(-1) / (hull**2).sum(-1)
+    return 1 - both / union + {"iou": 0, "giou": giou, "diou": diou}[kind]
+
+
+@_loss
+def endpoint_error(flow, target):
+    return np.linalg.norm(flow - target, axis=-1)
+
+
+def flow_outlier_rate(flow, target, *, where=None):
+    error = endpoint_error(flow, target)
+    return reduce_loss((error > 3) & (error > 0.05 * endpoint_error(target, 0)), where=where)
+
+
+def multiscale_endpoint_loss(flows, target, level_weights):
+    def resize(line, size):
+        return np.interp((np.arange(size) + 0.5) * len(line) / size - 0.5, range(len(line)), line)
+
+    total = 0
+    for flow, weight in zip(flows, level_weights, strict=True):
+        (_, h, w, _), (_, full_h, full_w, _) = flow.shape, target.shape
+        small = np.apply_along_axis(resize, 2, np.apply_along_axis(resize, 1, target, h), w)
+        total += weight * endpoint_error(flow, small * [w / full_w, h / full_h]).sum() / len(flow)
+    return total
+
+
+def multilevel_loss(loss_fn, outputs, targets, *, normalizer=1.0):
+    return sum(np.sum(loss_fn(outputs[k], targets[k])) for k in outputs) / normalizer
+
+
+def gradient_penalty(critic, real, fake, *, key, kind="two_sided", **reduction):
+    """Only where the draws cannot matter. `critic` is differentiated by a complex step."""
+    steps = 1e-30j * np.eye(real[0].size).reshape(-1, *real.shape[1:])
+    norms = [
+        np.linalg.norm([critic(x + step).imag * 1e30 for step in steps]) for x in (real + fake) / 2
+    ]
+    excess = np.maximum(np.array(norms) - 1, 0 if kind == "one_sided" else -1)
+    return reduce_loss(excess**2, **{"reduction": "none", **reduction})
+
+
+def l1_penalty(leaves, scale=1.0):
+    return scale * sum((np.abs(np.float64(x)).sum() for x in leaves), np.float64(0))
 
 
 def l2_loss(x):

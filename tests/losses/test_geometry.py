@@ -1,0 +1,206 @@
+"""Losses on embeddings, regions and flows."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+
+import fnops
+from tests.reference import losses as reference
+from tests.reference import norms
+from tests.support import (
+    FLOATS,
+    assert_close,
+    assert_hard_case,
+    assert_precise,
+    finite_to_second_order,
+    float64,
+    normal,
+    numerical_gradient,
+    of_any_size,
+    seeds,
+    value_and_pullback,
+)
+
+
+@jax.jit
+def by_length(a, b):
+    l2, l1 = (
+        functools.partial(fnops.reconstruction_loss, kind=k, batch_ndims=0) for k in ("l2", "l1")
+    )
+    losses = fnops.endpoint_error, l2, l1, lambda a, b: fnops.triplet_loss(b, a, b, margin=0)
+    return [jax.vmap(jax.value_and_grad(loss))(a, b) for loss in losses]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@given(seed=seeds)
+def test_lengths_at_any_magnitude(dtype, seed):
+    a, b = (of_any_size(16, 2, seed=seed + i, dtype=dtype) for i in (0, 1))
+    b[:2] = a[:2]
+    with jax.enable_x64(dtype == "float64"):
+        results = by_length(a, b)
+    error = float64(a) - float64(b)
+    for (value, slope), order in zip(results, (2, 2, 1, 2), strict=True):
+        assert_precise(value, norms.norm(error, order, axis=1))
+        assert_precise(slope, norms.normalize(error) if order == 2 else np.sign(error))
+
+
+def test_equal_points_and_empty_regions_have_finite_derivatives():
+    def total(x):
+        losses = [fnops.box_iou_loss(x, x * 1, kind=kind) for kind in ("iou", "giou", "diou")]
+        losses += [
+            fnops.triplet_loss(x, 0, 0),
+            fnops.endpoint_error(x, 0),
+            fnops.nt_xent_loss(x, x),
+        ]
+        return sum(losses) + fnops.dice_loss(x, 0, axis=1, smooth=0)
+
+    assert finite_to_second_order(total, np.zeros((2, 4)))
+    assert fnops.box_iou_loss([1, 1, 1, 1], [1, 1, 1, 1]) == 1
+    assert fnops.dice_loss(np.zeros(3), 0, axis=None, smooth=0) == 0
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@given(seed=seeds)
+def test_nt_xent_at_any_magnitude(dtype, seed):
+    a, b = (of_any_size(6, 4, seed=seed + i, dtype=dtype) for i in (0, 1))
+    with jax.enable_x64(dtype == "float64"):
+        losses = fnops.nt_xent_loss(a, b)
+    assert_precise(losses, reference.nt_xent_loss(a, b))
+
+
+def test_nt_xent_when_confident_or_alone():
+    assert_hard_case(
+        fnops.nt_xent_loss(np.eye(2), np.eye(2), temperature=0.02), [2 * np.exp(-50)] * 2
+    )
+    assert fnops.nt_xent_loss([[1, 2]], [[3, -1]]) == 0
+    value, gradient = value_and_pullback(
+        lambda a: fnops.nt_xent_loss(a, a, where=False, reduction="mean"), normal(3, 2), 1
+    )
+    assert value == 0
+    assert not gradient.any()
+
+
+@functools.cache
+def box_losses(kind):
+    return jax.jit(jax.vmap(jax.value_and_grad(functools.partial(fnops.box_iou_loss, kind=kind))))
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou"])
+@given(seed=seeds)
+def test_boxes_in_any_unit_and_nearly_equal(kind, seed):
+    rng = np.random.default_rng(seed)
+    low, size = rng.normal(size=(2, 12, 2)), rng.uniform(0.1, 2, (2, 12, 2))
+    a, b = np.concatenate([low, low + size], -1)
+    b[:4] = a[:4] + rng.choice([-1, 1], (4, 4)) * rng.uniform(1e-5, 1e-4, (4, 4))
+    (a, b), unit = np.float32([a, b]), np.float32(2.0 ** rng.integers(-100, 100))
+    losses, slopes = box_losses(kind)(a * unit, b * unit)
+    assert_precise(losses, reference.box_iou_loss(a, b, kind=kind))
+    expected = numerical_gradient(lambda a: reference.box_iou_loss(a, b, kind=kind).sum(), a, 1e-7)
+    assert_close(float64(slopes) * unit, expected, 1e-4)
+
+
+def test_boxes_that_share_edges_or_are_inside_out():
+    a, b = (
+        np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [2, 0, 0, 2]]),
+        np.float32([[0, 0, 2, 2], [0, 0, 3, 1], [0, 0, 2, 2]]),
+    )
+    losses, slopes = box_losses("giou")(a, b)
+    assert losses[0] == 0
+    expected = numerical_gradient(lambda a: reference.box_iou_loss(a, b[:2]).sum(), a[:2])
+    assert_close(slopes[:2], expected, 1e-4)
+    assert np.isnan(losses[2])
+    assert np.isnan(slopes[2]).all()
+
+
+@pytest.mark.parametrize("smooth", [0.0, 1.0])
+@given(seed=seeds)
+def test_dice_from_nearly_empty_to_nearly_perfect(smooth, seed):
+    rng = np.random.default_rng(seed)
+    t = (rng.random((8, 20)) < 0.5) | (np.arange(20) == 0)
+    small = rng.random((8, 20)) * 10 ** rng.uniform(-7, 0, (8, 1))
+    p = np.where(np.arange(8)[:, None] < 4, abs(t - small), small * 1e-23).astype("f4")
+    losses, slopes = dice_and_slopes(p, t, smooth)
+    assert_precise(losses, reference.dice_loss(p, t, axis=1, smooth=smooth))
+    total = (float64(p) + t).sum(1, keepdims=True) + smooth
+    overlap = 2 * (float64(p) * t).sum(1, keepdims=True) + smooth
+    assert_precise(slopes, (overlap / total - 2 * t) / total)
+
+
+@jax.jit
+def dice_and_slopes(p, t, smooth):
+    return jax.vmap(jax.value_and_grad(functools.partial(fnops.dice_loss, axis=0, smooth=smooth)))(
+        p, t
+    )
+
+
+def test_multiscale_loss_resizes_down_up_and_unevenly():
+    target, flows = (
+        normal(2, 9, 12, 2),
+        [normal(2, *size, 2) for size in ((9, 12), (4, 3), (1, 5), (11, 24))],
+    )
+    weights = [0.3, 0.2, 0.1, 0.05]
+    expected = reference.multiscale_endpoint_loss(flows, float64(target), weights)
+    assert_close(fnops.multiscale_endpoint_loss(flows, target, weights), expected)
+
+
+def test_outliers():
+    flow, target = (
+        [[3, 0], [3.1, 0], [104, 0], [106, 0], [np.nan, 0]],
+        [[0, 0], [0, 0], [100, 0], [100, 0], [0, 0]],
+    )
+    assert fnops.flow_outlier_rate(flow, target, where=np.arange(5) < 4) == 0.5
+    assert fnops.flow_outlier_rate(flow, target, where=False) == 0
+    assert np.isnan(fnops.flow_outlier_rate(flow, target))
+
+
+def test_multilevel_loss_without_positives():
+    def total(normalizer):
+        return fnops.multilevel_loss(
+            fnops.squared_error, {"p3": np.ones(2)}, {"p3": 0}, normalizer=normalizer
+        )
+
+    assert total(0) == 0
+    assert np.isnan(total(-1))
+
+
+FLOW = np.ones((2, 4, 4, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda: fnops.box_iou_loss(np.ones(5), np.ones(5)),
+            r"box_iou_loss: `boxes` has shape \(5,\)",
+        ),
+        (lambda: fnops.triplet_loss(1, 1, 1), r"triplet_loss: `anchors` has shape \(\)"),
+        (
+            lambda: fnops.reconstruction_loss(FLOW, 0, batch_ndims=5),
+            "reconstruction_loss: `batch_ndims` is 5",
+        ),
+        (
+            lambda: fnops.sigmoid_cross_entropy(FLOW, 0, pos_weight=np.ones(4)),
+            "sigmoid_cross_entropy: `pos_weight`",
+        ),
+        (
+            lambda: fnops.multiscale_endpoint_loss([FLOW], FLOW, [1, 2]),
+            "multiscale_endpoint_loss: `level_weights`",
+        ),
+        (
+            lambda: fnops.multiscale_endpoint_loss([FLOW[:1]], FLOW, [1]),
+            r"multiscale_endpoint_loss: `flows\[0\]`",
+        ),
+        (
+            lambda: fnops.multilevel_loss(jnp.add, {3: 1}, {4: 1}),
+            r"multilevel_loss: `outputs` has the levels \[3\]",
+        ),
+        (lambda: fnops.multilevel_loss(jnp.add, [1], [1]), "multilevel_loss: `outputs` is a list"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises((ValueError, TypeError), match=f"^{message}"):
+        call()

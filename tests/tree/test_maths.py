@@ -1,0 +1,152 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from hypothesis import given
+from jax import P
+
+from fnops import tree
+from tests.reference.norms import tree as reference
+from tests.support import (
+    FLOATS,
+    assert_close,
+    assert_hard_case,
+    assert_precise,
+    finite_to_second_order,
+    float64,
+    mesh,
+    normal,
+    of_any_size,
+    seeds,
+)
+
+
+@jax.jit
+def everything(leaves):
+    norms = [tree.norm(leaves, order) for order in (1, 3, np.inf)]
+    return (
+        jax.value_and_grad(tree.norm)(leaves),
+        norms,
+        tree.rms(leaves),
+        tree.clip_by_norm(leaves, 2.0),
+    )
+
+
+@pytest.mark.parametrize("dtypes", [FLOATS[:3], ["float16"] * 3, FLOATS[1:]], ids=str)
+@given(seed=seeds)
+def test_any_magnitude_and_mixed_dtypes(dtypes, seed):
+    leaves = [of_any_size(2, 1 + i, seed=seed + i, dtype=d) for i, d in enumerate(dtypes)]
+    with jax.enable_x64("float64" in dtypes):
+        (norm, gradients), norms, rms, clipped = everything(leaves)
+    exact = float64(leaves)
+    for value, order in zip([norm, *norms], (2, 1, 3, np.inf), strict=True):
+        assert_precise(value, reference.norm(exact, order))
+    assert_precise(rms, reference.rms(exact))
+    for i, (x, truth) in enumerate(zip(exact, reference.clip_by_norm(exact, 2.0), strict=True)):
+        assert clipped[i].dtype == dtypes[i]
+        assert_precise(clipped[i], truth)
+        assert_precise(gradients[i], x / reference.norm(exact))
+
+
+def test_agrees_with_optax_on_complex_leaves():
+    leaves = {"z": normal(3) + 1j * normal(3, seed=1), "x": normal(2), "none": None}
+    assert_close(tree.norm(leaves), optax.tree.norm(leaves))
+    expected, _ = optax.clip_by_global_norm(0.5).update(leaves, optax.EmptyState())
+    assert np.allclose(tree.clip_by_norm(leaves, 0.5)["z"], expected["z"])
+    assert_close(tree.kinetic_energy(leaves), tree.norm(leaves) ** 2 / 2)
+
+
+def test_the_norm_curves_in_a_leaf_of_zeros():
+    hessian = jax.hessian(lambda bias: tree.norm([bias, jnp.array([3.0, 4.0])]))(jnp.zeros(2))
+    assert_close(hessian, np.eye(2) / 5)
+    assert finite_to_second_order(lambda x: tree.norm([x, x]) + tree.rms([x]), np.zeros(2))
+
+
+def test_a_norm_that_overflows():
+    leaves = [jnp.full(2, 3e38), jnp.full(2, -3e38)]
+    assert_hard_case(tree.rms(leaves), 3e38)
+    assert_close(tree.clip_by_norm(leaves, 2.0), [np.ones(2), -np.ones(2)])
+
+
+def test_empty_trees():
+    assert tree.norm({}) == tree.rms([None]) == tree.kinetic_energy(()) == tree.size({}) == 0
+    assert tree.clip_by_norm({"a": None}, 1.0) == {"a": None}
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, np.inf])
+def test_a_replicated_leaf_counts_once(order):
+    leaves, specs = [normal(4, 6), normal(4), normal(3)], [P("a", "b"), P("a"), P()]
+    devices = mesh((2, 2), ("a", "b"))
+
+    def both(leaves, **axes):
+        return jax.value_and_grad(tree.norm)(leaves, order, **axes), tree.rms(leaves, **axes)
+
+    sharded = jax.shard_map(
+        lambda x: both(x, axis_name=["a", "b"]),
+        mesh=devices,
+        in_specs=(specs,),
+        out_specs=((P(), specs), P()),
+    )
+    assert_close(jax.jit(sharded)(leaves), both(leaves))
+
+
+@pytest.mark.parametrize("scale", [1, 1e30])
+def test_large_leaves_across_vmap_and_shards(scale):
+    x = normal(4, 70_000) * np.float32([[scale], [1], [0], [1]])
+
+    def norm(x):
+        return tree.norm([x], axis_name="data")
+
+    assert_precise(jax.vmap(norm, out_axes=None, axis_name="data")(x), reference.norm([x]))
+    assert_precise(
+        jax.jit(jax.shard_map(norm, mesh=mesh(), in_specs=P("data"), out_specs=P()))(x),
+        reference.norm([x]),
+    )
+
+
+def test_sums_accumulate_in_float32():
+    trees = [{"w": jnp.full(2, x, jnp.bfloat16)} for x in (256, *[1] * 8)]
+    for total in tree.add_n(trees), tree.weighted_sum([1.0] * 9, trees):
+        assert total["w"].dtype == jnp.bfloat16
+        assert total["w"].tolist() == [264, 264]
+
+
+def test_real_models():
+    mlp = eqx.nn.MLP(2, 3, 4, 1, key=jax.random.key(0))
+    for params in eqx.filter(mlp, eqx.is_array), nnx.state(nnx.Linear(8, 3, rngs=nnx.Rngs(0))):
+        assert tree.size(params) == tree.size(jax.eval_shape(lambda p=params: p)) == 27
+        tripled = tree.weighted_sum([2, 1], [params, params])
+        assert_close(tree.norm(tripled), 3 * optax.tree.norm(params))
+        assert jax.tree.structure(tree.clip_by_norm(params, 1.0)) == jax.tree.structure(params)
+    with pytest.raises(TypeError, match=r"`tree` holds a .* at 'activation'.*eqx.filter"):
+        tree.norm(mlp)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: tree.add_n([]), "add_n: `trees` is empty"),
+        (lambda: tree.weighted_sum([], []), "weighted_sum: `trees` is empty"),
+        (lambda: tree.add_n({"a": 1.0}), "add_n: `trees` is a dict"),
+        (
+            lambda: tree.add_n([{"a": 1}, {"b": 1}]),
+            r"add_n: `trees\[1\]` lacks 'a' and has the extra leaves 'b'",
+        ),
+        (
+            lambda: tree.add_n([{"a": np.ones(2)}, {"a": 1}]),
+            "add_n: `trees` have the shapes .* at 'a'",
+        ),
+        (lambda: tree.weighted_sum([1], [1, 2]), "weighted_sum: `weights` has shape"),
+        (
+            lambda: tree.kinetic_energy([np.ones(2), np.ones(3)], chain_ndims=1),
+            "kinetic_energy: `momenta` has shape",
+        ),
+        (lambda: tree.norm([1.0], axis_name="i"), "norm: `axis_name` 'i' names no enclosing axis"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises((ValueError, TypeError), match=f"^{message}"):
+        call()
