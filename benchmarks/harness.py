@@ -30,12 +30,16 @@ class Contestant:
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """One piece of work. `build` puts fnops first; `floors` are its least speed-ups over peers."""
+    """One piece of work. `build` puts fnops first; `floors` are its least speed-ups over peers.
+
+    `memory` gives, from each contestant's temporary bytes by name, the most that fnops may use.
+    """
 
     name: str
     build: Callable[[], list[Contestant]]
     floors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     tolerance: float = 1e-4
+    memory: Callable[[Mapping[str, int]], float] | None = None
 
 
 def steady_allocator() -> None:
@@ -58,21 +62,28 @@ def as_numpy(tree: Any) -> list[np.ndarray]:
     return [np.array(leaf, np.float32) for leaf in jax.tree.leaves(tree)]
 
 
-def forward_backward(name: str, function: Callable, *inputs: jax.Array) -> Contestant:
-    """The output, and the gradient of every input for a random cotangent."""
-
-    def both(cotangent: jax.Array, *inputs: jax.Array) -> tuple:
-        output, pullback = jax.vjp(function, *inputs)
-        return output, pullback(cotangent)
-
-    output = jax.eval_shape(lambda *inputs: function(*inputs), *inputs)
-    arguments = normal(*output.shape, seed=99, dtype=output.dtype), *inputs
-    program, *costs = _compile(jax.jit(both), arguments)
+def forward(name: str, function: Callable, *arguments: Any) -> Contestant:
+    """One call of `function`, jitted."""
+    program, *costs = _compile(jax.jit(function), arguments)
 
     def run() -> Any:
         return jax.block_until_ready(program(*arguments))
 
     return Contestant(name, run, as_numpy(run()), *costs)
+
+
+def forward_backward(
+    name: str, function: Callable, *inputs: Any, fixed: Sequence[Any] = ()
+) -> Contestant:
+    """`function(*inputs, *fixed)`, and the gradient of every input for a random cotangent."""
+
+    def both(cotangent: Any, inputs: tuple, fixed: Sequence[Any]) -> tuple:
+        output, pullback = jax.vjp(lambda *inputs: function(*inputs, *fixed), *inputs)
+        return output, pullback(cotangent)
+
+    output = jax.eval_shape(lambda *inputs: function(*inputs, *fixed), *inputs)
+    cotangent = jax.tree.map(lambda y: normal(*y.shape, seed=99, dtype=y.dtype), output)
+    return forward(name, both, cotangent, inputs, fixed)
 
 
 def stepper(

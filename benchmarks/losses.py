@@ -1,23 +1,39 @@
 """Losses, forward and backward."""
 
+import functools
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import optax
 import torch.nn.functional as F
+from jax.typing import DTypeLike
 
 import fnops
 from benchmarks import torch_peer
 from benchmarks.harness import Case, Contestant, forward_backward, normal
 
+WIDTH, CLASSES = 256, 32000
+
 
 def cases() -> Iterator[Case]:
     yield Case("softmax cross-entropy, (512, 32000)", _softmax_cross_entropy, {"optax": 0.9})
+    yield Case("sigmoid cross-entropy, (512, 32000)", _sigmoid_cross_entropy, {"optax": 0.9})
+    name = f"linear cross-entropy, %d x {WIDTH} x {CLASSES}"
+    build = functools.partial(_linear_cross_entropy, 4096, jnp.float32)
+    yield Case(name % 4096, build, {"optax": 1.2}, memory=lambda used: used["optax"] / 20)
+    build = functools.partial(_linear_cross_entropy, 4096, jnp.bfloat16)
+    yield Case(name % 4096 + " bfloat16", build, tolerance=1e-2)
+    # The peer would need 10 GB.
+    yield Case(name % 40960, functools.partial(_linear_cross_entropy, 40960, jnp.float32, False))
+
+
+def _ids(count: int) -> jax.Array:
+    return jax.random.randint(jax.random.key(0), (count,), 0, CLASSES)
 
 
 def _softmax_cross_entropy() -> list[Contestant]:
-    logits = normal(512, 32000)
-    labels = jax.random.randint(jax.random.key(0), (512,), 0, 32000)
+    logits, labels = normal(512, CLASSES), _ids(512)
     torch_labels = torch_peer.tensor(labels).long()
     with_optax = optax.softmax_cross_entropy_with_integer_labels
     return [
@@ -27,3 +43,25 @@ def _softmax_cross_entropy() -> list[Contestant]:
             lambda x: F.cross_entropy(x, torch_labels, reduction="none"), logits
         ),
     ]
+
+
+def _sigmoid_cross_entropy() -> list[Contestant]:
+    logits, labels = normal(512, CLASSES), (normal(512, CLASSES, seed=1) > 0).astype(jnp.float32)
+    torch_labels = torch_peer.tensor(labels)
+    return [
+        forward_backward("fnops", fnops.sigmoid_cross_entropy, logits, fixed=[labels]),
+        forward_backward("optax", optax.sigmoid_binary_cross_entropy, logits, fixed=[labels]),
+        torch_peer.forward_backward(
+            lambda x: F.binary_cross_entropy_with_logits(x, torch_labels, reduction="none"), logits
+        ),
+    ]
+
+
+def _linear_cross_entropy(tokens: int, dtype: DTypeLike, peer: bool = True) -> list[Contestant]:
+    def with_optax(hidden: jax.Array, kernel: jax.Array, labels: jax.Array) -> jax.Array:
+        logits = jnp.matmul(hidden, kernel, preferred_element_type=jnp.float32)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+    inputs = normal(tokens, WIDTH, dtype=dtype), normal(WIDTH, CLASSES, seed=1, dtype=dtype) / 16
+    functions = {"fnops": fnops.linear_cross_entropy} | ({"optax": with_optax} if peer else {})
+    return [forward_backward(*pair, *inputs, fixed=[_ids(tokens)]) for pair in functions.items()]

@@ -16,8 +16,11 @@ Optimizer = optax.GradientTransformation
 
 def cases() -> Iterator[Case]:
     for name, (*pair, floor) in _pairs().items():
-        build = functools.partial(_contestants, _transformer, *pair)
-        yield Case(f"{name}, 13.8 M parameters in 73 leaves", build, {"optax": floor})
+        build = functools.partial(_contestants, transformer, *pair)
+        memory = (lambda _: 2 * 4 * 8192 * 384) if name == "LAMB" else None  # Two embeddings.
+        yield Case(
+            f"{name}, 13.8 M parameters in 73 leaves", build, {"optax": floor}, memory=memory
+        )
 
 
 def many_leaves() -> Iterator[Case]:
@@ -42,7 +45,7 @@ def _pairs() -> dict[str, tuple]:
     }
 
 
-def _transformer(first_seed: int) -> dict[str, Any]:
+def transformer(first_seed: int) -> dict[str, Any]:
     width, seeds = 384, itertools.count(first_seed)
     block = {
         **dict.fromkeys(("query", "key", "value", "out"), (width, width)),
@@ -73,6 +76,6 @@ def _contestants(
         return stepper(name, step, (params, optimizer.init(params)), gradients, observe)
 
     contestants = [contestant("fnops", ours, agree), contestant("optax", theirs, agree)]
-    if tree is _transformer:  # The memory-bound limit.
+    if tree is transformer:  # The memory-bound limit.
         contestants.append(contestant("optax AdamW", optax.adamw(1e-2), compare=False))
     return contestants

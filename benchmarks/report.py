@@ -1,6 +1,7 @@
 """Benchmark results as Markdown."""
 
 import importlib.metadata
+import math
 import os
 import platform
 import re
@@ -49,8 +50,12 @@ def missed_floors(
     case: Case, contestants: Sequence[Contestant], seconds: Sequence[float]
 ) -> list[str]:
     """The floors are set for the CPU, and bind nowhere else."""
-    floors = case.floors if jax.default_backend() == "cpu" else {}
-    return [
+    if jax.default_backend() != "cpu":
+        return []
+    floors, used = case.floors, {c.name: c.temporary_bytes or 0 for c in contestants}
+    ours, limit = used[contestants[0].name], case.memory(used) if case.memory else math.inf
+    too_large = f"{case.name} uses {ours / 1e6:.1f} MB, and the limit is {limit / 1e6:.1f} MB."
+    return [too_large] * (ours > limit) + [
         f"{case.name} is {time / seconds[0]:.2f}x {c.name}, and the floor is {floors[c.name]:g}x."
         for c, time in zip(contestants, seconds, strict=True)
         if time / seconds[0] < floors.get(c.name, 0)
