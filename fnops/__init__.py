@@ -1,6 +1,15 @@
 """Pure, jitted losses, normalization and pooling for JAX."""
 
 from fnops import tree as tree
+from fnops.loops import ClipInfo as ClipInfo
+from fnops.loops import batch_jacobian as batch_jacobian
+from fnops.loops import clipped_grad as clipped_grad
+from fnops.loops import jacobian as jacobian
+from fnops.loops import per_example_grad as per_example_grad
+from fnops.loops import per_example_grad_norm as per_example_grad_norm
+from fnops.loops import per_example_plan as per_example_plan
+from fnops.loops import pfor as pfor
+from fnops.loops import vectorized_map as vectorized_map
 from fnops.losses import absolute_error as absolute_error
 from fnops.losses import box_iou_loss as box_iou_loss
 from fnops.losses import contrastive_loss as contrastive_loss

@@ -1,6 +1,6 @@
 """Checks on arguments that are made while tracing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -98,3 +98,9 @@ def as_list(name: str, items: Any) -> list[Any]:
 def as_arrays(name: str, items: Any) -> list[Array]:
     """`as_list`, with each item as an array."""
     return [as_array(name, item) for item in as_list(name, items)]
+
+
+def function(name: str, value: Any) -> Callable:
+    if not callable(value):
+        raise ArgumentTypeError(f"`{name}` is a {type(value).__name__}; pass a function")
+    return value

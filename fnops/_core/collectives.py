@@ -1,7 +1,7 @@
 """Reductions that extend across `shard_map` and `vmap` axes."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -60,15 +60,27 @@ def varying_axes(x: Array) -> frozenset:
     return jax.typeof(x).mat.varying
 
 
-def vary_alike(tree: T, *others: Any) -> T:
-    """Types every leaf as differing along each axis on which any, here or in `others`, does.
+def varying(tree: T, axes: frozenset) -> T:
+    """Types every leaf as differing along `axes`.
 
-    Gradients of replicated leaves are then summed across shards here, and not where they are used.
+    The gradient of a replicated leaf is then summed across shards here, and not where it is used.
     """
-    axes = frozenset().union(*map(varying_axes, jax.tree.leaves((tree, others))))
 
     def cast(x: Array) -> Array:
         missing = tuple(sorted(axes - varying_axes(x), key=str))
         return lax.pcast(x, missing, to="varying") if missing else x
 
     return jax.tree.map(cast, tree)
+
+
+def vary_alike(tree: T) -> T:
+    """Types every leaf as differing along each axis on which any does."""
+    return varying(tree, frozenset().union(*map(varying_axes, jax.tree.leaves(tree))))
+
+
+def vary_as_result(function: Callable[[T], Any], tree: T) -> T:
+    """Types every leaf as `function(tree)` is, so that each shard's derivative stays its own."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    results: list[Any] = jax.make_jaxpr(function)(tree).out_avals
+    return varying(tree, frozenset().union(*(result.mat.varying for result in results)))

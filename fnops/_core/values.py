@@ -1,7 +1,8 @@
 """What happens to wrong and masked values, which are known only at run time."""
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fnops._core.report import reported
 from fnops._core.shapes import sharded_like
@@ -22,6 +23,28 @@ def nan_unless(valid: Array, x: Array, message: str) -> Array:
 def masked(where: Array | None, x: Array) -> Array:
     """`x`, with 0 in value and gradient where the mask is off, whatever it held."""
     return x if where is None else jnp.where(sharded_like(where, x), x, jnp.zeros((), x.dtype))
+
+
+def masked_rows(keep: Array | None, x: Array) -> Array:
+    """`masked`, by one flag for each index of axis 0. Random keys stay as they are."""
+    if keep is None or jnp.issubdtype(x.dtype, jax.dtypes.extended):
+        return x
+    return masked(jnp.expand_dims(keep, range(1, x.ndim)), x)
+
+
+def borrowed(keep: Array, x: Array) -> Array:
+    """`x`, with the first kept row as a constant in place of each masked row.
+
+    A user's function may not be finite on zeros, and its NaN would reach the gradients.
+    """
+    if not jnp.issubdtype(x.dtype, jnp.number):
+        return x
+    index = jnp.arange(x.shape[0], dtype=jnp.int32)
+    first = index == jnp.min(
+        jnp.where(keep, index + jnp.zeros_like(keep, jnp.int32), 2**31 - 1), initial=2**31 - 1
+    )
+    row = lax.stop_gradient(jnp.sum(masked_rows(first, x), 0, x.dtype, keepdims=True))
+    return jnp.where(sharded_like(jnp.expand_dims(keep, range(1, x.ndim)), x), x, row)
 
 
 def both(first: Array | None, second: Array) -> Array:

@@ -124,7 +124,9 @@ def hinge_loss(
     valid = jnp.abs(labels) == 1
     message = "hinge_loss: `labels` must be -1 or 1; for 0 and 1, pass `2 * labels - 1`"
     scores = nan_unless(valid if where is None else valid | ~where, scores, message)
-    return finish(jax.nn.relu(1 - labels * scores), weights, where, reduction, axis_name)
+    shortfall = 1 - labels * scores
+    losses = times((~(shortfall <= 0)).astype(scores.dtype), shortfall)  # `relu` would hide a NaN.
+    return finish(losses, weights, where, reduction, axis_name)
 
 
 def _is_probability(x: Array) -> Array:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import option
+from fnops._core.arguments import function, option
 from fnops._core.collectives import AxisName, count_kept, shard_count, sum_shards
 from fnops._core.dtypes import floating, widen
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.errors import ArgumentError, blame
 from fnops._core.jit import as_array
 from fnops._core.keys import checked_key
-from fnops._core.values import masked
+from fnops._core.values import borrowed, masked
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import finish, loss_mask
 from fnops.numerics._extent import Extent
@@ -61,8 +61,7 @@ def gradient_penalty(
     """
     with blame("gradient_penalty"):
         kind = option("kind", kind, ("two_sided", "one_sided", "dragan"))
-        if not callable(critic):
-            raise ArgumentTypeError(f"`critic` is a {type(critic).__name__}; pass a function")
+        critic = function("critic", critic)
         if (fake is None) != (kind == "dragan"):
             fix = "pass a generated batch" if fake is None else "it makes its own, so pass None"
             raise ArgumentError(f"`fake` does not suit `kind` {kind!r}; {fix}")
@@ -107,12 +106,8 @@ def _points(
         points = start + fraction * _std(start, keep, axis_name) / 2 * uniform(1, real.shape[1:])
     else:
         points = (1 - fraction) * start + fraction * end
-    if keep is not None:
-        # The critic may not be finite at 0, so a masked example borrows the first kept point.
-        rows = jnp.expand_dims(indices, inner)
-        chosen = rows == jnp.min(jnp.where(keep, rows, 2**31 - 1), initial=2**31 - 1)
-        borrowed = lax.stop_gradient(jnp.sum(masked(chosen, points), 0, keepdims=True))
-        points = jnp.where(keep, points, borrowed)
+    if where is not None:  # With nothing to borrow, a random point is still safer than 0.
+        points = borrowed(where, points) + masked(~where.any(), uniform(1, real.shape[1:]))
     return points.astype(real.dtype)
 
 

@@ -32,9 +32,9 @@ def distillation_loss(
 ) -> Array:
     """The loss of Hinton et al. (arXiv:1503.02531), from logits `(..., classes)` to `(...)`.
 
-    No gradient reaches the teacher, and a class that it rules out with `-inf` adds nothing. The
-    divergence keeps its digits for a student close to the teacher and at a high temperature, where
-    `kl_div` of two `log_softmax`, in PyTorch or optax, is rounding error that can be negative.
+    No gradient reaches the teacher, and a class that it rules out with `-inf` adds no term to the
+    divergence. That keeps its digits for a close student and at a high temperature, where `kl_div`
+    of two `log_softmax`, in PyTorch or optax, is rounding error that can be negative.
     `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
 
     Args:

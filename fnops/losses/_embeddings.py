@@ -141,4 +141,6 @@ def _gathered(x: Array, axis_name: AxisName) -> Array:
     if axis_name is None:
         return whole_along(x, 0)
     shard_count(axis_name)  # Checks the name.
-    return lax.all_gather(x, axis_name, tiled=True)
+    for name in reversed(axis_name if isinstance(axis_name, tuple) else (axis_name,)):
+        x = lax.all_gather(x, name, tiled=True)  # Nested `vmap` axes cannot be gathered at once.
+    return x

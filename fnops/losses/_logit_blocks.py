@@ -45,9 +45,9 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
         seen = first.astype(top.dtype) / count
         return RowSums(
             top,
-            jnp.where(here, _pick(logits, ids - start), sums.chosen),
+            jnp.where(here, _pick(logits, masked(here, ids - start)), sums.chosen),
             sums.others * jnp.exp(drop) + _total(others),
-            sums.mean + masked(first > 0, seen * drop) + _total(masked(fresh, shifted / count)),
+            sums.mean + seen * masked(first > 0, drop) + _total(masked(fresh, shifted / count)),
         ), None
 
     zeros = jnp.zeros_like(head.hidden.sum(-1, keepdims=True), wide_dtype(head.hidden.dtype))
@@ -103,7 +103,7 @@ def _block(first: Array, size: int, count: int, rank: int) -> tuple[Array, Array
 
 
 def _sliced(head: Head, start: Array, size: int) -> Head:
-    weights = jax.tree.map(lambda w: lax.dynamic_slice_in_dim(w, start, size, -1), head[1:])
+    weights = jax.tree.map(lambda w: take_block(w, start, size)[1], head[1:])
     return Head(head.hidden, *weights)
 
 

@@ -15,6 +15,8 @@ from fnops.losses._reduce import REDUCTION_OPTIONS, finish
 from fnops.numerics._magnitudes import shrink_for
 from fnops.numerics._quotients import reciprocal, share
 
+_ROUNDED_ONE = 1.01  # A mask that was resized in half precision may pass 1 by this little.
+
 
 @op(static=("axis", *REDUCTION_OPTIONS))
 def dice_loss(
@@ -31,8 +33,8 @@ def dice_loss(
     """`1 - (2 * sum(p * t) + smooth) / (sum(p) + sum(t) + smooth)`, with the sums over `axis`.
 
     The result has the other axes. `optax.losses.dice_loss` applies a softmax or sigmoid by default,
-    and its `smooth` counts twice. Here a negative entry gives NaN. Keras's `dice` is `smooth=0`.
-    Two empty masks cost 0 even then.
+    and its `smooth` counts twice. Keras's `dice` is `smooth=0`, except that two empty masks cost 0
+    here and 1 there. An entry outside 0 to 1, as in a mask of 0 and 255, gives NaN.
     `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
 
     Args:
@@ -49,8 +51,12 @@ def dice_loss(
     axes = many_axes("axis", axis, arrays[0].shape)
     (p, t), where = kept(arrays, where, axes)
     smooth = strength("smooth", smooth, p.dtype)
-    message = "dice_loss: `probabilities`, `targets` and `smooth` must not be negative"
-    p = nan_unless((p >= 0) & (t >= 0) & (smooth >= 0), p, message)
+    message = (
+        "dice_loss: `probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
+    )
+    p = nan_unless(
+        (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE) & (smooth >= 0), p, message
+    )
     losses = share(jnp.sum(p * (1 - t) + t * (1 - p), axes), 2 * jnp.sum(p * t, axes) + smooth)
     return finish(losses, weights, where, reduction, axis_name)
 

@@ -29,8 +29,7 @@ def l2_loss(x: ArrayLike) -> Array:
         >>> print(fnops.l2_loss([1, 0, 3, 2]))
         7.0
     """
-    x = widen(inexact("x", x))
-    return jnp.sum((x / 2 * x.conj()).real)
+    return _half_squares(widen(inexact("x", x)), 1)
 
 
 def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
@@ -52,7 +51,7 @@ def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
         >>> print(fnops.l2_penalty(params, 2.0, mask=fnops.tree.exclude("bias")))
         25.0
     """
-    return _penalty("l2_penalty", l2_loss, params, scale, mask)
+    return _penalty("l2_penalty", _half_squares, params, scale, mask)
 
 
 def l1_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
@@ -64,12 +63,16 @@ def l1_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
         >>> print(jax.grad(fnops.l1_penalty)(jnp.array([-3.0, 0.0, 4.0]), 0.5))
         [-0.5  0.   0.5]
     """
-    return _penalty("l1_penalty", _l1_loss, params, scale, mask)
+    return _penalty("l1_penalty", _magnitudes, params, scale, mask)
 
 
-def _l1_loss(x: Array) -> Array:
-    x = widen(inexact("params", x))
-    return jnp.sum(jnp.abs(x) if jnp.iscomplexobj(x) else magnitude(x))
+def _half_squares(x: Array, scale: ArrayLike) -> Array:
+    # Scaled first, as the squares alone may leave the float range.
+    return jnp.sum((x * (jnp.asarray(scale, x.dtype) / 2) * x.conj()).real)
+
+
+def _magnitudes(x: Array, scale: Array) -> Array:
+    return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else magnitude(x)))
 
 
 def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: Mask) -> Array:
@@ -87,7 +90,8 @@ def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: 
 def _scaled_total(
     name: str, loss: Callable, chosen: list[tuple[Array, Array | None]], scale: Array
 ) -> Array:
-    terms = [loss(masked(flag, leaf)) for leaf, flag in chosen] or [jnp.zeros((), jnp.float32)]
-    total = functools.reduce(jnp.add, widen_alike(*terms))
-    scale = strength("scale", scale, total.dtype)
-    return nan_unless(scale >= 0, scale * total, f"{name}: `scale` must not be negative")
+    leaves = [masked(flag, jnp.asarray(leaf)) for leaf, flag in chosen]
+    leaves = widen_alike(*leaves or [jnp.zeros((), jnp.float32)])
+    scale = strength("scale", scale, leaves[0].real.dtype)
+    scale = nan_unless(scale >= 0, scale, f"{name}: `scale` must not be negative")
+    return functools.reduce(jnp.add, (loss(leaf, scale) for leaf in leaves))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import scalar
+from fnops._core.arguments import function, scalar
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
@@ -43,8 +43,7 @@ def multilevel_loss(
         8.0
     """
     with blame("multilevel_loss"):
-        if not callable(loss_fn):
-            raise ArgumentTypeError(f"`loss_fn` is a {type(loss_fn).__name__}; pass a function")
+        loss_fn = function("loss_fn", loss_fn)
         for name, levels in ("outputs", outputs), ("targets", targets):
             if not isinstance(levels, Mapping):
                 raise ArgumentTypeError(

@@ -12,6 +12,7 @@ from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.values import masked
+from fnops.numerics._magnitudes import shrink_for
 
 REDUCTION_OPTIONS = ("reduction", "axis_name")
 
@@ -71,16 +72,17 @@ def finish(
         losses *= shares
     if reduction == "none":
         return losses
-    total = sum_shards(jnp.sum(losses), axis_name)
     if reduction == "sum":
-        return total
+        return sum_shards(jnp.sum(losses), axis_name)
     if reduction == "mean" or (weights is None and label_weights is None):
         axes = tuple(range(losses.ndim))
         divisor = count_kept(losses.shape, axes, where, axis_name, losses.dtype).reshape(())
     else:
         shares = shares if label_weights is None else shares * label_weights
         divisor = sum_shards(jnp.sum(masked(where, shares)), axis_name)
-    return total / jnp.where(divisor == 0, jnp.inf, divisor)
+    shrink = shrink_for(jnp.abs(divisor))  # The sum may overflow where the mean does not.
+    total = sum_shards(jnp.sum(losses * shrink), axis_name)
+    return total / jnp.where(divisor == 0, jnp.inf, divisor * shrink)
 
 
 def _per_loss(name: str, value: Array, shape: Sequence[int]) -> Array:

@@ -29,6 +29,7 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike | None = None, *, squared: boo
     Every distance is accurate relative to itself, however near the two points are and however far
     from the origin. Equal points are at exactly 0, with gradient 0. No `(n, m, d)` array is built.
     The cost is that of a matrix product, and more for each row of `b` that has a near neighbour.
+    A row of NaN spoils only its own distances, but all gradients: zero any padding first.
 
     Args:
         a: Of shape `(n, d)`. For batches of sets, use `vmap`.

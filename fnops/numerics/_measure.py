@@ -58,11 +58,12 @@ def as_order(name: str, value: Any) -> Order:
 
 def measure(arrays: Sequence[Array], extent: Extent, order: Order = "2") -> Norm:
     """The norm of `arrays`, which are at least float32 and equally precise. Gradient 0 at 0."""
-    if isinstance(order, str):
-        return _measure(order, extent, list(arrays), None)
-    p = scalar("ord", order, arrays[0].real.dtype)
-    p = jnp.minimum(nan_unless(p > 0, p, "a norm's `ord` must be above 0"), 1e15)
-    return _measure("p", extent, list(arrays), p)
+    p = None
+    if not isinstance(order, str):
+        order, p = "p", scalar("ord", order, arrays[0].real.dtype)
+        p = jnp.minimum(nan_unless(p > 0, p, "a norm's `ord` must be above 0"), 1e15)
+    norm = _measure(order, extent, list(arrays), p)
+    return norm._replace(shrink=lax.stop_gradient(norm.shrink))
 
 
 def length(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
@@ -130,7 +131,9 @@ def _measure_jvp(kind: str, extent: Extent, primals: tuple, tangents: tuple) -> 
     if kind == "1":
         slopes = list(map(phase, arrays))
     elif kind == "2":
-        slopes = list(map(norm.unit, arrays))
+        slopes = [
+            jnp.where(jnp.isinf(x), jnp.sign(x.real).astype(x.dtype), norm.unit(x)) for x in arrays
+        ]
     elif kind == "inf":
         peak = extent.peak(map(jnp.abs, arrays))
         ties = extent.sum((jnp.abs(x) == peak).astype(peak.dtype) for x in arrays)

@@ -55,7 +55,7 @@ def clip_by_norm(x: ArrayLike, max_norm: ArrayLike, *, axis: Axes = None) -> Arr
     """`x * min(1, max_norm / norm(x, axis=axis))`, in the dtype of `x`.
 
     What is within the limit comes back unchanged. The rest keeps its direction even if its norm
-    overflows. NaN or an infinity is never hidden: the result then holds NaN.
+    overflows. NaN or an infinity is never hidden: the result then is not finite.
 
     Examples:
         >>> print(fnops.clip_by_norm(jnp.float16([300, 400]), 1.0))

@@ -1,0 +1,152 @@
+"""Per-example gradient norms and clipping, without per-example gradients where that is cheaper."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.arguments import boolean, broadcastable, function
+from fnops._core.collectives import AxisName, sum_shards
+from fnops._core.dtypes import widen
+from fnops._core.errors import blame
+from fnops._core.jit import as_array
+from fnops._core.values import borrowed, both, masked, masked_rows
+from fnops.loops._chunks import batch_size, checked_chunk_size, over_chunks
+from fnops.loops._problem import Params, checked, example_gradient
+from fnops.loops._programs import program
+from fnops.loops.factoring._batch import Gradients
+from fnops.loops.factoring._plan import Plan
+from fnops.numerics._norms import clip_limit
+from fnops.numerics._quotients import reciprocal
+from fnops.tree._paths import PyTree
+
+
+class ClipInfo(NamedTuple):
+    """What `clipped_grad` saw of each example. Masked examples have zeros."""
+
+    losses: Array  # (B,), in at least float32.
+    norms: Array  # (B,), before clipping, in at least float32. Not finite if the gradient is not.
+    aux: PyTree  # What `loss` returned beside its value, stacked, or None.
+
+
+def per_example_grad_norm(
+    loss: Callable[..., Any], *, chunk_size: int | None = None
+) -> Callable[..., Array]:
+    """A jitted function `(params, *batch)` that gives the norm of each example's gradient.
+
+    The norms are Euclidean, over all leaves, of shape `(B,)` and in at least float32. The method
+    and the arguments are those of `clipped_grad`.
+
+    Examples:
+        >>> norms = fnops.per_example_grad_norm(jnp.dot)
+        >>> print(norms(jnp.zeros(2), jnp.array([[3.0, 4.0], [0.0, 0.0]])))
+        [5. 0.]
+    """
+    with blame("per_example_grad_norm"):
+        loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
+    run = program(_per_example_grad_norm, loss, chunk_size)
+
+    @blame("per_example_grad_norm")
+    def norms(params: PyTree, *batch: PyTree) -> Array:
+        return run(*checked(params, batch))
+
+    return norms
+
+
+def clipped_grad(
+    loss: Callable[..., Any],
+    max_norm: ArrayLike,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+    axis_name: AxisName = None,
+) -> Callable[..., tuple[PyTree, ClipInfo]]:
+    """A jitted function that sums the examples' gradients, each clipped to the norm `max_norm`.
+
+    It gives `sum(g * min(1, max_norm / |g|) for g in per-example gradients)`, at about the cost
+    of one ordinary gradient: where a weight's gradient is a product of two small factors, it is
+    never multiplied out per example. `per_example_plan` shows where that applies. An example
+    whose gradient is not finite adds nothing. This alone is no privacy guarantee.
+
+    Args:
+        loss: `loss(params, *example)`, as in `per_example_grad`, like `has_aux`.
+        max_norm: A scalar of at least 0, which may be traced.
+        chunk_size: How many examples to take at a time. None takes as many as keeps the gradients
+            that must be materialized within 64 MB, or eight times the size of the weights.
+        axis_name: `shard_map` or `vmap` axes to sum over as well.
+
+    Returns:
+        A function `(params, *batch, where=None) -> (sum, ClipInfo)`. `where` is a boolean `(B,)`
+        that masks examples. The sum is like `params`, and is accumulated in at least float32.
+
+    Examples:
+        >>> batch = jnp.array([[0.0, 8.0], [0.5, 0.0], [jnp.nan, 1.0]])
+        >>> total, info = fnops.clipped_grad(jnp.dot, 1.0)(jnp.zeros(2), batch)
+        >>> print(total, info.norms)
+        [0.5 1. ] [8.  0.5 nan]
+    """
+    with blame("clipped_grad"):
+        loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
+    axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
+    run = program(_clipped_grad, loss, has_aux, chunk_size, axis_name)
+
+    @blame("clipped_grad")
+    def clipped(params: PyTree, *batch: PyTree, where: ArrayLike | None = None) -> tuple:
+        where = None if where is None else as_array("where", where)
+        return run(*checked(params, batch), as_array("max_norm", max_norm), where)
+
+    return clipped
+
+
+def _factors(norms: Array, limit: Array, keep: Array | None) -> Array:
+    """What each example's gradient is multiplied by: 0 if it is masked or not finite."""
+    finite = norms < jnp.inf
+    over = finite & ~(norms <= limit)  # A limit of NaN spreads.
+    factors = jnp.where(over, masked(over, limit) * reciprocal(masked(over, norms)), 1)
+    return masked(both(keep, finite), factors)
+
+
+def _per_example_grad_norm(
+    loss: Callable, chunk_size: int | None, params: Params, batch: tuple
+) -> Array:
+    plan = Plan.of(example_gradient(loss, False, params, batch), batch)
+
+    def step(chunk: tuple) -> tuple[Array, None]:
+        return Gradients(plan, chunk).norms(), None
+
+    return over_chunks(step, batch, chunk_size or plan.chunk_size(batch_size("batch", batch)))[0]
+
+
+def _clipped_grad(
+    loss: Callable,
+    has_aux: bool,
+    chunk_size: int | None,
+    axis_name: AxisName,
+    params: Params,
+    batch: tuple,
+    max_norm: Array,
+    where: Array | None,
+) -> tuple:
+    count = batch_size("batch", batch)
+    if where is not None:
+        where = jnp.broadcast_to(
+            broadcastable("where", boolean("where", where), (count,)), (count,)
+        )
+        batch = jax.tree.map(functools.partial(borrowed, where), batch)
+    plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
+
+    def step(chunk: tuple) -> tuple[ClipInfo, list[Array]]:
+        gradients, keep = Gradients(plan, chunk[0]), chunk[1]
+        (losses, aux), norms = gradients.outputs, gradients.norms()
+        limit = clip_limit("clipped_grad", max_norm, norms.dtype)
+        info = ClipInfo(widen(losses), norms, aux)
+        info = jax.tree.map(functools.partial(masked_rows, keep), info)
+        return info, gradients.weighted_sum(_factors(norms, limit, keep))
+
+    info, sums = over_chunks(step, (batch, where), chunk_size or plan.chunk_size(count))
+    pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
+    return params.like(total.astype(w.dtype) for total, w in pairs), info

@@ -1,0 +1,89 @@
+"""Each example's gradient, and how it would be represented."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from fnops._core.arguments import function
+from fnops._core.errors import blame
+from fnops._core.text import table
+from fnops.loops._chunks import checked_chunk_size, over_chunks
+from fnops.loops._problem import Params, checked, example_gradient
+from fnops.loops._programs import program
+from fnops.loops.factoring._plan import Plan
+from fnops.tree._paths import PyTree, paths
+
+
+def per_example_grad(
+    loss: Callable[..., Any], *, has_aux: bool = False, chunk_size: int | None = None
+) -> Callable[..., PyTree]:
+    """A jitted function `(params, *batch)` that gives each example's gradient of `loss`.
+
+    Inside `shard_map` each gradient is the example's own, where `vmap(grad(loss))` would sum it
+    across shards. To get only norms or a clipped sum, `clipped_grad` needs far less.
+
+    Args:
+        loss: `loss(params, *example)`, the scalar loss of one example. `batch` is the same pytrees
+            with a leading axis. A leaf of `params` that is not a float has the gradient None.
+        has_aux: Whether `loss` returns `(loss, aux)`.
+        chunk_size: How many examples to take at a time. None takes all at once.
+
+    Returns:
+        A function that gives a tree like `params` with a leading batch axis, or `(that, aux)`.
+
+    Examples:
+        >>> print(fnops.per_example_grad(lambda w, x: (w * x) ** 2 / 2)(1.0, jnp.arange(3.0)))
+        [0. 1. 4.]
+    """
+    with blame("per_example_grad"):
+        loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
+    run = program(_per_example_grad, loss, has_aux, chunk_size)
+
+    @blame("per_example_grad")
+    def gradients(params: PyTree, *batch: PyTree) -> PyTree:
+        return run(*checked(params, batch))
+
+    return gradients
+
+
+def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., str]:
+    """A function `(params, *batch)` that tells how `clipped_grad` will treat each leaf, and why.
+
+    It gives a table to print, and only traces `loss`. The wording may change between releases.
+
+    Examples:
+        >>> params = {"bias": jnp.zeros(20), "kernel": jnp.zeros((30, 20))}
+        >>> def loss(params, x):
+        ...     return jnp.tanh(x @ params["kernel"] + params["bias"]).sum()
+        >>> print(fnops.per_example_plan(loss)(params, jnp.ones((8, 30))))
+        path    shape     form          why
+        bias    (20,)     materialized  a vector has no smaller form
+        kernel  (30, 20)  factored      product over 1 row
+    """
+    with blame("per_example_plan"):
+        loss = function("loss", loss)
+
+    @blame("per_example_plan")
+    def describe(params: PyTree, *batch: PyTree) -> str:
+        rows = [["path", "shape", "form", "why"]]
+
+        def trace(params: Params, batch: tuple) -> None:
+            plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
+            leaves = zip(
+                paths(params.like(params.weights)), params.weights, plan.leaves, strict=True
+            )
+            rows.extend([path, str(w.shape), leaf.form, leaf.why] for path, w, leaf in leaves)
+
+        jax.eval_shape(trace, *checked(params, batch))
+        return table(rows)
+
+    return describe
+
+
+def _per_example_grad(
+    loss: Callable, has_aux: bool, chunk_size: int | None, params: Params, batch: tuple
+) -> PyTree:
+    step = jax.vmap(example_gradient(loss, has_aux, params, batch))
+    ((_, aux), gradients), _ = over_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
+    return (params.like(gradients), aux) if has_aux else params.like(gradients)

@@ -1,0 +1,68 @@
+"""Norms for the examples whose rows nearly cancel, such as the two halves of a siamese network.
+
+The sum over pairs of rows has an error relative to the rows' own squares. Where it is much smaller
+than those, the example's gradient is multiplied out instead, one example at a time.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.collectives import vary_alike
+from fnops._core.shapes import explicit_sharding
+from fnops._core.values import masked_rows
+from fnops.loops.factoring._rows import Balanced, multiplied_out, squared_norms
+from fnops.numerics._squares import safe_sqrt
+
+_CANCELLED = 2**-8  # A square below this share of the rows' own has lost too many digits.
+
+
+def factored_norms(factors: Sequence[Balanced], lefts: Sequence[int]) -> list[Array]:
+    """For each weight, the norm per example. `lefts` has the size of each one's left side."""
+    sums = [squared_norms(f.parts) for f in factors]
+    squares = [total for total, _ in sums]
+    several = [i for i, f in enumerate(factors) if sum(r.weights.shape[2] for r in f.parts) > 1]
+    if several and squares[0].shape != (0,):
+        constants = lax.stop_gradient([(factors[i], *sums[i]) for i in several])
+        doubtful = _cancelled(constants)
+        exact = _one_by_one([f for f, *_ in constants], [lefts[i] for i in several], doubtful)
+        for i, square in zip(several, exact, strict=True):
+            square += squares[i] - lax.stop_gradient(squares[i])
+            squares[i] = jnp.where(doubtful, square, squares[i])
+    pairs = zip(factors, squares, strict=True)
+    return [f.scale * safe_sqrt(jnp.maximum(square, 0)) + f.flaw for f, square in pairs]
+
+
+def _cancelled(weights: Sequence[tuple[Balanced, Array, Array]]) -> Array:
+    """Which examples' squares, over all these weights together, cannot be trusted."""
+    scales = [jnp.where(own > 0, f.scale, 0) for f, _, own in weights]
+    top = jnp.maximum(functools.reduce(jnp.maximum, scales), jnp.finfo(scales[0].dtype).tiny)
+    pairs = zip(scales, weights, strict=True)
+    margins = ((scale / top) ** 2 * (total - _CANCELLED * own) for scale, (_, total, own) in pairs)
+    return functools.reduce(jnp.add, margins) < 0
+
+
+def _one_by_one(factors: Sequence[Balanced], lefts: Sequence[int], wanted: Array) -> list[Array]:
+    """The squares for the `wanted` examples. Any other example costs nothing."""
+
+    def step(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        remaining, squares = carry
+        index = jnp.argmax(remaining)
+        here = remaining & (jnp.arange(remaining.shape[0], dtype=index.dtype) == index)
+
+        def pick(x: Array) -> Array:
+            if explicit_sharding(x) is None:
+                return lax.dynamic_slice_in_dim(x, index, 1)
+            return jnp.sum(masked_rows(here, x), 0, x.dtype, keepdims=True)
+
+        def square(f: Balanced, size: int, old: Array) -> Array:
+            gradient = multiplied_out(jax.tree.map(pick, f.parts), size, "highest", summed=True)
+            return jnp.where(here, jnp.sum(gradient * gradient), old)
+
+        return remaining & ~here, list(map(square, factors, lefts, squares))
+
+    start = vary_alike((wanted, [jnp.zeros_like(f.scale) for f in factors]))
+    return lax.while_loop(lambda carry: carry[0].any(), step, start)[1]

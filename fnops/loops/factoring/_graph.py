@@ -1,0 +1,82 @@
+"""A jaxpr as a graph that can be read backwards, and evaluated in part."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import primitives as p
+
+# Calls that mean only their body. A custom derivative's call must stay whole to keep its rule.
+_TRANSPARENT = {p.jit_p: "jaxpr", p.remat_p: "jaxpr", p.closed_call_p: "call_jaxpr"}
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Value:
+    """The result of `equation` on `inputs`. Without an equation, an argument or a constant."""
+
+    aval: Any
+    equation: JaxprEqn | None = None
+    inputs: Sequence["Value"] = ()
+    constant: Any = None
+
+    @property
+    def primitive(self) -> Any:
+        return self.equation and self.equation.primitive
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        return self.equation.params if self.equation else {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.aval.shape
+
+
+class Graph:
+    """A closed jaxpr with its `jit` and `checkpoint` calls opened."""
+
+    def __init__(self, closed: Any) -> None:
+        self._steps: list[tuple[JaxprEqn, list[Value], list[Value]]] = []
+        self._arguments = list(map(Value, closed.in_avals))
+        self.outputs = self._open(closed, self._arguments)
+
+    def evaluate(self, arguments: Sequence[Any], wanted: Iterable[Value]) -> dict[Value, Any]:
+        """Runs what `wanted` needs and whatever has a side effect, in the original order."""
+        needed, steps = set(wanted), []
+        for equation, inputs, outputs in reversed(self._steps):
+            if equation.effects or not needed.isdisjoint(outputs):
+                needed.update(inputs)
+                steps.append((equation, inputs, outputs))
+        known = {value: value.constant for value in needed}
+        known.update(zip(self._arguments, arguments, strict=True))
+        for equation, inputs, outputs in reversed(steps):
+            primitive = equation.primitive
+            with equation.ctx.manager:
+                params = primitive.get_bind_params(equation.params)
+                results = primitive.bind(*(known[value] for value in inputs), **params)
+            known.update(
+                zip(outputs, results if primitive.multiple_results else [results], strict=True)
+            )
+        return known
+
+    def _open(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
+        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+        values = dict(zip(jaxpr.invars, arguments, strict=True))
+        pairs = zip(jaxpr.constvars, constants, strict=True)
+        values |= {var: Value(var.aval, constant=constant) for var, constant in pairs}
+
+        def read(atom: Any) -> Value:
+            return (
+                Value(atom.aval, constant=atom.val) if isinstance(atom, Literal) else values[atom]
+            )
+
+        for equation in jaxpr.eqns:
+            inputs = list(map(read, equation.invars))
+            if equation.primitive in _TRANSPARENT:
+                outputs = self._open(equation.params[_TRANSPARENT[equation.primitive]], inputs)
+            else:
+                outputs = [Value(var.aval, equation, inputs) for var in equation.outvars]
+                self._steps.append((equation, inputs, outputs))
+            values.update(zip(equation.outvars, outputs, strict=True))
+        return list(map(read, jaxpr.outvars))

@@ -1,0 +1,106 @@
+"""Choosing, for each weight, between its gradient's factors and the gradient itself."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from fnops._core.dtypes import wide_dtype
+from fnops._core.shapes import is_larger
+from fnops.loops.factoring._graph import Graph, Value
+from fnops.loops.factoring._reading import terms_of
+from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, merged, width
+
+_MULTIPLIES_PER_ENTRY = 64  # What it costs to write one entry of a gradient and to read it twice.
+_BUDGET = 2**26  # Bytes of materialized gradients in a default chunk, for small models.
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """One weight's gradient.
+
+    Attributes:
+        value: The gradient itself.
+        terms: If not empty, they are computed in its place. All have the layout `axes`.
+        form: "factored", "materialized" (by multiplying out `terms`, if any), or "zero".
+        why: The reason for that form, in words.
+    """
+
+    value: Value
+    form: str
+    why: str
+    terms: tuple[Term, ...] = ()
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return merged(self.terms[0].axes)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.value.shape) * wide_dtype(self.value.aval.dtype).itemsize
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The graph of one example's `(loss, aux), gradients`, and a form for each gradient."""
+
+    graph: Graph
+    outputs: Any  # `(loss, aux)`, as values of the graph.
+    leaves: list[Leaf]
+
+    @classmethod
+    def of(cls, gradient: Callable[[tuple], tuple], batch: tuple) -> "Plan":
+        traced = []  # Under `vmap`, an example has its exact type even if the batch is empty.
+        jax.vmap(
+            lambda example: traced.extend(jax.make_jaxpr(gradient, return_shape=True)(example))
+        )(batch)
+        graph = Graph(traced[0])
+        outputs, gradients = jax.tree.structure(traced[1]).unflatten(graph.outputs)
+        return cls(graph, outputs, list(map(_choose, gradients)))
+
+    def chunk_size(self, count: int) -> int | None:
+        """The default for a batch of `count`. It divides that if it can, which compiles faster."""
+        per_example = sum(leaf.bytes for leaf in self.leaves if leaf.form == "materialized")
+        budget = max(_BUDGET, 8 * sum(leaf.bytes for leaf in self.leaves))
+        most = budget // max(per_example, 1)
+        if not is_larger(count, most):
+            return None
+        return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+
+
+def _choose(value: Value) -> Leaf:
+    try:
+        terms = _aligned(terms_of(value))
+    except Unfactorable as reason:
+        small = sum(size > 1 for size in value.shape) < 2
+        return Leaf(value, "materialized", "a vector has no smaller form" if small else str(reason))
+    if not terms:
+        return Leaf(value, "zero", "the loss does not depend on it")
+    left, right = (width(terms[0].axes, side) for side in (LEFT, RIGHT))
+    rows, dense_rows = (
+        sum(t.rows for t in terms if every or not t.is_lookup) for every in (True, False)
+    )
+    kinds = collections.Counter(term.kind for term in terms)
+    why = " + ".join(kind if n == 1 else f"{n} {kind}s" for kind, n in sorted(kinds.items()))
+    why += " over 1 row" if rows == 1 else f" over {rows} rows"
+    # Either way costs one product over all rows. Factors also need each side's Gram matrix.
+    if dense_rows**2 * left + rows**2 * right < _MULTIPLIES_PER_ENTRY * left * right:
+        return Leaf(value, "factored", why, terms)
+    # `vmap` would turn a convolution into a grouped one, which is far slower than its patches.
+    kept = terms if "convolution" in kinds else ()
+    return Leaf(value, "materialized", f"{why}, too many for factors to be cheaper", kept)
+
+
+def _aligned(terms: Sequence[Term]) -> tuple[Term, ...]:
+    """The terms in one layout, so that their rows can be put together. Look-ups come first."""
+    terms = sorted(terms, key=lambda term: not term.is_lookup)
+    for i, term in enumerate(terms):
+        options = [term] if term.is_lookup else [term, term.swapped()]
+        fitting = [option for option in options if merged(option.axes) == merged(terms[0].axes)]
+        if not fitting:
+            raise Unfactorable("its uses split its axes in different ways")
+        terms[i] = fitting[0]
+    return tuple(terms)

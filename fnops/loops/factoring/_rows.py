@@ -1,0 +1,138 @@
+"""Arithmetic on one weight's factors, for a batch of examples.
+
+Example `b` has the gradient `sum(weights[b, g, t] * outer(left[b, g, t], right[b, g, t]) for t)`
+in each group `g`. The square of its norm is a sum over pairs of rows, which needs only the two
+Gram matrices (Goodfellow, arXiv:1510.01799, for one row; Li et al., arXiv:2110.05679, for many).
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.shapes import explicit_sharding
+from fnops._core.values import masked
+from fnops.numerics._magnitudes import shrink_for
+
+
+class Rows(NamedTuple):
+    """Rows of one kind. The leading axes of all are (example, group, row)."""
+
+    left: Array  # For look-ups, the ids.
+    right: Array
+    weights: Array
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.left.ndim < self.right.ndim
+
+
+class Balanced(NamedTuple):
+    """Factors whose rows are finite and of size near 1, so that no square overflows."""
+
+    parts: list[Rows]
+    scale: Array  # Per example, a constant by which all weights are to be multiplied.
+    flaw: Array  # Per example, 0, or not finite if a row was not.
+
+
+@jax.jit
+def balanced(parts: Sequence[tuple[Array, Array]]) -> Balanced:
+    """From pairs of left and right factors."""
+    results, peaks, flaws = [], [], []
+    for left, right in parts:
+        right, right_size, weights = _near_one(right)
+        left_size = 1
+        if left.ndim == right.ndim:
+            left, left_size, left_weights = _near_one(left)
+            weights *= left_weights
+        size = left_size * right_size
+        flaws.append(jnp.sum(masked(~(size < jnp.inf), size), (1, 2)))
+        peaks.append(jnp.max(masked((size > 0) & (size < jnp.inf), weights), (1, 2)))
+        results.append(Rows(left, right, weights))
+    peak = functools.reduce(jnp.maximum, peaks)
+    shrink = shrink_for(peak)[:, None, None]
+    # Only a row of zeros can reach this limit. It adds nothing, but has derivatives.
+    results = [
+        rows._replace(weights=jnp.minimum(rows.weights * shrink, 2.0**50)) for rows in results
+    ]
+    return Balanced(results, 1 / shrink[:, 0, 0], functools.reduce(jnp.add, flaws))
+
+
+def _near_one(x: Array) -> tuple[Array, Array, Array]:
+    """The rows rescaled, their sizes, and what undoes the rescaling."""
+    size = jnp.sum(jnp.abs(lax.stop_gradient(x)), -1)
+    shrink = shrink_for(size)
+    return masked(size[..., None] < jnp.inf, x * shrink[..., None]), size, 1 / shrink
+
+
+@jax.jit
+def squared_norms(parts: Sequence[Rows]) -> tuple[Array, Array]:
+    """Per example, that of the sum of all rows, and the sum of those of the rows."""
+    totals, diagonals = [], []
+    for a, b in itertools.combinations_with_replacement(parts, 2):
+        if not a.is_lookup:
+            lefts = _gram(a.left, b.left)
+        elif b.is_lookup:
+            lefts = (a.left[..., :, None] == b.left[..., None, :]).astype(a.right.dtype)
+        else:
+            lefts = jnp.take_along_axis(b.left, a.left[..., None, :], -1, mode="clip").mT
+        pairs = (
+            (lefts * _gram(a.right, b.right)) * a.weights[..., :, None] * b.weights[..., None, :]
+        )
+        totals.append(jnp.sum(pairs, (1, 2, 3)) * (1 if a is b else 2))
+        if a is b:
+            diagonals.append(
+                jnp.sum(masked(jnp.eye(pairs.shape[-1], dtype=bool)[None, None], pairs), (1, 2, 3))
+            )
+    return functools.reduce(jnp.add, totals), functools.reduce(jnp.add, diagonals)
+
+
+def _gram(a: Array, b: Array) -> Array:
+    if a.shape[2] == b.shape[2] == 1:
+        return jnp.sum(a * b, -1, keepdims=True)
+    return jnp.einsum("bgti,bgsi->bgts", a, b, precision="highest")
+
+
+def multiplied_out(parts: Sequence[Rows], lefts: int, precision: Any, summed: bool) -> Array:
+    """The gradients as (example, group, left, right), or their sum over the examples.
+
+    `parts` has any look-ups first, and `lefts` is the size of the left side.
+    """
+    total = None
+    for rows in reversed(parts):
+        left, right, weights = rows.left, rows.right, rows.weights[..., None]
+        if rows.is_lookup:
+            shape = *(() if summed else right.shape[:1]), 1, lefts, right.shape[-1]
+            total = jnp.zeros(shape, right.dtype) if total is None else total
+            index = (
+                (0, left) if summed else (lax.broadcasted_iota(jnp.int32, left.shape, 0), 0, left)
+            )
+            sharding = _result_sharding(right, summed)
+            total = total.at[index].add(
+                right * weights, mode="promise_in_bounds", out_sharding=sharding
+            )
+        else:
+            left, right = (
+                (left * weights, right) if lefts < right.shape[-1] else (left, right * weights)
+            )
+            formula = "bgti,bgto->gio" if summed else "bgti,bgto->bgio"
+            total = jnp.einsum(
+                formula,
+                left,
+                right,
+                precision=precision,
+                out_sharding=_result_sharding(right, summed),
+            )
+    assert total is not None
+    return total
+
+
+def _result_sharding(x: Array, summed: bool) -> Any:
+    """Under explicit sharding, a sum over the batch must say that its result is not split."""
+    if (sharding := explicit_sharding(x)) is None:
+        return None
+    return sharding.update(spec=jax.P() if summed else jax.P(sharding.spec[0]))
