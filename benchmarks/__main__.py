@@ -7,7 +7,16 @@ import sys
 from benchmarks import report
 from benchmarks.harness import check_agreement, measure, steady_allocator
 
-FAMILIES = ("training", "pooling", "normalization", "scaling", "losses", "norms", "optimizers")
+FAMILIES = (
+    "training",
+    "pooling",
+    "normalization",
+    "scaling",
+    "losses",
+    "norms",
+    "optimizers",
+    "clipping",
+)
 ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.
 
 

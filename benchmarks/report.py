@@ -38,7 +38,7 @@ def rows(case: Case, contestants: Sequence[Contestant], seconds: Sequence[float]
             c.name,
             f"{time * 1e3:.1f}",
             f"{time / seconds[0]:.2f}x" if i else "",
-            f"{case.floors[c.name]:g}x" if c.name in case.floors else "",
+            f"{case.floors[c.name]:.3g}x" if c.name in case.floors else "",
             "" if c.compile_seconds is None else f"{c.compile_seconds:.2f}",
             "" if c.temporary_bytes is None else f"{c.temporary_bytes / 1e6:.1f}",
         )
@@ -56,7 +56,7 @@ def missed_floors(
     ours, limit = used[contestants[0].name], case.memory(used) if case.memory else math.inf
     too_large = f"{case.name} uses {ours / 1e6:.1f} MB, and the limit is {limit / 1e6:.1f} MB."
     return [too_large] * (ours > limit) + [
-        f"{case.name} is {time / seconds[0]:.2f}x {c.name}, and the floor is {floors[c.name]:g}x."
+        f"{case.name} is {time / seconds[0]:.2f}x {c.name}, and the floor is {floors[c.name]:.3g}x."
         for c, time in zip(contestants, seconds, strict=True)
         if time / seconds[0] < floors.get(c.name, 0)
     ]

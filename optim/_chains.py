@@ -11,6 +11,7 @@ import optax
 from jax import Array, lax
 from jax.core import Tracer
 
+from fnops._core.arguments import function
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
@@ -71,8 +72,7 @@ def sample_chains(
         _check_counts(1, num_samples=num_samples, num_chains=num_chains, thin=thin)
         _check_counts(0, burn_in=burn_in)
         sampler = as_transform("sampler", sampler)
-        if not callable(loss):
-            raise ArgumentTypeError(f"`loss` is a {type(loss).__name__}; pass a function")
+        loss = function("loss", loss)
         params = jax.tree.map(lambda w: floating("params", w), params)
         data, size = _checked_data(data, batch_size)
     steps = burn_in + num_samples * thin

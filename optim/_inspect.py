@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from fnops._core.errors import ArgumentError, blame
+from fnops._core.text import table
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths, recontained
 from optim._lamb import LambState
@@ -58,8 +59,7 @@ def describe(params: PyTree, **masks: Mask) -> str:
     with blame("describe"):
         for name, mask in masks.items():
             columns.append([name, *("yes" if on else "no" for on in leaf_mask(name, mask, params))])
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    return table(list(zip(*columns, strict=True)))
 
 
 def _ratios_of(state: Any) -> PyTree:

@@ -9,6 +9,11 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 seeds = st.integers(0, 2**16)
 
 
+def quick_jit(function):
+    """For a program that runs once: it skips LLVM's optimizations. XLA's own all still apply."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
@@ -48,7 +53,7 @@ def value_and_pullback(function, x, cotangent):
         y, pullback = jax.vjp(function, x)
         return y, pullback(jnp.asarray(cotangent, y.dtype))[0]
 
-    return jax.jit(both)(x)
+    return quick_jit(both)(x)
 
 
 def mesh(shape=(4,), names=("data",), kind=jax.sharding.AxisType.Auto):
@@ -88,5 +93,5 @@ def finite_to_second_order(function, x):
         return function(x).sum()
 
     derivatives = total, jax.grad(total), jax.hessian(total), jax.jacrev(jax.grad(total))
-    results = jax.jit(lambda x: [d(x) for d in derivatives])(jnp.asarray(x, float))
+    results = quick_jit(lambda x: [d(x) for d in derivatives])(jnp.asarray(x, float))
     return all(np.isfinite(result).all() for result in results)

@@ -8,12 +8,7 @@ import numpy as np
 import pytest
 
 from tests.contracts.table import PRODUCT, REFERENCE, ROWS
-from tests.support import float64, normal
-
-
-def jit(function):
-    """These programs run once, so they skip LLVM's optimizations. XLA's own all still apply."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+from tests.support import float64, normal, quick_jit
 
 
 def rows(keep=lambda row: True):
@@ -50,7 +45,7 @@ def gradient(row, function):
 
 
 def values_and_gradients(row, function):
-    return jit(lambda *inputs: (function(*inputs), gradient(row, function)(*inputs)))
+    return quick_jit(lambda *inputs: (function(*inputs), gradient(row, function)(*inputs)))
 
 
 @functools.lru_cache(2)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.contracts import harness as h
-from tests.support import assert_close
+from tests.support import assert_close, quick_jit
 
 
 @h.rows()
@@ -17,7 +17,7 @@ from tests.support import assert_close
 def test_float_dtypes(row, dtype):
     with jax.enable_x64(dtype == "float64"):
         inputs = [jnp.asarray(x, dtype) for x in row.inputs]
-        outputs, expected = h.jit(h.product(row))(*inputs), h.reference(row)(*inputs)
+        outputs, expected = quick_jit(h.product(row))(*inputs), h.reference(row)(*inputs)
         gradients = jax.eval_shape(h.gradient(row, h.product(row)), *inputs)
     names = {"same": dtype, "wide": jnp.promote_types(dtype, "float32"), "int": "int32"}
     assert [y.dtype for y in outputs] == [names.get(kind, kind) for kind in row.dtypes]
@@ -37,7 +37,9 @@ def test_integers(row):
     assert_close(outputs, h.reference(row)(*inputs))
 
 
-@h.rows(lambda row: not re.match(r"optim|fnops.(tree|l[12]_penalty|multiscale)", row.name))
+@h.rows(
+    lambda row: row.integers and not re.match(r"fnops.(tree|l[12]_penalty|multiscale)", row.name)
+)
 def test_nested_lists(row):
     """In a pytree, a list would be a container."""
     outputs = h.product(row)(row.inputs[0].tolist(), *row.inputs[1:])
@@ -48,7 +50,7 @@ def test_nested_lists(row):
 def test_changing_a_number_does_not_recompile(row):
     chex.clear_trace_counter()
 
-    @h.jit
+    @quick_jit
     @chex.assert_max_traces(n=1)
     def traced(inputs, scalars):
         return h.product(row, **scalars)(*inputs)

@@ -6,7 +6,7 @@ from jax import P
 from jax.sharding import AxisType, NamedSharding
 
 from tests.contracts import harness as h
-from tests.support import assert_close, mesh
+from tests.support import assert_close, mesh, quick_jit
 
 
 def batch_specs(row):
@@ -27,7 +27,7 @@ def test_shard_map_with_a_problem_per_device(row):
 
     alone = h.plain(row)
     expected = [[*values, gradients[0]] for values, gradients in (alone(*call) for call in calls)]
-    assert_close(h.jit(sharded)(*inputs), h.stack(expected), 1e-4)
+    assert_close(quick_jit(sharded)(*inputs), h.stack(expected), 1e-4)
 
 
 @h.rows(lambda row: row.across)

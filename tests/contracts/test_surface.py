@@ -16,7 +16,7 @@ LAYERS = [
     ["fnops._core"],
     ["fnops.numerics"],
     ["fnops.tree"],
-    ["fnops.pooling"],
+    ["fnops.loops", "fnops.pooling"],
     ["fnops.normalization", "fnops.losses"],
     ["optim"],
 ]

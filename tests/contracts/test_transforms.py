@@ -6,7 +6,7 @@ import numpy as np
 from jax.experimental import checkify
 
 from tests.contracts import harness as h
-from tests.support import assert_close
+from tests.support import assert_close, quick_jit
 
 STEP = 1e-6
 
@@ -21,7 +21,7 @@ def test_vmap(row):
     calls = h.variants(row, 3)
     expected = h.stack([h.reference(row)(*inputs) for inputs in calls])
     inputs = [np.moveaxis(x, 0, -1) for x in h.stack(calls)]
-    assert_close(h.jit(jax.vmap(h.product(row), -1))(*inputs), expected)
+    assert_close(quick_jit(jax.vmap(h.product(row), -1))(*inputs), expected)
 
 
 @h.rows()
@@ -38,7 +38,7 @@ def test_grad(row):
 @h.rows()
 def test_jvp(row):
     move = h.direction(row)
-    tangents = h.jit(lambda *x: jax.jvp(h.product(row), x, move)[1][: row.smooth])(*row.inputs)
+    tangents = quick_jit(lambda *x: jax.jvp(h.product(row), x, move)[1][: row.smooth])(*row.inputs)
     ahead, behind = (h.reference(row)(*h.moved(row, move, step)) for step in (STEP, -STEP))
     assert_close(tangents, [(ahead[i] - behind[i]) / (2 * STEP) for i in range(row.smooth)], 1e-4)
 
@@ -51,7 +51,7 @@ def test_second_order(row):
         reverse = jax.grad(lambda inputs: h.dot(gradient(*inputs), move))(inputs)
         return jax.jvp(gradient, inputs, move)[1], reverse
 
-    forward, reverse = h.jit(both_modes)(*row.inputs)
+    forward, reverse = quick_jit(both_modes)(*row.inputs)
     assert_close(forward, reverse, 1e-4)
     if not row.true_curvature:
         return
@@ -74,7 +74,7 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
         return inside, outside, jax.grad(scanned)(inputs)
 
     expected = h.stack([h.plain(row)(*inputs)[1] for inputs in calls])
-    for gradients in h.jit(three_ways)(*h.stack(calls)):
+    for gradients in quick_jit(three_ways)(*h.stack(calls)):
         assert_close(gradients, expected, 1e-4)
 
 
@@ -86,7 +86,7 @@ def test_gradient_exports_with_a_symbolic_batch(row):
     ]
     gradient = jax.jit(jax.grad(lambda *inputs: jnp.sin(h.product(row)(*inputs)[0]).sum()))
     exported = jax.export.export(gradient)(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
-    assert_close(*h.jit(lambda *x: (exported.call(*x), gradient(*x)))(*row.inputs))
+    assert_close(*quick_jit(lambda *x: (exported.call(*x), gradient(*x)))(*row.inputs))
 
 
 @h.rows()
@@ -98,7 +98,7 @@ def test_strict_promotion(row):
 
 @h.rows()
 def test_checkify_finds_nothing_in_good_input(row):
-    error, _ = h.jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
+    error, _ = quick_jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None
 
 

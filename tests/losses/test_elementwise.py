@@ -147,6 +147,7 @@ def test_a_bad_value_gives_nan_in_its_own_value_and_gradient(name, bad, options)
     x = jnp.full(2, 5.0)
     for result in value_and_pullback(loss, x, [1, 1]):
         assert np.isnan(result).tolist() == [False, True]
+    assert np.isnan(jax.jvp(loss, (x,), (x,))[1]).tolist() == [False, True]
     assert name in checkify.checkify(loss)(x)[0].get()
 
 

@@ -167,6 +167,18 @@ def test_multilevel_loss_without_positives():
     assert np.isnan(total(-1))
 
 
+def test_masks_of_255_and_negatives_at_infinity():
+    assert np.isnan(fnops.dice_loss([0.9, 0.1], np.uint8([255, 0]), axis=0))
+    assert not jax.grad(fnops.triplet_loss)(jnp.zeros(2), [1, 1], [np.inf, 0]).any()
+
+
+def test_negatives_from_nested_vmap_axes():
+    a, b = normal(2, 3, 2, 4), normal(2, 3, 2, 4, seed=1)
+    loss = functools.partial(fnops.nt_xent_loss, axis_name=("i", "j"))
+    losses = jax.vmap(jax.vmap(loss, axis_name="j"), axis_name="i")(a, b)
+    assert_close(losses.ravel(), reference.nt_xent_loss(a.reshape(12, 4), b.reshape(12, 4)))
+
+
 FLOW = np.ones((2, 4, 4, 2))
 
 

@@ -91,3 +91,15 @@ def test_mistakes(change, message):
         fnops.gradient_penalty(
             **{"critic": half_square, "real": normal(3, 2), "fake": 0, "key": KEY} | change
         )
+
+
+def test_a_wholly_masked_batch_leaves_the_critics_gradient_zero():
+    def penalty(w):
+        def critic(x):
+            return w * jnp.linalg.norm(x)
+
+        return fnops.gradient_penalty(
+            critic, normal(2, 3), 0, key=KEY, where=False, reduction="mean"
+        )
+
+    assert value_and_pullback(penalty, 2.0, 1) == (0, 0)

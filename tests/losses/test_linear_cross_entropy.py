@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import P
+from jax.experimental import checkify
 
 import fnops
 from tests.reference import losses as reference
@@ -169,3 +170,8 @@ def test_no_tokens():
 def test_mistakes(change, message):
     with pytest.raises((ValueError, TypeError), match=f"^linear_cross_entropy: {message}"):
         fnops.linear_cross_entropy(**{"hidden": HEAD[0], "kernel": HEAD[1], "labels": IDS} | change)
+
+
+def test_checkify_finds_no_nan_or_bad_index():
+    checked = checkify.checkify(jax.grad(lambda head: ours(head).sum()), checkify.all_checks)
+    assert jax.jit(checked)(HEAD)[0].get() is None

@@ -46,3 +46,11 @@ def test_mistakes():
         fnops.l2_penalty({"w": 1.0, "act": lambda x: x})
     with pytest.raises(ValueError, match=r"^l2_penalty: `scale` must be a scalar"):
         fnops.l2_penalty({"w": 1.0}, [1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    ("w", "scale", "expected"), [(1e20, 0, 0), (1e20, 1e-10, 5e29), (1e-25, 1e20, 5e-31)]
+)
+def test_the_scale_comes_before_the_square(w, scale, expected):
+    assert_close(fnops.l2_penalty([w], scale), expected)
+    assert_close(jax.jit(lambda w: fnops.l2_penalty(w, scale))(np.full(5000, w)), 5000 * expected)

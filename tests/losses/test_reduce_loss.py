@@ -72,3 +72,13 @@ def test_shards_with_unequal_masks_share_one_mean():
 def test_mistakes(arguments, error, message):
     with pytest.raises(error, match=f"^reduce_loss: .*{message}"):
         fnops.reduce_loss(np.ones((3, 3)), **arguments)
+
+
+def test_a_mean_whose_sum_overflows():
+    assert_close(fnops.reduce_loss(np.full(1000, 1e36)), 1e36)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_gradient_in_extreme_weights(scale):
+    gradient = jax.grad(lambda w: fnops.reduce_loss([1, 3], weights=w, reduction="weighted_mean"))
+    assert_close(gradient(np.full(2, scale)), np.array([-0.5, 0.5]) / scale)

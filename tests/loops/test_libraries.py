@@ -1,0 +1,79 @@
+"""flax NNX and equinox layers get the plan that the same model gets in plain JAX."""
+
+import equinox as eqx
+import jax
+import numpy as np
+from flax import nnx
+
+import fnops
+from tests.loops.support import assert_matches_vmap, forms
+from tests.support import normal
+
+TOKENS, IMAGES = np.random.default_rng(0).integers(20, size=(3, 4)), normal(3, 12, 12, 2)
+
+
+class FlaxModel(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.embedding = nnx.Embed(20, 16, rngs=rngs)
+        self.norm = nnx.LayerNorm(16, rngs=rngs)
+        self.attention = nnx.MultiHeadAttention(2, 16, decode=False, rngs=rngs)
+        self.dense = nnx.Linear(16, 16, rngs=rngs)
+        self.convolution = nnx.Conv(2, 16, (3, 3), rngs=rngs)
+        self.groups = nnx.GroupNorm(16, 4, rngs=rngs)
+
+    def __call__(self, tokens, image):
+        x = self.embedding(tokens) + self.groups(self.convolution(image[None])).max((1, 2))
+        return self.embedding.attend(self.dense(x + self.attention(self.norm(x))))
+
+
+class EquinoxModel(eqx.Module):
+    embedding: eqx.nn.Embedding
+    attention: eqx.nn.MultiheadAttention
+    mlp: eqx.nn.MLP
+    convolution: eqx.nn.Conv2d
+    groups: eqx.nn.GroupNorm
+
+    def __init__(self, key):
+        self.embedding = eqx.nn.Embedding(20, 16, key=key)
+        self.attention = eqx.nn.MultiheadAttention(2, 16, key=key)
+        self.mlp = eqx.nn.MLP(16, 16, 32, 1, key=key)
+        self.convolution = eqx.nn.Conv2d(2, 16, 3, key=key)
+        self.groups = eqx.nn.GroupNorm(4, 16)
+
+    def __call__(self, tokens, image):
+        x = (
+            jax.vmap(self.embedding)(tokens)
+            + self.groups(self.convolution(image.T)).max((1, 2))[None]
+        )
+        return jax.vmap(self.mlp)(x + self.attention(x, x, x)) @ self.embedding.weight.T
+
+
+def model_loss(model, tokens, image):
+    return fnops.softmax_cross_entropy(model(tokens, image), tokens[::-1], reduction="mean")
+
+
+def check(loss, params):
+    """Matrices are factored. Vectors are not, nor a small kernel on a large image."""
+    leaves = zip(fnops.tree.paths(params), jax.tree.leaves(params), strict=True)
+    factored = {p for p, w in leaves if w.ndim > 1 and "bias" not in p and "convolution" not in p}
+    assert {
+        p for p, form in forms(loss, params, TOKENS, IMAGES).items() if form == "factored"
+    } == factored
+    assert_matches_vmap(loss, params, TOKENS, IMAGES)
+
+
+def test_flax():
+    graph, params = nnx.split(FlaxModel())
+    with jax.numpy_rank_promotion("allow"):
+        check(lambda params, *example: model_loss(nnx.merge(graph, params), *example), params)
+
+
+def test_equinox_filtered_or_whole():
+    model = EquinoxModel(jax.random.key(0))
+    params, static = eqx.partition(model, eqx.is_inexact_array)
+    with jax.numpy_rank_promotion("allow"):
+        check(lambda params, *example: model_loss(eqx.combine(params, static), *example), params)
+    whole = fnops.per_example_grad(lambda mlp, x: mlp(x).sum())(model.mlp, normal(3, 16))
+    assert whole.activation is None
+    assert whole.layers[0].weight.shape == (3, 32, 16)

@@ -1,0 +1,67 @@
+"""Randomly composed models, with weights shared at random, against plain vmap."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from jax import lax
+
+import fnops
+from tests.loops.support import assert_matches_vmap
+from tests.support import normal, seeds
+
+# Every weight has 36 entries, and every layer maps (rows, 6) to the same.
+VIEWS = {
+    "plain": lambda w: w,
+    "transposed": lambda w: w.T,
+    "halves swapped": lambda w: w.reshape(2, 3, 6).transpose(1, 0, 2).reshape(6, 6),
+    "scrambled": lambda w: w.reshape(4, 9).T.reshape(6, 6),
+    "blocks": lambda w: w.reshape(2, 3, 2, 3).transpose(0, 2, 1, 3).reshape(6, 6),
+    "scaled": lambda w: w / 2,
+    "squashed": jnp.tanh,
+}
+LAYERS = {
+    "dense": lambda w, x, ids: x @ w,
+    "heads": lambda w, x, ids: jnp.einsum("thd,hdo->to", x.reshape(-1, 2, 3), w.reshape(2, 3, 6)),
+    "groups": lambda w, x, ids: jnp.einsum("thd,hdo->tho", x.reshape(-1, 2, 3), w.reshape(2, 3, 6))[
+        ..., ::2
+    ].reshape(x.shape),
+    "look-up": lambda w, x, ids: x + w[ids],
+    "one row": lambda w, x, ids: x * w[ids[0]][None],
+    "convolution": lambda w, x, ids: (
+        lax.conv_general_dilated(
+            x.T[None], w.reshape(6, 2, 3), (1,), "SAME", feature_group_count=3
+        )[0].T
+    ),
+    "layer norm": lambda w, x, ids: fnops.layer_norm(x, w[0], w[1]),
+    "scan": lambda w, x, ids: lax.scan(lambda h, row: (jnp.tanh(h @ w + row),) * 2, x[0], x)[1],
+}
+WRAPPERS = {"none": lambda f: f, "jit": jax.jit, "checkpoint": jax.checkpoint}
+layers = st.tuples(
+    st.sampled_from(list(LAYERS)),
+    st.sampled_from(["plain", "transposed", *VIEWS]),
+    st.sampled_from(list(WRAPPERS)),
+    st.integers(0, 2),
+)
+
+
+@given(
+    model=st.lists(layers, min_size=1, max_size=4),
+    rows=st.sampled_from([1, 2, 3, 20]),
+    chunk_size=st.sampled_from([None, None, 2, 3]),
+    seed=seeds,
+)
+def test_against_vmap(model, rows, chunk_size, seed):
+    def loss(params, x, ids):
+        for layer, view, wrapper, weight in model:
+            apply = WRAPPERS[wrapper](lambda w, x, f=LAYERS[layer], g=VIEWS[view]: f(g(w), x, ids))
+            x = x / 2 + jnp.sin(apply(params[weight], x))
+        return fnops.l2_loss(x)
+
+    params = list(normal(3, 6, 6, seed=seed) / 2)
+    batch = (
+        normal(4, rows, 6, seed=seed + 1),
+        np.random.default_rng(seed).integers(6, size=(4, rows)),
+    )
+    assert_matches_vmap(loss, params, *batch, chunk_size=chunk_size)
