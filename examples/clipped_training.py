@@ -25,7 +25,7 @@ import fnops
 SIZES, BATCH, STEPS, MAX_NORM, CORRUPTED = (64, 128, 10), 256, 600, 1.0, 65
 
 
-def logits(params: Any, x: Array) -> Array:
+def logits(params: Any, x: Any) -> Array:
     for i, layer in enumerate(params):
         x = (jax.nn.relu(x) if i else x) @ layer["kernel"] + layer["bias"]
     return x

@@ -35,5 +35,5 @@ def pytest_collection_modifyitems(items):
 def _release_programs():
     """Thousands of compiled programs would exhaust the process's memory maps."""
     yield
-    if next(_finished) % 50 == 0:
+    if next(_finished) % 300 == 0:
         jax.clear_caches()

@@ -41,6 +41,12 @@ def whole_along(x: Array, axis: int) -> Array:
     return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
 
 
+def unsplit(x: Array) -> Array:
+    """`x`, gathered along every axis that is explicitly sharded."""
+    sharding = explicit_sharding(x)
+    return x if sharding is None else jax.sharding.reshard(x, sharding.update(spec=jax.P()))
+
+
 def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
     """The entries at known `positions` along an axis."""
     entries = x.at[(slice(None),) * axis + (positions,)]

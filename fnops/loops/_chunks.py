@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.blocks import take_block
 from fnops._core.collectives import varying
 from fnops._core.compiler import recomputed
 from fnops._core.errors import ArgumentError, ArgumentTypeError
@@ -61,7 +62,7 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
     @recomputed
     def body(totals: PyTree, item: PyTree) -> tuple[PyTree, PyTree]:
         if rest:  # Cutting the remainder off beforehand would copy the batch.
-            item = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, item * size, size), batch)
+            item = jax.tree.map(lambda x: take_block(x, item * size, size, 0)[1], batch)
         rows, sums = step(item)
         return jax.tree.map(jnp.add, totals, sums), rows
 

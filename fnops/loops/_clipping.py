@@ -14,6 +14,7 @@ from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.dtypes import widen
 from fnops._core.errors import blame
 from fnops._core.jit import as_array
+from fnops._core.shapes import sharded_like
 from fnops._core.values import borrowed, both, masked, masked_rows
 from fnops.loops._chunks import batch_size, checked_chunk_size, over_chunks
 from fnops.loops._problem import Params, checked, example_gradient
@@ -149,4 +150,4 @@ def _clipped_grad(
 
     info, sums = over_chunks(step, (batch, where), chunk_size or plan.chunk_size(count))
     pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
-    return params.like(total.astype(w.dtype) for total, w in pairs), info
+    return params.like(sharded_like(total.astype(w.dtype), w) for total, w in pairs), info

@@ -25,7 +25,8 @@ def per_example_grad(
 
     Args:
         loss: `loss(params, *example)`, the scalar loss of one example. `batch` is the same pytrees
-            with a leading axis. A leaf of `params` that is not a float has the gradient None.
+            with a leading axis. A leaf of `params` that is not a float has the gradient None,
+            as has a Python float in an equinox module.
         has_aux: Whether `loss` returns `(loss, aux)`.
         chunk_size: How many examples to take at a time. None takes all at once.
 

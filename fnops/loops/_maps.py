@@ -46,6 +46,10 @@ def vectorized_map(
         mapped, chunk_size = jax.vmap(function("fn", fn)), checked_chunk_size(chunk_size)
         count = batch_size("xs", xs) * shard_count(axis_name)
         if reduce is None:
+            if axis_name is not None:
+                raise ArgumentError(
+                    "`axis_name` extends a reduction; pass `reduce` too, or neither"
+                )
             return over_chunks(lambda chunk: (mapped(chunk), None), xs, chunk_size)[0]
         divisor = count if option("reduce", reduce, ("sum", "mean")) == "mean" else 1
 

@@ -1,7 +1,7 @@
 """A user's loss of one example, as a function of the float leaves of its parameters."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.loops._chunks import batch_size
+from fnops.tree._boxes import inherits, is_flax_box
 from fnops.tree._paths import PyTree
 
 
@@ -29,7 +30,7 @@ class Params:
     @classmethod
     def of(cls, params: PyTree) -> "Params":
         leaves, structure = jax.tree.flatten(params)
-        kinds = list(map(_kind, leaves))
+        kinds = list(_kinds(params))
         if leaves and "trained" not in kinds:
             raise ArgumentTypeError(
                 "`params` holds no float arrays; pass the model's weights first"
@@ -58,10 +59,29 @@ class Params:
         return [None if w is None else next(rest) for w in self.trained]
 
 
-def _kind(leaf: Any) -> str:
-    if isinstance(leaf, Array | np.ndarray | np.generic):
-        return "trained" if jnp.issubdtype(leaf.dtype, jnp.inexact) else "fixed"
-    return "trained" if isinstance(leaf, float | complex) else "static"
+def _kinds(params: PyTree) -> Iterator[str]:
+    """Per leaf. In an equinox module, a Python float is a setting, such as a dropout rate."""
+    for node in jax.tree.leaves(params, _is_module):
+        if inherits(node, "flax", "Module"):
+            _check_only_parameters(node)
+        numbers = () if inherits(node, "equinox", "Module") else (float, complex)
+        for leaf in jax.tree.leaves(node):
+            if isinstance(leaf, Array | np.ndarray | np.generic):
+                yield "trained" if jnp.issubdtype(leaf.dtype, jnp.inexact) else "fixed"
+            else:
+                yield "trained" if isinstance(leaf, numbers) else "static"
+
+
+def _is_module(node: Any) -> bool:
+    return inherits(node, "equinox", "Module") or inherits(node, "flax", "Module")
+
+
+def _check_only_parameters(module: Any) -> None:
+    if not all(inherits(box, "flax", "Param") for box in jax.tree.leaves(module, is_flax_box)):
+        raise ArgumentTypeError(
+            "`params` is a flax module with other state than `nnx.Param`, which would count as "
+            "weights; pass the `params` of `graph, params, rest = nnx.split(model, nnx.Param, ...)`"
+        )
 
 
 def checked(params: PyTree, batch: tuple) -> tuple[Params, tuple]:
@@ -79,7 +99,11 @@ def example_gradient(
         result: Any = loss(params.whole(weights), *example)
         is_pair = issubclass(type(result), tuple | list) and len(result) == 2
         if is_pair != has_aux:
-            fix = "pass `has_aux=True` for a pair" if is_pair else "`has_aux` needs (loss, aux)"
+            fix = (
+                "return a scalar, or use `has_aux` if it is offered"
+                if is_pair
+                else "`has_aux` needs (loss, aux)"
+            )
             raise ArgumentTypeError(f"`loss` returns a {type(result).__name__}; {fix}")
         value, aux = result if has_aux else (result, None)
         if (value := floating("loss(...)", value)).ndim:

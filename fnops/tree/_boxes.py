@@ -1,4 +1,4 @@
-"""The boxes in which flax keeps an array with its metadata. flax is not a dependency."""
+"""The boxes in which flax keeps an array with its metadata."""
 
 from typing import Any
 
@@ -8,8 +8,16 @@ import jax.numpy as jnp
 _NNX, _LINEN = "Variable", "AxisMetadata"
 
 
+def inherits(node: Any, package: str, name: str) -> bool:
+    """`isinstance`, for a class of a package that is not a dependency."""
+    bases = type(node).__mro__
+    return any(
+        base.__name__ == name and base.__module__.startswith(f"{package}.") for base in bases
+    )
+
+
 def is_flax_box(node: Any) -> bool:
-    return bool(_flax_bases(node) & {_NNX, _LINEN})
+    return inherits(node, "flax", _NNX) or inherits(node, "flax", _LINEN)
 
 
 def with_fitting_annotations(tree: Any) -> Any:
@@ -19,7 +27,7 @@ def with_fitting_annotations(tree: Any) -> Any:
         if not is_flax_box(box) or len(leaves := jax.tree.leaves(box)) != 1:
             return box
         rank = jnp.ndim(leaves[0])
-        if _NNX not in _flax_bases(box):
+        if not inherits(box, "flax", _NNX):
             return box.replace(names=box.names[:rank]) if hasattr(box, "names") else box
         box = jax.tree.map(lambda leaf: leaf, box)  # A copy.
         for key, value in box.get_metadata().items():
@@ -36,7 +44,3 @@ def _leading(sharding: Any, rank: int) -> Any:
     if isinstance(sharding, jax.P):
         return jax.P(*sharding[:rank])
     return sharding[:rank] if isinstance(sharding, tuple | list) else sharding
-
-
-def _flax_bases(node: Any) -> set[str]:
-    return {base.__name__ for base in type(node).__mro__ if base.__module__.startswith("flax.")}

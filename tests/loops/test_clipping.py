@@ -10,7 +10,7 @@ from jax import P, lax
 
 import fnops
 from tests.loops.support import assert_matches_vmap
-from tests.support import assert_close, mesh, normal
+from tests.support import assert_close, mesh, normal, quick_jit
 
 PARAMS = {"bias": normal(12), "kernel": normal(8, 12, seed=1) / 3, "table": normal(5, 8, seed=2)}
 X, IDS = normal(8, 2, 8, seed=3), np.arange(16).reshape(8, 2) % 5
@@ -21,7 +21,7 @@ def loss(params, x, ids):
 
 
 def clipped(*batch, where=None, **options):
-    return fnops.clipped_grad(loss, 3.0, **options)(PARAMS, *batch, where=where)
+    return quick_jit(fnops.clipped_grad(loss, 3.0, **options))(PARAMS, *batch, where=where)
 
 
 @pytest.mark.parametrize(("count", "chunk_size"), [(1, None), (1, 4), (7, 1), (7, 3), (8, 4)])
@@ -60,7 +60,7 @@ def test_a_masked_example_reaches_no_derivative():
     def outer(params, x, ids, where):
         return fnops.tree.norm(fnops.clipped_grad(loss, 3.0)(params, x, ids, where=where)[0])
 
-    gradient, keep = jax.jit(jax.grad(outer)), np.arange(8) > 2
+    gradient, keep = quick_jit(jax.grad(outer)), np.arange(8) > 2
     spoiled = np.where(keep[:, None, None], X, np.nan)
     assert_close(gradient(PARAMS, spoiled, IDS, keep), gradient(PARAMS, X[3:], IDS[3:], True), 1e-4)
 
@@ -123,7 +123,7 @@ def test_each_shard_keeps_its_own_examples(check_vma):
     sharded = jax.shard_map(
         local, mesh=mesh(), in_specs=specs, out_specs=specs[:3], check_vma=check_vma
     )
-    total, own, gradients = jax.jit(sharded)(PARAMS, X, IDS, keep)
+    total, own, gradients = quick_jit(sharded)(PARAMS, X, IDS, keep)
     assert_close(total, clipped(X, IDS, where=keep)[0])
     assert_close(jax.tree.map(lambda g: g[3], own), clipped(X[6:], IDS[6:])[0])
     assert_close(gradients, jax.vmap(jax.grad(loss), (None, 0, 0))(PARAMS, X, IDS))
@@ -136,7 +136,15 @@ def test_norms_span_a_weight_that_is_split_across_shards():
     sharded = jax.shard_map(
         clip, mesh=devices, in_specs=(specs, P("data"), P("data")), out_specs=(specs, P("data"))
     )
-    assert_close(jax.jit(sharded)(PARAMS, X, IDS), clipped(X, IDS))
+    assert_close(quick_jit(sharded)(PARAMS, X, IDS), clipped(X, IDS))
+
+
+def test_weights_on_an_explicit_mesh():
+    specs = {"bias": P("model"), "kernel": P(None, "model"), "table": P()}
+    with jax.set_mesh(mesh((4,), ("model",), jax.sharding.AxisType.Explicit)):
+        total, info = fnops.clipped_grad(loss, 3.0)(jax.device_put(PARAMS, specs), X, IDS)
+    assert total["kernel"].sharding.spec == specs["kernel"]
+    assert_close((total, info), clipped(X, IDS))
 
 
 def test_a_loss_is_compiled_once_and_not_kept_alive():

@@ -1,5 +1,7 @@
 """Each pattern that is factored, and each that must fall back, against plain vmap."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +47,11 @@ FACTORED = {
     "reshaped across its axes": lambda w, x, i: x @ w.reshape(12, 8).T,
     "with a new axis": lambda w, x, i: x[None] @ w[None],
     "scaled and negated": lambda w, x, i: x @ (-(w * x[0, 0]) / 3),
+    "reversed": lambda w, x, i: x @ w[::-1, ::-1],
+    "concatenated": lambda w, x, i: x @ jnp.concatenate([w / 2, W, w], 1),
+    "concatenated in a batch axis": lambda w, x, i: (
+        jnp.stack([x, x * x]) @ jnp.concatenate([W[None], w[None]])
+    ),
     "used three times": lambda w, x, i: jnp.tanh(jnp.tanh(x @ w) @ w.T) @ w,
     "nested jit": lambda w, x, i: jax.jit(jax.jit(jnp.dot))(x, w) * jax.jit(jnp.dot)(-x * x, w),
     "checkpoint": lambda w, x, i: jax.checkpoint(lambda w: jnp.sin(x @ w))(w),
@@ -77,6 +84,11 @@ MATERIALIZED = {
     "part of a row looked up": lambda w, x, i: lax.dynamic_slice(w, (i[0], i[1]), (2, 3)),
     "along an axis": lambda w, x, i: jnp.take_along_axis(w, jnp.resize(i, (8, 2)), 1),
     "many rows": lambda w, x, i: jnp.sin(jnp.arange(50.0)[:, None, None] * x[None]) @ w,
+    "reversed ids": lambda w, x, i: w[::-1][i],
+    "decayed 30 times": lambda w, x, i: x @ functools.reduce(lambda w, _: w - w / 50, range(30), w),
+    "scaled 100 times": lambda w, x, i: (
+        x @ functools.reduce(jnp.multiply, [0.999] * 100, jnp.asarray(w))
+    ),
     "an empty product": lambda w, x, i: jnp.sum(x[:0] @ w) + x @ w,
 }
 

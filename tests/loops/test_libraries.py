@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import numpy as np
+import pytest
 from flax import nnx
 
 import fnops
@@ -77,3 +78,17 @@ def test_equinox_filtered_or_whole():
     whole = fnops.per_example_grad(lambda mlp, x: mlp(x).sum())(model.mlp, normal(3, 16))
     assert whole.activation is None
     assert whole.layers[0].weight.shape == (3, 32, 16)
+
+
+def test_an_equinox_modules_python_floats_are_settings():
+    attention = eqx.nn.MultiheadAttention(2, 2, key=jax.random.key(0))  # With a dropout rate.
+    with jax.numpy_rank_promotion("allow"):
+        gradients = fnops.per_example_grad(lambda m, x: m(x, x, x).sum())(attention, IMAGES[:, 0])
+    assert jax.tree.structure(gradients) == jax.tree.structure(eqx.filter(attention, eqx.is_array))
+
+
+def test_a_whole_flax_module_must_hold_only_parameters():
+    norms = fnops.per_example_grad_norm(lambda model, x: model(x).sum())
+    assert norms(nnx.Linear(2, 1, use_bias=False, rngs=nnx.Rngs(0)), np.float32([[3, 4]])) == 5
+    with pytest.raises(TypeError, match=r"pass the `params` of .*nnx.split"):
+        norms(nnx.BatchNorm(2, rngs=nnx.Rngs(0)), IMAGES)

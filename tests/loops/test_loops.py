@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import P, lax
+from jax.experimental import checkify
 
 import fnops
 from tests.support import assert_close, mesh, normal, quick_jit, seeds
@@ -110,7 +111,14 @@ def test_a_reduction_holds_one_chunk(count):
         lowered = jax.jit(jax.value_and_grad(total)).lower(normal(64), normal(count, 64))
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
-    assert temporary_bytes(9000 + count) < 1.05 * temporary_bytes(count)
+    assert temporary_bytes(9000 + count) - temporary_bytes(count) <= 900 * 4  # The chunks' indices.
+
+
+def test_checkify_sees_through_a_remainder():
+    def total(x):
+        return fnops.vectorized_map(jnp.sin, x, chunk_size=3, reduce="sum")
+
+    assert checkify.checkify(jax.grad(total), checkify.all_checks)(normal(4))[0].get() is None
 
 
 def test_half_precision_accumulates_in_float32():
@@ -186,6 +194,10 @@ def test_jacobians_nest_and_stay_on_their_shard():
         (
             lambda: fnops.vectorized_map(jnp.sin, (IMAGES, IMAGES[1:])),
             "vectorized_map: `xs` has shape",
+        ),
+        (
+            lambda: fnops.vectorized_map(jnp.sin, IMAGES, axis_name="i"),
+            "vectorized_map: `axis_name`",
         ),
         (lambda: fnops.jacobian(jnp.sin, chunk_size=0), "jacobian: `chunk_size` is 0"),
         (lambda: fnops.jacobian(jnp.argmax)(IMAGES), "jacobian: `fn` returns dtype int32"),

@@ -17,6 +17,7 @@ from tests.support import (
     mesh,
     normal,
     numerical_gradient,
+    quick_jit,
 )
 
 KERNEL, KEY = normal(5, 7), np.array([0, 7], np.uint32)
@@ -76,11 +77,11 @@ def test_masks_weights_and_reductions_on_one_device_and_on_four(name):
     sharded = jax.shard_map(
         functools.partial(total, axis_name="data"), mesh=mesh(), in_specs=P("data"), out_specs=P()
     )
-    value, gradients = results = jax.jit(jax.value_and_grad(total))(spoiled, weights, keep)
-    assert_close(jax.jit(jax.value_and_grad(sharded))(spoiled, weights, keep), results)
+    value, gradients = results = quick_jit(jax.value_and_grad(total))(spoiled, weights, keep)
+    assert_close(quick_jit(jax.value_and_grad(sharded))(spoiled, weights, keep), results)
     with jax.set_mesh(mesh(kind=AxisType.Explicit)):  # Only the first input is split.
         split = [jax.device_put(spoiled[0], P("data")), *spoiled[1:]]
-        assert_close(jax.jit(total)(split, weights, keep), value)
+        assert_close(quick_jit(total)(split, weights, keep), value)
 
     x = CALLS[name][0][KEEP]
     assert_close(value, truth(float64(x)))

@@ -6,7 +6,7 @@ import pytest
 
 import fnops
 from tests.parity.fixtures import cotangent, load
-from tests.support import assert_close
+from tests.support import assert_close, quick_jit
 
 CASES = {
     f"{name}-{i}-{case.get('op', 'running')}": case
@@ -49,7 +49,7 @@ def test_outputs_and_gradients(name):
         outputs = jax.tree.leaves(op(*inputs, **case["options"]))
         return jnp.sum(outputs[0] * cotangent(outputs[0].shape)), outputs
 
-    results = jax.jit(jax.grad(total, has_aux=True))(case["inputs"])
+    results = quick_jit(jax.grad(total, has_aux=True))(case["inputs"])
     assert_close(results, (case["gradients"], case["outputs"]))
 
 

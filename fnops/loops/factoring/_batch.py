@@ -11,6 +11,7 @@ from jax import Array
 
 from fnops._core.collectives import varying, varying_axes
 from fnops._core.dtypes import wide_dtype, widen, widen_alike
+from fnops._core.shapes import unsplit
 from fnops._core.values import masked_rows
 from fnops.loops.factoring._cancellation import factored_norms
 from fnops.loops.factoring._graph import Value
@@ -71,7 +72,7 @@ def _sources(leaf: Leaf) -> list[Value]:
 def _computed(leaf: Leaf, known: Mapping[Value, Any]) -> Any:
     """One example's gradient, or its left and right factors: the look-ups', then the others'."""
     if not leaf.terms:
-        return None if leaf.form == "zero" else widen(jnp.asarray(known[leaf.value]))
+        return None if leaf.form == "zero" else unsplit(widen(jnp.asarray(known[leaf.value])))
     dtype, parts = wide_dtype(leaf.value.aval.dtype), []
     for is_lookup in True, False:
         pairs = [_factors(t, known, dtype) for t in leaf.terms if t.is_lookup == is_lookup]

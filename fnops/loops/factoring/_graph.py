@@ -19,6 +19,7 @@ class Value:
     equation: JaxprEqn | None = None
     inputs: Sequence["Value"] = ()
     constant: Any = None
+    index: int = 0  # Which of the equation's results it is.
 
     @property
     def primitive(self) -> Any:
@@ -76,7 +77,10 @@ class Graph:
             if equation.primitive in _TRANSPARENT:
                 outputs = self._open(equation.params[_TRANSPARENT[equation.primitive]], inputs)
             else:
-                outputs = [Value(var.aval, equation, inputs) for var in equation.outvars]
+                outputs = [
+                    Value(var.aval, equation, inputs, index=i)
+                    for i, var in enumerate(equation.outvars)
+                ]
                 self._steps.append((equation, inputs, outputs))
             values.update(zip(equation.outvars, outputs, strict=True))
         return list(map(read, jaxpr.outvars))

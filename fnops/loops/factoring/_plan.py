@@ -11,7 +11,7 @@ import jax
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import is_larger
 from fnops.loops.factoring._graph import Graph, Value
-from fnops.loops.factoring._reading import terms_of
+from fnops.loops.factoring._reading import read_gradient
 from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, merged, width
 
 _MULTIPLIES_PER_ENTRY = 64  # What it costs to write one entry of a gradient and to read it twice.
@@ -73,7 +73,7 @@ class Plan:
 
 def _choose(value: Value) -> Leaf:
     try:
-        terms = _aligned(terms_of(value))
+        terms = _aligned(read_gradient(value))
     except Unfactorable as reason:
         small = sum(size > 1 for size in value.shape) < 2
         return Leaf(value, "materialized", "a vector has no smaller form" if small else str(reason))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.shapes import unsplit
 from fnops.loops.factoring._graph import Value
 
 LEFT, RIGHT, BOTH = "left", "right", "both"
@@ -36,7 +37,7 @@ class Factor:
         return Factor((*self.sources, *more), lambda *xs: change(self.build(*xs[:n]), *xs[n:]))
 
     def of(self, known: Mapping[Value, Any]) -> Array:
-        return self.build(*(jnp.asarray(known[value]) for value in self.sources))
+        return self.build(*(unsplit(jnp.asarray(known[value])) for value in self.sources))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +87,31 @@ class Term:
 
         left, right = moved(self.left, LEFT), moved(self.right, RIGHT)
         return dataclasses.replace(self, axes=tuple(axes[i] for i in order), left=left, right=right)
+
+    def indexed(self, shape: Sequence[int], dimension: int, index: slice) -> "Term":
+        """This term, seen as an array of `shape`, and sliced or reversed along one dimension."""
+        groups = _by_dimension(self.axes, shape)
+        if not groups[dimension]:
+            return self
+        (side, size), *others = groups[dimension]
+        if others or (self.is_lookup and side == LEFT):
+            raise Unfactorable("it is cut or reversed across its factors, or along its ids")
+        before, after = (
+            [a for g in part for a in g] for part in (groups[:dimension], groups[dimension + 1 :])
+        )
+
+        def cut(factor: Factor, own: str) -> Factor:
+            leading = self.rows * width(before, own) * width(before, BOTH)
+            return (
+                factor.then(lambda x: x.reshape(leading, size, -1)[:, index])
+                if side in (own, BOTH)
+                else factor
+            )
+
+        axes = *before, Axis(side, len(range(size)[index])), *after
+        return dataclasses.replace(
+            self, axes=axes, left=cut(self.left, LEFT), right=cut(self.right, RIGHT)
+        )
 
 
 def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:

@@ -122,7 +122,11 @@ ROWS = [
         any_batch=False,
     ),
     _paired(
-        "dice_loss", PROBABILITIES, PROBABILITIES[::-1], axis=1, scalars={"smooth": (1.0, 0.0)}
+        "dice_loss",
+        PROBABILITIES / 4,
+        PROBABILITIES[::-1] / 4,
+        axis=1,
+        scalars={"smooth": (1.0, 0.0)},
     ),
     _paired("box_iou_loss", *BOXES),
     _paired("endpoint_error", LOGITS, MATRIX),
