@@ -8,6 +8,8 @@ from jax.sharding import AxisType, NamedSharding
 from tests.contracts import harness as h
 from tests.support import assert_close, mesh, quick_jit
 
+pytestmark = pytest.mark.extended
+
 
 def batch_specs(row):
     return tuple(P("data") if i < row.batched else P() for i in range(len(row.inputs)))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.experimental import checkify
 
 from tests.contracts import harness as h
@@ -62,6 +63,7 @@ def test_second_order(row):
 
 
 @h.rows()
+@pytest.mark.extended
 def test_gradients_through_vmap_scan_and_checkpoint(row):
     calls, total = h.variants(row, 2), h.objective(row, h.product(row))
 
@@ -79,6 +81,7 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
 
 
 @h.rows(lambda row: row.any_batch)
+@pytest.mark.extended
 def test_gradient_exports_with_a_symbolic_batch(row):
     (batch,) = jax.export.symbolic_shape("batch")
     shapes = [
@@ -97,6 +100,7 @@ def test_strict_promotion(row):
 
 
 @h.rows()
+@pytest.mark.extended
 def test_checkify_finds_nothing_in_good_input(row):
     error, _ = quick_jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None

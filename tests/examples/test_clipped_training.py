@@ -1,6 +1,9 @@
 import sys
 
 import clipped_training
+import pytest
+
+pytestmark = pytest.mark.extended
 
 
 def test_it_learns_and_finds_the_corrupted_labels(monkeypatch, capsys, tmp_path):

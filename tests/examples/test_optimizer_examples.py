@@ -3,8 +3,11 @@ import sys
 import bayesian_logistic
 import large_batch
 import numpy as np
+import pytest
 
 from tests.parity.fixtures import load
+
+pytestmark = pytest.mark.extended
 
 
 def table(example, monkeypatch, capsys, tmp_path, *arguments):

@@ -8,6 +8,8 @@ from safetensors.numpy import save_file
 from tests.parity.fixtures import data, load, made_up_weights
 from tests.support import assert_close
 
+pytestmark = pytest.mark.extended
+
 (RECORDING,) = load("timm")
 
 

@@ -1,6 +1,9 @@
+import pytest
 import simclr
 
 from tests.examples.test_optimizer_examples import table
+
+pytestmark = pytest.mark.extended
 
 
 def test_pretraining_beats_the_untrained_encoder(monkeypatch, capsys, tmp_path):

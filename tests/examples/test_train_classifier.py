@@ -47,6 +47,7 @@ def test_the_demo_learns_the_digits():
     assert accuracy(train()) >= 0.98
 
 
+@pytest.mark.extended
 def test_trains_on_idx_files_and_plots(folder):
     plot = folder / "curves.png"
     assert accuracy(train("--data", folder, "--epochs", "40", "--plot", plot)) == 1

@@ -10,6 +10,8 @@ import fnops
 from tests.loops.support import assert_matches_vmap, forms
 from tests.support import normal
 
+pytestmark = pytest.mark.extended
+
 TOKENS, IMAGES = np.random.default_rng(0).integers(20, size=(3, 4)), normal(3, 12, 12, 2)
 
 

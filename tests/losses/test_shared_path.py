@@ -60,6 +60,7 @@ def per_row(name, values):
 
 
 @every
+@pytest.mark.extended
 def test_masks_weights_and_reductions_on_one_device_and_on_four(name):
     keep, weights = per_row(name, KEEP), per_row(name, 1 + normal(8) ** 2)
     junk = np.resize([np.nan, np.inf, -np.inf], 8).astype("f4")[:, None]

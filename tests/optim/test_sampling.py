@@ -44,6 +44,7 @@ def assert_follows(draws, mean, std):
     ],
     ids=SAMPLERS,
 )
+@pytest.mark.extended
 def test_bayesian_linear_regression(sampler, batch_size):
     covariance = np.linalg.inv(float64(INPUTS).T @ INPUTS + np.eye(3))
     options = {"num_samples": 100, "num_chains": 64, "burn_in": 3000, "thin": 100}
@@ -69,6 +70,7 @@ def test_bayesian_linear_regression(sampler, batch_size):
     ],
     ids=SAMPLERS[:3],
 )
+@pytest.mark.extended
 def test_a_gaussian_with_condition_number_100(sampler, batch_size):
     scales = np.float32([0.1, 1])
     points = normal(8, 2) * scales

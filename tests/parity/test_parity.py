@@ -8,6 +8,8 @@ import fnops
 from tests.parity.fixtures import cotangent, load
 from tests.support import assert_close, quick_jit
 
+pytestmark = pytest.mark.extended
+
 CASES = {
     f"{name}-{i}-{case.get('op', 'running')}": case
     for name in ("torch", "tensorflow", "torch_losses", "tensorflow_losses", "optax_losses")

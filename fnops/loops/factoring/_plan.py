@@ -64,8 +64,11 @@ class Plan:
     def chunk_size(self, count: int) -> int | None:
         """The default for a batch of `count`. It divides that if it can, which compiles faster."""
         per_example = sum(leaf.bytes for leaf in self.leaves if leaf.form == "materialized")
+        multiplied = (leaf for leaf in self.leaves if leaf.form == "materialized")
+        patches = (4 * t.rows * width(t.axes, LEFT) for leaf in multiplied for t in leaf.terms)
+        per_example += max(patches, default=0)  # One convolution's at a time.
         budget = max(_BUDGET, 8 * sum(leaf.bytes for leaf in self.leaves))
-        most = budget // max(per_example, 1)
+        most = max(1, budget // max(per_example, 1))
         if not is_larger(count, most):
             return None
         return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
