@@ -107,7 +107,7 @@ def multiplied_out(parts: Sequence[Rows], lefts: int, precision: Any, summed: bo
         left, right, weights = rows.left, rows.right, rows.weights[..., None]
         if rows.is_lookup:
             shape = *(() if summed else right.shape[:1]), 1, lefts, right.shape[-1]
-            total = jnp.zeros(shape, right.dtype) if total is None else total
+            total = jnp.zeros(shape, right.dtype) if total is None else total.reshape(shape)
             index = (
                 (0, left) if summed else (lax.broadcasted_iota(jnp.int32, left.shape, 0), 0, left)
             )
@@ -120,6 +120,12 @@ def multiplied_out(parts: Sequence[Rows], lefts: int, precision: Any, summed: bo
                 (left * weights, right) if lefts < right.shape[-1] else (left, right * weights)
             )
             formula = "bgti,bgto->gio" if summed else "bgti,bgto->bgio"
+            if summed and left.shape[1] == 1:  # XLA copies less for a plain matrix product.
+                left, right, formula = (
+                    lax.collapse(left, 0, 3),
+                    lax.collapse(right, 0, 3),
+                    "ri,ro->io",
+                )
             total = jnp.einsum(
                 formula,
                 left,
