@@ -1,4 +1,4 @@
-"""Pure, jitted losses, normalization and pooling for JAX."""
+"""Pure, jitted losses, norms, normalization, pooling and per-example gradients for JAX."""
 
 from fnops import tree as tree
 from fnops.loops import ClipInfo as ClipInfo
