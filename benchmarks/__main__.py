@@ -16,6 +16,7 @@ FAMILIES = (
     "norms",
     "optimizers",
     "clipping",
+    "distributions",
 )
 ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.
 

@@ -1,5 +1,7 @@
 """Pure, jitted losses, norms, normalization, pooling and per-example gradients for JAX."""
 
+from fnops import bijectors as bijectors
+from fnops import distributions as distributions
 from fnops import tree as tree
 from fnops.loops import ClipInfo as ClipInfo
 from fnops.loops import batch_jacobian as batch_jacobian

@@ -28,6 +28,18 @@ def shard_count(axis_name: AxisName, argument: str = "axis_name") -> int:
         ) from None
 
 
+def axis_tuple(axis_name: AxisName) -> tuple[Hashable, ...]:
+    """None, one name or several, as a tuple."""
+    if isinstance(axis_name, list | tuple):
+        return tuple(axis_name)
+    return () if axis_name is None else (axis_name,)
+
+
+def is_tracked(name: Hashable) -> bool:
+    """Whether types say what varies along an axis: not under `vmap`, or `check_vma=False`."""
+    return name in varying_axes(lax.axis_index(name))
+
+
 def sum_shards(tree: T, axis_name: AxisName) -> T:
     """Sums each leaf over the named axes, if any."""
     if axis_name is None:

@@ -1,5 +1,7 @@
 """Which dtype an op computes in, and which it returns."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,3 +55,14 @@ def widen_alike(*arrays: Array) -> list[Array]:
     double = any(jnp.finfo(wide_dtype(x.dtype)).bits > 32 for x in deciding)
     kinds = (np.float64, np.complex128) if double else (np.float32, np.complex64)
     return [x.astype(kinds[jnp.iscomplexobj(x)]) for x in arrays]
+
+
+def parameter(name: str, x: Any) -> Array:
+    """`x` as a float array. Python numbers stay weakly typed, and so follow what they meet."""
+    if x is None:
+        raise ArgumentTypeError(f"`{name}` is None; pass a number or an array")
+    x = real(name, float(x) if isinstance(x, int) else x)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    with jax.numpy_dtype_promotion("standard"):
+        return x * 1.0

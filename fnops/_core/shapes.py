@@ -1,11 +1,17 @@
 """Shapes that may be symbolic, and changes to them that keep an explicit sharding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
+
+from fnops._core.errors import ArgumentError
+
+T = TypeVar("T")
 
 
 def explicit_sharding(x: Array) -> NamedSharding | None:
@@ -56,3 +62,41 @@ def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
 def is_larger(size: int, limit: int) -> bool:
     """Whether `size` is known to exceed `limit`. A symbolic size is not."""
     return isinstance(size, int) and size > limit
+
+
+def broadcast_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape to which all the named ones broadcast."""
+    try:
+        return jnp.broadcast_shapes(*shapes.values())
+    except (TypeError, ValueError):
+        found = ", ".join(f"`{name}` {tuple(shape)}" for name, shape in shapes.items())
+        raise ArgumentError(
+            f"these shapes do not broadcast: {found}; counting from the last axis, pass equal "
+            "sizes or 1"
+        ) from None
+
+
+def same_rank(*arrays: Array) -> list[Array]:
+    """The arrays, with leading axes added so that strict rank promotion lets them broadcast."""
+    rank = max(x.ndim for x in arrays)
+    return [jnp.expand_dims(x, range(rank - x.ndim)) if x.ndim else x for x in arrays]
+
+
+def partitioned_by_xla(function: Callable[..., T], like: Callable[..., Any], *args: Any) -> T:
+    """`function(*args)`, with Explicit mesh axes treated as Auto ones inside it.
+
+    Selects, gathers and loops then need no shardings spelled out. `like(*args)` is only traced,
+    and gives arrays that are split as the results should be, along their leading axes.
+    """
+    split = [s for x in jax.tree.leaves(args) if (s := explicit_sharding(x)) is not None]
+    if not split:
+        return function(*args)
+    mesh: Any = split[0].mesh
+    shardings = jax.tree.map(
+        lambda x: NamedSharding(mesh, jax.typeof(x).sharding.spec), like(*args)
+    )
+    with jax.sharding.use_abstract_mesh(mesh):
+        automatic: Any = jax.sharding.auto_axes(
+            function, axes=mesh.explicit_axes, out_sharding=shardings
+        )
+        return automatic(*args)

@@ -10,9 +10,10 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.values import masked, nan_unless
 from fnops.losses._classes import Classes
-from fnops.losses._log_softmax import subtract_top
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.numerics._exact import two_sum
+from fnops.numerics._exponentials import exp_remainder, subtract_top
 from fnops.numerics._products import times
 
 _CLOSE = 0.5  # Below this divergence, the terms of the usual sum cancel.
@@ -81,7 +82,7 @@ def _divergence(student: Array, teacher: Array, coldness: Array) -> Array:
     v = gaps - classes.sum(p * gaps)
     small = (jnp.abs(v) < 0.5) & (p > 0)
     large_terms = jnp.exp(masked(close, log_q + direct)) - p * (1 + v)
-    terms = jnp.where(small, p * _exp_remainder(masked(small, v)), large_terms)
+    terms = jnp.where(small, p * exp_remainder(masked(small, v)), large_terms)
     return jnp.where(close, jnp.log1p(masked(close, classes.sum(terms))), direct)
 
 
@@ -96,17 +97,6 @@ def _log_softmax(logits: Array, coldness: Array, classes: Classes) -> Array:
 def _gaps(student: Array, teacher: Array, classes: Classes) -> Array:
     """`student - teacher`, less its value at the teacher's likeliest class."""
     likeliest = jnp.argmax(teacher, -1, keepdims=True).astype(jnp.int32)
-    rounded = student - teacher
-    # What that subtraction rounded away (Knuth's two-sum), as it may be all that is left.
-    taken = student - rounded
-    lost = lax.stop_gradient((student - (rounded + taken)) + (taken - teacher))
+    rounded, lost = two_sum(student, -teacher)  # What rounding loses may be all that is left.
     gaps = (rounded - classes.select(rounded, likeliest)) + (lost - classes.select(lost, likeliest))
     return masked(classes.ids() != likeliest, gaps)
-
-
-def _exp_remainder(x: Array) -> Array:
-    """`exp(x) - 1 - x` for `|x|` below 1/2, by its series."""
-    total = jnp.ones_like(x)
-    for k in range(9 if x.dtype == jnp.float32 else 16, 2, -1):
-        total = 1 + x / k * total
-    return x * x / 2 * total

@@ -13,9 +13,10 @@ from fnops._core.jit import op
 from fnops._core.shapes import is_larger, sharded_like, whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.losses._classes import Classes, class_ids, id_rule
-from fnops.losses._log_softmax import Terms, regularized, subtract_top, surprise
+from fnops.losses._log_softmax import Terms, regularized, surprise
 from fnops.losses._logit_blocks import Head, row_sums
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
+from fnops.numerics._exponentials import subtract_top
 
 _BLOCK = 5 * 2**20  # Logits in a default block, as far as the limits on its classes allow.
 _NARROWEST, _WIDEST, _ALIGNMENT = 256, 8192, 128  # Narrow or unaligned products are slow.

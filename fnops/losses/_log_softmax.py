@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -19,15 +18,6 @@ class Terms(NamedTuple):
     on_uniform: Array  # The loss if every class were equally the label.
     top: Array  # The largest logit, as a constant.
     log_total: Array  # `logsumexp(logits) - top`.
-
-
-@jax.custom_jvp
-def subtract_top(logits: Array, top: Array) -> Array:
-    """`logits - top` for a constant `top`, and 0 rather than NaN where both are infinite."""
-    return jnp.where(logits == top, 0, logits - top)
-
-
-subtract_top.defjvps(lambda tangent, *_: tangent, None)
 
 
 def lowest(x: Array) -> float:

@@ -12,7 +12,8 @@ from fnops._core.compiler import recomputed
 from fnops._core.dtypes import wide_dtype
 from fnops._core.values import masked
 from fnops.losses._classes import Classes
-from fnops.losses._log_softmax import lowest, subtract_top
+from fnops.losses._log_softmax import lowest
+from fnops.numerics._exponentials import subtract_top
 
 
 class Head(NamedTuple):

@@ -11,8 +11,9 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.values import masked, nan_unless
 from fnops.losses._classes import Classes, class_ids, id_rule
-from fnops.losses._log_softmax import Terms, lowest, regularized, subtract_top, surprise
+from fnops.losses._log_softmax import Terms, lowest, regularized, surprise
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
+from fnops.numerics._exponentials import subtract_top
 from fnops.numerics._products import times
 
 

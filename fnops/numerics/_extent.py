@@ -8,7 +8,14 @@ from collections.abc import Hashable, Iterable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import AxisName, shard_count, sum_shards, varying_axes
+from fnops._core.collectives import (
+    AxisName,
+    axis_tuple,
+    is_tracked,
+    shard_count,
+    sum_shards,
+    varying_axes,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +34,8 @@ class Extent:
     def whole(cls, arrays: Sequence[Array], axis_name: AxisName) -> "Extent":
         """All entries of all arrays. One that `shard_map` knows to be replicated counts once."""
         shard_count(axis_name)  # Checks the name.
-        names = () if axis_name is None else axis_name
-        names = names if isinstance(names, tuple) else (names,)
-        tracked = {name for name in names if name in varying_axes(lax.axis_index(name))}
+        names = axis_tuple(axis_name)
+        tracked = set(filter(is_tracked, names))
         splits = (
             tuple(n for n in names if n not in tracked or n in varying_axes(x)) for x in arrays
         )

@@ -20,3 +20,14 @@ def _times_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # An infinite factor would turn the zero tangent of the other into NaN.
     finite_weight, finite_x = (jnp.where(jnp.isinf(a), 0, a) for a in primals)
     return times(weight, x), finite_weight * dx + dweight * finite_x
+
+
+def along(slope: Array, tangent: Array) -> Array:
+    """`slope * tangent`, but 0 for a zero tangent or cotangent even if `slope` is infinite.
+
+    To stay linear in the tangent, it spells infinity as the product of two finite numbers.
+    """
+    largest = jnp.finfo(slope.dtype).max
+    infinite = jnp.isinf(slope)
+    first = jnp.where(infinite, jnp.sign(slope) * largest, slope)
+    return tangent * first * jnp.where(infinite, largest, 1)

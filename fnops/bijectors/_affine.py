@@ -1,0 +1,55 @@
+"""Shifting and stretching."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import parameter
+from fnops._core.errors import blame
+from fnops._core.shapes import broadcast_shape
+from fnops._core.values import nan_unless
+from fnops.bijectors._bijector import Formula, aligned
+from fnops.numerics._logs import log_quotient
+from fnops.numerics._quotients import logarithm, reciprocal
+
+
+class Affine(Formula):
+    """`shift + scale * x`. `scale` may be negative, but not 0.
+
+    Examples:
+        >>> print(fnops.bijectors.Affine(1.0, 2.0).inverse([3.0, 5.0]))
+        [1. 2.]
+    """
+
+    shift: Array
+    scale: Array
+
+    def __init__(self, shift: ArrayLike, scale: ArrayLike) -> None:
+        with blame("Affine"):
+            self._set(shift=parameter("shift", shift), scale=parameter("scale", scale))
+            broadcast_shape(shift=self.shift.shape, scale=self.scale.shape)
+
+    def _forward(self, x: Array) -> Array:
+        return self._checked(self.shift + self.scale * x)
+
+    def _inverse(self, y: Array) -> Array:
+        return self._checked((y - self.shift) * reciprocal(self.scale))
+
+    def _forward_log_det_jacobian(self, x: Array) -> Array:
+        return self._checked(logarithm(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
+
+    def _inverse_log_det_jacobian(self, y: Array) -> Array:
+        return -self._forward_log_det_jacobian(y)
+
+    def _increases(self) -> Array:
+        return self.scale > 0
+
+    def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
+        p, x, q, y = aligned(self, x, other, y)
+        gap = log_quotient(jnp.abs(q.scale), jnp.abs(p.scale))
+        return p._checked(q._checked(gap + jnp.zeros_like(x + p.shift + y + q.shift)))
+
+    def _checked(self, value: Array) -> Array:
+        return nan_unless(jnp.abs(self.scale) > 0, value, "Affine: `scale` must not be 0")

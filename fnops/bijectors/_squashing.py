@@ -1,0 +1,70 @@
+"""Maps onto an interval."""
+
+import math
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from fnops.bijectors._bijector import Formula, aligned
+from fnops.numerics._logistic import sigmoid, softplus
+from fnops.numerics._logs import log_quotient
+from fnops.numerics._quotients import logarithm
+
+
+class Sigmoid(Formula):
+    """`1 / (1 + exp(-x))`, from 0 to 1.
+
+    Examples:
+        >>> print(fnops.bijectors.Sigmoid().forward_log_det_jacobian(200.0))
+        -200.0
+    """
+
+    def _range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _forward(self, x: Array) -> Array:
+        return sigmoid(x)
+
+    def _inverse(self, y: Array) -> Array:
+        return log_quotient(y, 1 - y, 2 * y - 1)
+
+    def _forward_log_det_jacobian(self, x: Array) -> Array:
+        return -softplus(x) - softplus(-x)
+
+    def _inverse_log_det_jacobian(self, y: Array) -> Array:
+        return -logarithm(y) - jnp.log1p(-y)
+
+    def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
+        x, y = aligned(x, y)
+        return log_quotient(y, x) + log_quotient(1 - y, 1 - x, x - y)
+
+
+class Tanh(Formula):
+    """`tanh(x)`, from -1 to 1.
+
+    Examples:
+        >>> print(f"{fnops.bijectors.Tanh().forward_log_det_jacobian(50.0):.4f}")
+        -98.6137
+    """
+
+    def _range(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def _forward(self, x: Array) -> Array:
+        return jnp.tanh(x)
+
+    def _inverse(self, y: Array) -> Array:
+        return log_quotient(1 + y, 1 - y, 2 * y) / 2
+
+    def _forward_log_det_jacobian(self, x: Array) -> Array:
+        small = jnp.abs(x) < 1
+        near = jnp.log1p(-jnp.square(jnp.tanh(jnp.where(small, x, 0))))
+        return jnp.where(small, near, math.log(4) - softplus(2 * x) - softplus(-2 * x))
+
+    def _inverse_log_det_jacobian(self, y: Array) -> Array:
+        return -log_quotient((1 - y) * (1 + y), jnp.ones_like(y), -y * y)
+
+    def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
+        x, y = aligned(x, y)
+        return log_quotient((1 - y) * (1 + y), (1 - x) * (1 + x), (x - y) * (x + y))

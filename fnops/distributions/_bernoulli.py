@@ -1,0 +1,100 @@
+"""The Bernoulli distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.jit import op
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Slopes
+from fnops.distributions._masses import entropy_of
+from fnops.distributions._sampling import (
+    open_uniform,
+)
+from fnops.distributions._two_outcomes import TwoOutcomes
+from fnops.numerics._logistic import sigmoid, softplus
+from fnops.numerics._logs import (
+    log_quotient,
+)
+from fnops.numerics._products import times
+from fnops.numerics._quotients import reciprocal
+
+
+@op()
+def bernoulli_log_prob(
+    x: ArrayLike, *, logits: ArrayLike | None = None, probs: ArrayLike | None = None
+) -> Array:
+    """`log(p)` where `x` is 1 and `log(1 - p)` where it is 0. `p` is `probs` or `sigmoid(logits)`.
+
+    Examples:
+        >>> value = fnops.distributions.bernoulli_log_prob(1, logits=-200.0)
+        >>> print(f"{value:.4f}")
+        -200.0000
+    """
+    return Bernoulli._evaluate(x, logits=logits, probs=probs)
+
+
+class Bernoulli(TwoOutcomes):
+    """One trial, which gives 1 with chance `probs` or `sigmoid(logits)`, and otherwise 0.
+
+    Examples:
+        >>> print(fnops.distributions.Bernoulli(probs=0.25).variance())
+        0.1875
+    """
+
+    _needs = "`probs` must be from 0 to 1, and `logits` not NaN"
+
+    def __init__(self, *, logits: ArrayLike | None = None, probs: ArrayLike | None = None) -> None:
+        self._keep(logits=logits, probs=probs)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return bernoulli_log_prob(x, logits=self.logits, probs=self.probs)
+
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _outside(self, x: Array) -> Array:
+        return (jnp.abs(x * (1 - x)) > 0) | self._impossible(x, 1 - x)
+
+    def _density(self, x: Array) -> Array:
+        if self.probs is None:
+            return -softplus((1 - 2 * x) * self.logits)
+        return jnp.where(x == 1, jnp.log(self.probs), jnp.log1p(-self.probs)) + 0 * x
+
+    def _slopes(self, x: Array) -> Slopes:
+        (log_p, log_q), sign = self._log_chances(), 2 * x - 1
+        if self.probs is None:
+            return {"x": self.logits, "logits": sign * sigmoid(-sign * self.logits)}
+        return {"x": log_p - log_q, "probs": sign * reciprocal(jnp.where(x == 1, *self._chances()))}
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        return (open_uniform(key, shape, self._dtype) < self._mean()).astype(jnp.int32)
+
+    def _mean(self) -> Array:
+        return self._chances()[0]
+
+    def _variance(self) -> Array:
+        return jnp.multiply(*self._chances())
+
+    def _mode(self) -> Array:
+        return self.logits > 0 if self.probs is None else self.probs > 0.5
+
+    def _entropy(self) -> Array:
+        return jnp.add(*map(entropy_of, self._chances(), self._log_chances()))
+
+    def _cdf(self, x: Array) -> Array:
+        return self._chances()[1] + 0 * x
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if (changes := self._chance_changes(other)) is None:
+            return None
+        change = jnp.where(y == 1, *changes)
+        logit = self.logits
+        if logit is None:
+            logit = log_quotient(self.probs, 1 - self.probs, 2 * self.probs - 1)
+        return [times(x - y, logit), jnp.where(change > -0.5, jnp.log1p(change), jnp.nan)]
+
+    def _kl(self, other: Self) -> Array:
+        return self._trial_divergence(other)

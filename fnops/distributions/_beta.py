@@ -1,0 +1,119 @@
+"""The beta distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.jit import op
+from fnops.distributions._dirichlet import Dirichlet
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Slopes
+from fnops.distributions._gamma_terms import (
+    is_positive,
+    shape_term,
+    slope_in_shape,
+    slope_in_x,
+)
+from fnops.numerics._exact import product_minus, two_sum
+from fnops.numerics._quotients import logarithm, reciprocal
+from fnops.numerics._stirling import (
+    digamma_gap,
+    stirling,
+)
+from fnops.numerics._tails import beta_tail
+
+
+@op()
+def beta_log_prob(x: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Array:
+    """`(alpha - 1) * log(x) + (beta - 1) * log(1 - x) - log(B(alpha, beta))`, for `x` from 0 to 1.
+
+    Examples:
+        >>> value = fnops.distributions.beta_log_prob(0.5, 1e6, 1e6)
+        >>> print(f"{value:.4f}")
+        7.0285
+    """
+    return Beta._evaluate(x, alpha=alpha, beta=beta)
+
+
+class Beta(Family):
+    """The distribution of a probability, with mean `alpha / (alpha + beta)`.
+
+    The mode is NaN if both parameters are 1, or both are below 1.
+
+    Examples:
+        >>> print(fnops.distributions.Beta(1.0, 3.0).mean())
+        0.25
+    """
+
+    alpha: Array
+    beta: Array
+
+    _needs = "`alpha` and `beta` must be finite and above 0"
+
+    def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
+        self._keep(alpha=alpha, beta=beta)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return beta_log_prob(x, self.alpha, self.beta)
+
+    def _valid(self) -> Array:
+        return is_positive(self.alpha) & is_positive(self.beta)
+
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _density(self, x: Array) -> Array:
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        constant = stirling(total) - stirling(a) - stirling(b) + jnp.log(total)
+        return (
+            shape_term(a, x, a / total, excess)
+            + shape_term(b, 1 - x, b / total, -excess)
+            + constant
+        )
+
+    def _slopes(self, x: Array) -> Slopes:
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        return {
+            "x": slope_in_x(a, x, excess, total) - slope_in_x(b, 1 - x, -excess, total),
+            "alpha": slope_in_shape(a, x, a / total, excess) - digamma_gap(total),
+            "beta": slope_in_shape(b, 1 - x, b / total, -excess) - digamma_gap(total),
+        }
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        draw = self._as_pair(shape)._draw(key, shape)[..., 0]
+        return jnp.minimum(draw, 1 - jnp.finfo(draw.dtype).epsneg)
+
+    def _mean(self) -> Array:
+        return self.alpha / (self.alpha + self.beta)
+
+    def _variance(self) -> Array:
+        total = self.alpha + self.beta
+        return self._mean() * (self.beta / total) / (total + 1)
+
+    def _mode(self) -> Array:
+        a, b = self.alpha - 1, self.beta - 1
+        at_an_end = jnp.where(a < b, 0.0, 1.0).astype(a.dtype)
+        mode = jnp.where((a > 0) & (b > 0), a * reciprocal(a + b), at_an_end)
+        return jnp.where(((a < 0) & (b < 0)) | ((a == 0) & (b == 0)), jnp.nan, mode)
+
+    def _entropy(self) -> Array:
+        return self._as_pair()._entropy()
+
+    def _cdf(self, x: Array) -> Array:
+        tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess(x))
+        return tail.below(jnp.exp(self._log_prob(x) + logarithm(x) + jnp.log1p(-x)))
+
+    def _kl(self, other: Self) -> Array:
+        shape = jnp.broadcast_shapes(self.batch_shape, other.batch_shape)
+        return self._as_pair(shape)._kl(other._as_pair(shape))
+
+    def _excess(self, x: Array) -> Array:
+        total, lost = two_sum(self.alpha, self.beta)
+        return product_minus(total, x, self.alpha) + lost * x
+
+    def _as_pair(self, shape: Shape = ()) -> Dirichlet:
+        """The distribution of `[x, 1 - x]`, with at least the rank of `shape`."""
+        pair = jnp.stack(jnp.broadcast_arrays(self.alpha, self.beta), -1)
+        return Dirichlet(pair)._ranked(max(len(shape), pair.ndim - 1))

@@ -1,0 +1,167 @@
+"""The binomial distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.collectives import vary_alike
+from fnops._core.jit import op
+from fnops._core.values import masked
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Slopes
+from fnops.distributions._masses import for_equal_counts, is_count
+from fnops.distributions._sampling import (
+    FEW,
+    by_inversion,
+    by_transformed_rejection,
+    spread,
+)
+from fnops.distributions._two_outcomes import TwoOutcomes
+from fnops.numerics._logs import (
+    deficit,
+)
+from fnops.numerics._products import times
+from fnops.numerics._stirling import (
+    digamma_gap,
+    lgamma_gap,
+    stirling_of_count,
+)
+
+
+@op()
+def binomial_log_prob(
+    x: ArrayLike,
+    total_count: ArrayLike,
+    *,
+    logits: ArrayLike | None = None,
+    probs: ArrayLike | None = None,
+) -> Array:
+    """`log(choose(n, x)) + x * log(p) + (n - x) * log(1 - p)`, for whole `x` from 0 to `n`.
+
+    `n` is `total_count`, and `p` is `probs` or `sigmoid(logits)`.
+
+    Examples:
+        >>> value = fnops.distributions.binomial_log_prob(500_000, 1_000_000, probs=0.5)
+        >>> print(f"{value:.4f}")
+        -7.1335
+    """
+    return Binomial._evaluate(x, total_count=total_count, logits=logits, probs=probs)
+
+
+class Binomial(TwoOutcomes):
+    """The number of successes in `total_count` trials.
+
+    Examples:
+        >>> print(fnops.distributions.Binomial(10, probs=0.25).mean())
+        2.5
+    """
+
+    total_count: Array
+
+    _needs = (
+        "`total_count` must be a whole number from 0, `probs` from 0 to 1, and `logits` not NaN"
+    )
+
+    def __init__(
+        self,
+        total_count: ArrayLike,
+        *,
+        logits: ArrayLike | None = None,
+        probs: ArrayLike | None = None,
+    ) -> None:
+        self._keep(total_count=total_count, logits=logits, probs=probs)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return binomial_log_prob(x, self.total_count, logits=self.logits, probs=self.probs)
+
+    def _valid(self) -> Array:
+        return super()._valid() & is_count(self.total_count)
+
+    def _bounds(self) -> tuple[float, Array]:
+        return 0.0, self.total_count
+
+    def _outside(self, x: Array) -> Array:
+        return super()._outside(x) | self._impossible(x, self.total_count - x)
+
+    def _density(self, x: Array) -> Array:
+        k, m, n, excess = self._tally(x)
+        ways = stirling_of_count(n) - (stirling_of_count(k) + stirling_of_count(m))
+        return ways - self._deviance(k, m, n, excess)
+
+    def _slopes(self, x: Array) -> Slopes:
+        k, m, n, excess = self._tally(x)
+        by_k, by_m = self._logs_of_next(x)
+        by_k, by_m = by_k + digamma_gap(k + 1), by_m + digamma_gap(m + 1)
+        by_n = by_m - digamma_gap(n + 1) - jnp.log1p(1 / (n + 1))
+        return {"x": by_k - by_m, "total_count": by_n, **self._chance_slopes(k, m, excess)}
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        p, q = self._chances()
+        return draw_binomial(key, spread(key, self.total_count, shape), p, q)
+
+    def _mean(self) -> Array:
+        return self.total_count * self._chances()[0]
+
+    def _variance(self) -> Array:
+        return self._mean() * self._chances()[1]
+
+    def _mode(self) -> Array:
+        return jnp.minimum(jnp.floor((self.total_count + 1) * self._chances()[0]), self.total_count)
+
+    def _cdf(self, x: Array) -> Array:
+        k, m, _, excess = self._tally(x)
+        return self._at_most(k, m, excess, m)
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if (changes := self._chance_changes(other)) is None:
+            return None
+        k, m, n, excess = other._tally(y)
+        dk, dn, one = x - y, self.total_count - n, jnp.ones_like(changes[0])
+        by_k, by_m = self._but(total_count=n)._logs_of_next(y)
+        return [  # The change of the counts, then of the chance.
+            times(dk, by_k),
+            times(dn - dk, by_m),
+            lgamma_gap(n + dn + 1, n + 1, dn) - dn * jnp.log1p(1 / (n + 1)),
+            -lgamma_gap(x + 1, k + 1, dk),
+            -lgamma_gap(self.total_count - x + 1, m + 1, dn - dk),
+            excess * (changes[1] - changes[0]),
+            *(
+                jnp.where(change > -0.5, -count * deficit(1 + change, one, change), jnp.nan)
+                for count, change in zip((k, m), changes, strict=True)
+            ),
+        ]
+
+    def _kl(self, other: Self) -> Array:
+        n = self.total_count
+        value = times(n, self._trial_divergence(other))
+        return for_equal_counts("Binomial", n, other.total_count, value)
+
+    def _tally(self, k: Array) -> tuple[Array, Array, Array, Array]:
+        """Successes, failures, trials and `_excess`."""
+        n = self.total_count
+        return k, n - k, n, self._excess(k, n - k, n)
+
+    def _logs_of_next(self, x: Array) -> list[Array]:
+        """`_log_shares` after one more success and one more failure."""
+        (k, m, n, excess), (p, q) = self._tally(x), self._chances()
+        return self._log_shares(k + 1, m + 1, n + 2, excess + (p - q))
+
+
+def draw_binomial(key: Array, n: Array, p: Array, q: Array) -> Array:
+    """Draws with the shape of `n`, for chances `p` and `q` that add up to 1."""
+    n, p, q = lax.stop_gradient(vary_alike((n, p, q)))
+    rare = jnp.minimum(p, q) + jnp.zeros_like(n)
+    few = n * rare < FEW
+    first, odds = jnp.exp(masked(few, n * jnp.log1p(-rare))), rare / (1 - rare)
+    counts = by_inversion(key, first, lambda k: odds * (n - k) / (k + 1))
+
+    many = Binomial(jnp.where(few, 4 * FEW, n), probs=jnp.where(few, 0.5, rare))
+    deviation = jnp.sqrt(many._variance())
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * many.probs
+    log_height = jnp.log((2.83 + 5.1 / b) * deviation) + many._log_prob(many._mode())
+    large = by_transformed_rejection(key, many._mean() + 0.5, a, b, log_height, many._log_prob)
+    counts = jnp.where(few, counts, large)
+    return jnp.where(p > q, n.astype(jnp.int32) - counts, counts)

@@ -1,0 +1,64 @@
+"""Sums of log-probs over events and shards, and draws for a larger batch."""
+
+import functools
+from collections.abc import Hashable, Iterable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.collectives import is_tracked, shard_count
+from fnops._core.dtypes import widen_alike
+from fnops._core.shapes import same_rank
+from fnops.distributions._distribution import Distribution, Shape
+
+
+def summed(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
+    """The sum over the last axes and the named ones. Where it is -inf, its gradient is 0."""
+    if not ndims and not mesh_axes:
+        return log_probs
+    total = across_shards(log_probs.sum(range(log_probs.ndim - ndims, log_probs.ndim)), mesh_axes)
+    return jnp.where(total == -jnp.inf, -jnp.inf, total)
+
+
+def added(log_probs: Iterable[Array]) -> Array:
+    """The sum, and -inf wherever one is: an impossible value may have made the others NaN."""
+    arrays = same_rank(*widen_alike(*map(jnp.asarray, log_probs)))
+    impossible = functools.reduce(jnp.logical_or, (x == -jnp.inf for x in arrays))
+    total = functools.reduce(jnp.add, arrays)
+    return jnp.where(impossible, -jnp.inf, total)
+
+
+def across_shards(x: Array, mesh_axes: tuple[Hashable, ...]) -> Array:
+    if not mesh_axes:
+        return x
+    shard_count(mesh_axes)  # Checks the names.
+    manual = jax.sharding.get_abstract_mesh().manual_axes
+    if any(name in manual and not is_tracked(name) for name in mesh_axes):
+        x = _without_derivatives(x)
+    return lax.psum(x, mesh_axes)
+
+
+def draw_for(batch_shape: Shape, source: Distribution, key: Array, sample_shape: Shape) -> Array:
+    """Independent draws for each entry of a batch to which that of `source` broadcasts."""
+    own = (1,) * (len(batch_shape) - len(source.batch_shape)) + source.batch_shape
+    grown = [i for i, (a, b) in enumerate(zip(own, batch_shape, strict=True)) if a != b]
+    lead = sample_shape + tuple(batch_shape[i] for i in grown)
+    draws = jnp.reshape(source.sample(key, lead), lead + own + source.event_shape)
+    spare = range(len(sample_shape), len(lead))
+    for axis, i in zip(spare, grown, strict=True):
+        draws = jnp.swapaxes(draws, axis, len(lead) + i)
+    return jnp.squeeze(draws, tuple(spare))
+
+
+@jax.custom_jvp
+def _without_derivatives(x: Array) -> Array:
+    return x
+
+
+@_without_derivatives.defjvp
+def _refuse(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    raise ValueError(
+        "a sharded log-prob cannot be differentiated under `shard_map(..., check_vma=False)`, "
+        "where JAX may count its gradient once per shard; pass `check_vma=True`"
+    )

@@ -1,0 +1,62 @@
+"""The factor `x**(a - 1)` that the gamma, beta and Dirichlet densities share.
+
+Throughout, `r = x / mean`, and `excess` is `a * (r - 1)`, which callers find without rounding.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from fnops.numerics._exact import product_minus
+from fnops.numerics._logs import (
+    is_zero,
+    log_and_deviance,
+    log_quotient,
+)
+from fnops.numerics._quotients import reciprocal
+from fnops.numerics._stirling import (
+    digamma_gap,
+    stirling,
+    stirling_gap,
+)
+
+
+def is_positive(x: Array) -> Array:
+    return (x > 0) & (x < jnp.inf)
+
+
+def shape_term(a: Array, x: Array, mean: Array, excess: Array) -> Array:
+    """`(a - 1) * log(r) - excess`, and its limit at 0."""
+    log, distance = log_and_deviance(x, mean, a, excess)
+    return jnp.where(is_zero(x), jnp.where(a == 1, a, (1 - a) * jnp.inf), -distance - log)
+
+
+def slope_in_x(a: Array, x: Array, excess: Array, rate: Array) -> Array:
+    """The derivative of `shape_term` in `x`, which is `(a - 1) / x - rate`."""
+    edge = is_zero(x)
+    inverse = reciprocal(jnp.where(edge, 1, x))
+    value = jnp.where(excess > -a / 2, (-excess - 1) * inverse, (a - 1) * inverse - rate)
+    return jnp.where(edge & (a != 1), jnp.where(a > 1, jnp.inf, -jnp.inf), value)
+
+
+def slope_in_shape(a: Array, x: Array, mean: Array, excess: Array) -> Array:
+    """`log(r)`, less its expectation under a gamma distribution."""
+    return log_quotient(x, mean, excess * (mean / a)) + digamma_gap(a)
+
+
+def entropy_term(a: Array) -> Array:
+    """The entropy of a standard Gamma(a)."""
+    return stirling(a) + (a - 1) * digamma_gap(a)
+
+
+def shape_divergence(a: Array, b: Array, gap: Array) -> Array:
+    """The KL divergence of Gamma(b) from Gamma(a) if their means are equal. `gap` is `b - a`."""
+    return stirling_gap(b, a, gap) - log_quotient(b, a, gap) + gap * digamma_gap(a)
+
+
+def excesses(weights: Array, amounts: Array, low: Array | float = 0.0) -> Array:
+    """By how much `amounts` fall short of sharing their sum as `weights + low` say."""
+    total = (weights + low).sum(-1, keepdims=True)
+    factor = amounts.sum(-1, keepdims=True) / total
+    rough = product_minus(factor, weights, amounts) + factor * low
+    rounding = rough.sum(-1, keepdims=True) / total  # Of the factor.
+    return rough - (weights + low) * rounding

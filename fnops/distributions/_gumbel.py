@@ -1,0 +1,81 @@
+"""The Gumbel distribution."""
+
+import math
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.jit import op
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Slopes
+from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._sampling import (
+    open_uniform,
+)
+from fnops.numerics._exponentials import exp_remainder
+from fnops.numerics._logs import (
+    log_quotient,
+)
+from fnops.numerics._quotients import logarithm
+from fnops.numerics._stirling import (
+    lgamma_gap,
+)
+
+
+@op()
+def gumbel_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """`-z - exp(-z) - log(scale)`, with `z = (x - loc) / scale`.
+
+    Examples:
+        >>> value = fnops.distributions.gumbel_log_prob(0.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -1.0000
+    """
+    return Gumbel._evaluate(x, loc=loc, scale=scale)
+
+
+class Gumbel(LocationScale):
+    """The distribution of a maximum, which leans to the right: SciPy's `gumbel_r`.
+
+    Examples:
+        >>> print(fnops.distributions.Gumbel(1.0, 2.0).mode())
+        1.0
+    """
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._keep(loc=loc, scale=scale)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return gumbel_log_prob(x, self.loc, self.scale)
+
+    def _density(self, x: Array) -> Array:
+        z = jnp.maximum((x - self.loc) / self.scale, -1e30)
+        return -z - jnp.exp(-z) - jnp.log(self.scale)
+
+    def _slopes(self, x: Array) -> Slopes:
+        z = self._standard(x)
+        return self._slopes_from(z, -jnp.expm1(-z))
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        return self.loc - self.scale * jnp.log(-jnp.log(open_uniform(key, shape, self._dtype)))
+
+    def _mean(self) -> Array:
+        return self.loc + self.scale * np.euler_gamma
+
+    def _variance(self) -> Array:
+        return self.scale * self.scale * (math.pi**2 / 6)
+
+    def _entropy(self) -> Array:
+        return logarithm(self.scale) + (1 + np.euler_gamma)
+
+    def _cdf(self, x: Array) -> Array:
+        return jnp.exp(-jnp.exp(-jnp.maximum(self._standard(x), -10)))
+
+    def _kl(self, other: Self) -> Array:
+        ratio, stretch = self.scale / other.scale, (self.scale - other.scale) / other.scale
+        log_gamma = lgamma_gap(ratio, jnp.ones_like(ratio), stretch)
+        log_moment = log_gamma + log_quotient(self.scale, other.scale) - other._standard(self.loc)
+        return exp_remainder(log_moment) + (log_gamma + np.euler_gamma * stretch)

@@ -1,0 +1,163 @@
+"""Models of several named parts."""
+
+import dataclasses
+import graphlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax import Array
+
+from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.keys import checked_key
+from fnops._core.node import STATIC
+from fnops.distributions._arguments import checked_distribution, checked_sample_shape
+from fnops.distributions._distribution import Distribution, SampleShape, Shape
+from fnops.distributions._events import added
+
+Part = Distribution | Callable[..., Distribution]
+
+
+class Joint(Distribution):
+    """Named parts, each a distribution or a function from its parents' values to one.
+
+    A function's argument names are its parents. An argument that has a default and names no part
+    keeps its default. Values are dicts with an entry for each part.
+
+    The parts' log-probs must have one shape, or a prior would count once for each observation.
+    Wrap a part of many entries in `Independent`.
+
+    Examples:
+        >>> from fnops.distributions import Independent, Joint, Normal
+        >>> model = Joint({
+        ...     "w": Normal(0.0, 1.0),
+        ...     "x": lambda w: Independent(Normal(w, jnp.ones(3)), 1),
+        ... })
+        >>> print(f"{model.log_prob({'w': 0.0, 'x': jnp.zeros(3)}):.4f}")
+        -3.6758
+    """
+
+    parts: dict[str, Part]
+    _parents: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(
+        metadata=STATIC, repr=False
+    )
+
+    def __init__(self, parts: Mapping[str, Part]) -> None:
+        with blame("Joint"):
+            if not (
+                isinstance(parts, Mapping) and parts and all(isinstance(n, str) for n in parts)
+            ):
+                raise ArgumentTypeError(
+                    f"`parts` is {parts!r}; pass a dict of at least one named part"
+                )
+            parents = {name: _parents_of(name, parts) for name in sorted(parts)}
+            try:
+                order = tuple(graphlib.TopologicalSorter(parents).static_order())
+            except graphlib.CycleError as error:
+                cycle = " -> ".join(error.args[1])
+                raise ArgumentError(f"the parts form a cycle, {cycle}; drop one parent") from None
+        self._set(
+            parts={name: _as_pytree(part) for name, part in parts.items()},
+            _parents=tuple((name, parents[name]) for name in order),
+        )
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the log-prob of one draw."""
+        return jax.eval_shape(lambda: self.log_prob(self.sample(jax.random.key(0)))).shape
+
+    @property
+    def event_shape(self) -> dict[str, Any]:
+        """The event shape of each part."""
+        shapes = {}
+
+        def record() -> None:
+            parts = self._given(self.sample(jax.random.key(0)))
+            shapes.update({name: part.event_shape for name, part in parts.items()})
+
+        jax.eval_shape(record)
+        return shapes
+
+    def log_prob_parts(self, values: Mapping[str, Any]) -> dict[str, Array]:
+        """Each part's log-prob, given its parents."""
+        with blame("Joint"):
+            return {name: d.log_prob(values[name]) for name, d in self._given(values).items()}
+
+    def log_prob(self, x: Mapping[str, Any]) -> Array:
+        with blame("Joint"):
+            return total_of(self.log_prob_parts(x))
+
+    def sample(self, key: Array, sample_shape: SampleShape = ()) -> dict[str, Any]:
+        def one(key: Array) -> dict[str, Any]:
+            values: dict[str, Any] = {}
+            for i, (name, parents) in enumerate(self._parents):
+                values[name] = self._part(name, parents, values).sample(jax.random.fold_in(key, i))
+            return values
+
+        with blame("Joint.sample"):
+            key, shape, draw = checked_key(key), checked_sample_shape(sample_shape), one
+            for _ in shape:
+                draw = jax.vmap(draw)
+            return draw(jax.random.split(key, shape) if shape else key)
+
+    @property
+    def _has_parts(self) -> bool:
+        return True
+
+    def _given(self, values: Any) -> dict[str, Distribution]:
+        """Each part's distribution, given its parents."""
+        names = sorted(self.parts)
+        if not isinstance(values, Mapping):
+            raise ArgumentTypeError(f"got a {type(values).__name__}; pass a dict with keys {names}")
+        if missing := [name for name in names if values.get(name) is None]:
+            raise ArgumentError(f"the value of {missing} is missing; pass one for each of {names}")
+        if unknown := [name for name in values if name not in self.parts]:
+            raise ArgumentError(f"got values for {unknown}, which are no parts; pass only {names}")
+        return {name: self._part(name, parents, values) for name, parents in self._parents}
+
+    def _part(self, name: str, parents: tuple[str, ...], values: Mapping) -> Distribution:
+        part = self.parts[name]
+        if isinstance(part, Distribution):
+            return part
+        result = part(**{parent: values[parent] for parent in parents})
+        return checked_distribution(f"parts[{name!r}](...)", result)
+
+
+def total_of(log_probs: Mapping[str, Array]) -> Array:
+    """The sum of the parts' log-probs, which must have one shape."""
+    shapes = {name: x.shape for name, x in log_probs.items()}
+    if len(set(shapes.values())) > 1:
+        largest = max(shapes, key=lambda name: len(shapes[name]))
+        raise ArgumentError(
+            f"the parts' log-probs have the shapes {shapes}, so adding them would count some many "
+            f"times; wrap {largest!r} in `Independent`, or `vmap` over a batch"
+        )
+    return added(log_probs.values())
+
+
+def _parents_of(name: str, parts: Mapping[str, Part]) -> tuple[str, ...]:
+    part = parts[name]
+    if isinstance(part, type) or not callable(part):
+        checked_distribution(f"parts[{name!r}]", part)
+        return ()
+    parents = []
+    for argument in inspect.signature(part).parameters.values():
+        if argument.kind not in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY):
+            raise ArgumentError(
+                f"part {name!r} takes `{argument}`; give each parent a named argument"
+            )
+        if argument.name in parts:
+            parents.append(argument.name)
+        elif argument.default is argument.empty:
+            raise ArgumentError(
+                f"part {name!r} has the unknown parent {argument.name!r}; pick from {sorted(parts)}"
+            )
+    return tuple(parents)
+
+
+def _as_pytree(part: Part) -> Part:
+    """A plain function would be a leaf that is no array."""
+    if isinstance(part, Distribution) or not jax.tree_util.all_leaves([part]):
+        return part
+    return jax.tree_util.Partial(part)

@@ -1,0 +1,42 @@
+"""Families that shift and stretch one standard distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from fnops.distributions._family import Family, Slopes
+from fnops.numerics._exact import difference_gap
+from fnops.numerics._quotients import reciprocal
+
+
+class LocationScale(Family):
+    loc: Array
+    scale: Array
+
+    _needs = "`loc` must be finite, and `scale` above 0"
+
+    def _valid(self) -> Array:
+        return jnp.isfinite(self.loc) & (self.scale > 0)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _standard(self, x: Array) -> Array:
+        return (x - self.loc) * reciprocal(self.scale)
+
+    def _slopes_from(self, z: Array, pull: Array) -> Slopes:
+        """The slopes at the standardized `z`, where the standard log-density falls by `pull`."""
+        inverse = reciprocal(self.scale)
+        return {"x": -pull * inverse, "loc": pull * inverse, "scale": (pull * z - 1) * inverse}
+
+    def _standard_gaps(self, x: Array, other: Self, y: Array) -> list[Array]:
+        """Two small terms that add up to the difference of the standardized values."""
+        stretch = (other.scale - self.scale) / self.scale
+        return [
+            difference_gap(x, self.loc, y, other.loc) / self.scale,
+            other._standard(y) * stretch,
+        ]

@@ -1,0 +1,152 @@
+"""The multinomial distribution."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.collectives import vary_alike
+from fnops._core.jit import op
+from fnops._core.values import masked
+from fnops.distributions._binomial import draw_binomial
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Slopes
+from fnops.distributions._gamma_terms import (
+    excesses,
+)
+from fnops.distributions._many_outcomes import VALID_CHANCES, ManyOutcomes
+from fnops.distributions._masses import for_equal_counts, is_count
+from fnops.distributions._sampling import (
+    spread,
+)
+from fnops.numerics._exact import two_sum
+from fnops.numerics._exponentials import exp_parts, least_exponent, subtract_top
+from fnops.numerics._logs import (
+    is_zero,
+    log_and_deviance,
+)
+from fnops.numerics._products import times
+from fnops.numerics._quotients import reciprocal, share
+from fnops.numerics._stirling import (
+    digamma_gap,
+    stirling_of_count,
+)
+
+
+@op()
+def multinomial_log_prob(
+    x: ArrayLike,
+    total_count: ArrayLike,
+    *,
+    logits: ArrayLike | None = None,
+    probs: ArrayLike | None = None,
+) -> Array:
+    """`lgamma(n + 1) + sum(x * log(p) - lgamma(x + 1))` over the last axis.
+
+    `x` holds whole numbers that add up to `n = total_count`, and `p` is `probs / sum(probs)` or
+    `softmax(logits)`.
+
+    Examples:
+        >>> value = fnops.distributions.multinomial_log_prob([1, 1], 2, probs=[0.5, 0.5])
+        >>> print(f"{value:.4f}")
+        -0.6931
+    """
+    return Multinomial._evaluate(x, total_count=total_count, logits=logits, probs=probs)
+
+
+class Multinomial(ManyOutcomes):
+    """How often each class comes in `total_count` trials, along the last axis.
+
+    Examples:
+        >>> print(fnops.distributions.Multinomial(8, probs=[0.25, 0.75]).mean())
+        [2. 6.]
+    """
+
+    total_count: Array
+
+    _needs = f"`total_count` must be a whole number from 0, {VALID_CHANCES}"
+
+    def __init__(
+        self,
+        total_count: ArrayLike,
+        *,
+        logits: ArrayLike | None = None,
+        probs: ArrayLike | None = None,
+    ) -> None:
+        self._keep(total_count=total_count, logits=logits, probs=probs)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return multinomial_log_prob(x, self.total_count, logits=self.logits, probs=self.probs)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._given.shape[-1:]
+
+    def _valid(self) -> Array:
+        return super()._valid() & is_count(self.total_count)
+
+    def _outside(self, x: Array) -> Array:
+        n, eps = self.total_count, jnp.finfo(x.dtype).eps
+        never = (
+            subtract_top(self.logits, self._top()) == -jnp.inf
+            if self.probs is None
+            else is_zero(self.probs)
+        )
+        wrong = (x < 0) | (jnp.floor(x) < x) | (never & (x > 0))
+        rounding = masked(n * eps > 2, 4 * eps * n)  # Where floats skip whole numbers.
+        return wrong.any(-1) | (jnp.abs(x.sum(-1) - n) > rounding)
+
+    def _density(self, x: Array) -> Array:
+        weights, beyond, excess = self._weighed(x)
+        means = weights * (x.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True))
+        terms = log_and_deviance(means, x, x, excess)[1] + times(x, beyond)
+        return (stirling_of_count(self.total_count) - stirling_of_count(x).sum(-1)) - terms.sum(-1)
+
+    def _slopes(self, x: Array) -> Slopes:
+        n, (weights, _, excess) = self.total_count, self._weighed(x)
+        by_x = self._log_chances() - jnp.log1p(x) + digamma_gap(x + 1)
+        slopes = {"x": by_x, "total_count": jnp.log1p(n) - digamma_gap(n + 1), "logits": -excess}
+        unseen = -x.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
+        return slopes | {"probs": jnp.where(x == 0, unseen, -excess * reciprocal(weights))}
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        chances = jnp.moveaxis(lax.stop_gradient(self._chances()), -1, 0)
+        later = lax.cumsum(jnp.concatenate([chances[1:], jnp.zeros_like(chances[:1])]), 0, True)
+        left, chances = vary_alike((spread(key, self.total_count, shape), chances))
+
+        def draw_class(left: Array, row: tuple) -> tuple[Array, Array]:
+            key, chance, rest = row
+            counts = draw_binomial(
+                key, left.astype(chance.dtype), share(chance, rest), share(rest, chance)
+            )
+            counts = jnp.where((rest == 0) | (counts > left), left, counts)
+            return left - counts, counts
+
+        rows = jax.random.split(key, len(chances)), chances, later
+        return jnp.moveaxis(lax.scan(draw_class, left.astype(jnp.int32), rows)[1], 0, -1)
+
+    def _mean(self) -> Array:
+        return jnp.broadcast_to(self.total_count, self.batch_shape)[..., None] * self._chances()
+
+    def _variance(self) -> Array:
+        chances, leads = self._chances(), self._leads()
+        others = masked(~leads, chances).sum(-1, keepdims=True)
+        return self._mean() * jnp.where(leads, others, 1 - chances)
+
+    def _kl(self, other: Self) -> Array:
+        n = self.total_count
+        value = times(n, self._trial_divergence(other))
+        return for_equal_counts("Multinomial", n, other.total_count, value)
+
+    def _weighed(self, x: Array) -> tuple[Array, Array, Array]:
+        """Weights that do not underflow, by how much their logs are too high, and `excesses`."""
+        if self.probs is not None:
+            return self.probs, jnp.zeros_like(self.probs), excesses(self.probs, x)
+        shifted = subtract_top(self.logits, self._top())
+        lost = two_sum(self.logits, -self._top())[1]
+        clipped = jnp.maximum(shifted, least_exponent(x))
+        high, low = exp_parts(shifted)
+        low += (high + low) * masked(jnp.isfinite(lost), lost)
+        return jnp.exp(clipped), clipped - shifted, excesses(high, x, low)

@@ -1,0 +1,86 @@
+"""The continuous uniform distribution."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.jit import op
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Slopes
+from fnops.numerics._exact import difference_gap
+from fnops.numerics._logs import (
+    log_quotient,
+)
+from fnops.numerics._quotients import logarithm, reciprocal
+
+
+@op()
+def uniform_log_prob(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
+    """`-log(high - low)`, for `x` from `low` to `high`, both included.
+
+    Examples:
+        >>> value = fnops.distributions.uniform_log_prob(1.0, 0.0, 2.0)
+        >>> print(f"{value:.4f}")
+        -0.6931
+    """
+    return Uniform._evaluate(x, low=low, high=high)
+
+
+class Uniform(Family):
+    """The flat distribution between two bounds. Its mode is NaN.
+
+    Examples:
+        >>> print(fnops.distributions.Uniform(0.0, 2.0).cdf(0.5))
+        0.25
+    """
+
+    low: Array
+    high: Array
+
+    _needs = "`low` and `high` must be finite, and `low` below `high`"
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self._keep(low=low, high=high)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return uniform_log_prob(x, self.low, self.high)
+
+    def _valid(self) -> Array:
+        return (self.low < self.high) & (self.high - self.low < jnp.inf)
+
+    def _bounds(self) -> tuple[Array, Array]:
+        return self.low, self.high
+
+    def _density(self, x: Array) -> Array:
+        return 0 * x - jnp.log(self.high - self.low)
+
+    def _slopes(self, x: Array) -> Slopes:
+        height = reciprocal(self.high - self.low)
+        return {"x": jnp.zeros_like(x), "low": height, "high": -height}
+
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        draw = self.low + (self.high - self.low) * jax.random.uniform(key, shape, self._dtype)
+        return jnp.where(draw > self.high, self.high, draw)
+
+    def _mean(self) -> Array:
+        return self.low / 2 + self.high / 2
+
+    def _variance(self) -> Array:
+        return jnp.square(self.high - self.low) / 12
+
+    def _mode(self) -> float:
+        return jnp.nan
+
+    def _entropy(self) -> Array:
+        return logarithm(self.high - self.low)
+
+    def _cdf(self, x: Array) -> Array:
+        return (x - self.low) * reciprocal(self.high - self.low)
+
+    def _kl(self, other: Self) -> Array:
+        gap = difference_gap(other.high, other.low, self.high, self.low)
+        value = log_quotient(other.high - other.low, self.high - self.low, gap)
+        return jnp.where((self.low < other.low) | (self.high > other.high), jnp.inf, value)

@@ -1,0 +1,28 @@
+"""Distributions that only regroup the entries of another."""
+
+from collections.abc import Hashable
+
+from jax import Array
+
+from fnops.distributions._distribution import Distribution
+
+
+class Wrapper(Distribution):
+    distribution: Distribution
+
+    def mean(self) -> Array:
+        return self.distribution.mean()
+
+    def variance(self) -> Array:
+        return self.distribution.variance()
+
+    def mode(self) -> Array:
+        return self.distribution.mode()
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.distribution._is_discrete
+
+    @property
+    def _mesh_axes(self) -> tuple[Hashable, ...]:
+        return self.distribution._mesh_axes

@@ -1,0 +1,43 @@
+"""Sums and products that keep what rounding would lose, after Dekker (Numer. Math. 18, 1971).
+
+Numbers are split by masking their bits, which no fused multiply-add or rewrite by XLA can undo.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def to_bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(lax.stop_gradient(x), np.dtype(f"int{x.dtype.itemsize * 8}"))
+
+
+def high_half(x: Array) -> Array:
+    """The leading half of the digits of `x`, as a constant. A product of two such is exact."""
+    dropped = jnp.finfo(x.dtype).nmant // 2 + 1
+    return lax.bitcast_convert_type(to_bits(x) & -(1 << dropped), x.dtype)
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """`a + b` as rounded, and what the rounding lost, as a constant."""
+    total, first = a + b, jnp.abs(a) >= jnp.abs(b)
+    return total, lax.stop_gradient(jnp.where(first, b - (total - a), a - (total - b)))
+
+
+def product_minus(a: Array, b: Array, c: Array) -> Array:
+    """`a * b - c`, right even if the two nearly cancel."""
+    a_high, b_high = high_half(a), high_half(b)
+    a_low, b_low = a - a_high, b - b_high
+    return (((a_high * b_high - c) + a_high * b_low) + a_low * b_high) + a_low * b_low
+
+
+def product_gap(a: Array, b: Array, c: Array, d: Array) -> Array:
+    """`a * b - c * d`, with half as many digits again as the products have."""
+    rough = high_half(c * d)
+    return product_minus(a, b, rough) - product_minus(c, d, rough)
+
+
+def difference_gap(a: Array, b: Array, c: Array, d: Array) -> Array:
+    """`(a - b) - (c - d)`, right whichever two are close."""
+    (first, first_lost), (second, second_lost) = two_sum(a, -b), two_sum(c, -d)
+    return (first - second) + (first_lost - second_lost)
