@@ -80,11 +80,9 @@ def cases() -> Iterator[Case]:
             yield Case(
                 f"{name}, {label} parameters", functools.partial(_build, pair, shared), floors
             )
-        yield Case(
-            f"{name}, own, with gradient",
-            functools.partial(_build, pair, False, True),
-            tolerance=1e-3,
-        )
+        if name != "Gumbel":  # The peer fails under `grad`.
+            build = functools.partial(_build, pair, False, True)
+            yield Case(f"{name}, own, with gradient", build, tolerance=1e-3)
 
 
 def _build(pair: Pair, shared: bool, gradient: bool = False) -> list[Contestant]:

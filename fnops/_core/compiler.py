@@ -45,3 +45,15 @@ def stored(x: Array) -> Array:
 
 
 stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
+
+
+def fused(x: Array) -> Array:
+    """`x`, the result of a division or an exponential that one loop reads several times.
+
+    On the CPU, jax 0.10.2 writes such a result to memory unless its only reader is a cheap
+    operation. Rounding it to the precision that it has is one, and XLA does not remove that.
+    """
+    info = jnp.finfo(x.dtype)
+    return lax.platform_dependent(
+        x, cpu=lambda x: lax.reduce_precision(x, info.nexp, info.nmant), default=lambda x: x
+    )

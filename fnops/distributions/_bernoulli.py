@@ -58,10 +58,12 @@ class Bernoulli(TwoOutcomes):
     def _outside(self, x: Array) -> Array:
         return (jnp.abs(x * (1 - x)) > 0) | self._impossible(x, 1 - x)
 
-    def _density(self, x: Array) -> Array:
+    def _value(self, x: Array) -> Array:
+        otherwise = jnp.where(jnp.isnan(x), x, -jnp.inf)
         if self.probs is None:
-            return -softplus((1 - 2 * x) * self.logits)
-        return jnp.where(x == 1, jnp.log(self.probs), jnp.log1p(-self.probs)) + 0 * x
+            return jnp.where((x == 0) | (x == 1), -softplus((1 - 2 * x) * self.logits), otherwise)
+        failure = jnp.where(x == 0, jnp.log1p(-self.probs), otherwise)
+        return jnp.where(x == 1, jnp.log(self.probs), failure)
 
     def _slopes(self, x: Array) -> Slopes:
         (log_p, log_q), sign = self._log_chances(), 2 * x - 1

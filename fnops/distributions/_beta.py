@@ -82,7 +82,8 @@ class Beta(Family):
         }
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        draw = self._as_pair(shape)._draw(key, shape)[..., 0]
+        draw, rest = jnp.unstack(self._as_pair(shape)._draw(key, shape), axis=-1)
+        draw = jnp.where(rest < draw, 1 - rest, draw)  # A quotient near 1 skips every other float.
         return jnp.minimum(draw, 1 - jnp.finfo(draw.dtype).epsneg)
 
     def _mean(self) -> Array:

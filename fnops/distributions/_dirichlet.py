@@ -24,9 +24,9 @@ from fnops.distributions._sampling import (
     positive,
     relative_log_gamma,
 )
+from fnops.numerics._exact import product_minus
 from fnops.numerics._logs import (
     deviance,
-    is_zero,
 )
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._stirling import (
@@ -79,25 +79,27 @@ class Dirichlet(Family):
     @classmethod
     def _evaluate(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
         x = floating("x", x)
-        if x.ndim:  # The tolerance depends on the dtype in which `x` came.
-            tolerance = max(1e-4, 4 * float(jnp.finfo(x.dtype).eps))
-            off = jnp.abs(widen(x).sum(-1, keepdims=True) - 1) > tolerance
-            x = masked(~off, x) - off.astype(x.dtype)
+        if x.ndim and x.dtype.itemsize < 4:
+            total = widen(x).sum(-1, keepdims=True)
+            off = jnp.abs(total - 1) > 4 * float(jnp.finfo(x.dtype).eps)
+            x = jnp.where(off, -1, widen(x) * reciprocal(total))
         return super()._evaluate(x, **parameters)
 
     def _valid(self) -> Array:
         return is_positive(self.concentration).all(-1)
 
     def _outside(self, x: Array) -> Array:
-        # Where one zero drives the density up and another down, it has no limit.
-        a, edge = self.concentration, is_zero(x)
-        return (x < 0).any(-1) | ((edge & (a < 1)).any(-1) & (edge & (a > 1)).any(-1))
+        return self._off_the_simplex(x) | (x < 0).any(-1)
 
-    def _density(self, x: Array) -> Array:
-        a, total = self.concentration, self.concentration.sum(-1)
-        terms = shape_term(a, x, self._mean() * x.sum(-1, keepdims=True), excesses(x, a))
+    def _value(self, x: Array) -> Array:
+        a, total, mass = self.concentration, self.concentration.sum(-1), x.sum(-1, keepdims=True)
+        excess = product_minus(self._total() / mass, x, a)  # As `excesses`, less a common rounding.
+        terms = jnp.where(x < 0, -jnp.inf, shape_term(a, x, self._mean() * mass, excess))
         constant = stirling(total) - stirling(a).sum(-1) + (a.shape[-1] - 1) * jnp.log(total)
-        return terms.sum(-1) + constant
+        value = terms.sum(-1) + constant
+        # Where one zero drives the density up and another down, it has no limit.
+        undefined = jnp.isnan(value) & ~jnp.isnan(mass[..., 0])
+        return jnp.where(self._off_the_simplex(x) | undefined, -jnp.inf, value)
 
     def _slopes(self, x: Array) -> Slopes:
         a, excess = self.concentration, excesses(x, self.concentration)
@@ -139,6 +141,9 @@ class Dirichlet(Family):
         terms = deviance(b, self._mean() * other._total(), excesses(a, b))
         terms += shape_divergence(a, b, b - a)
         return terms.sum(-1) - shape_divergence(a.sum(-1), b.sum(-1), (b - a).sum(-1))
+
+    def _off_the_simplex(self, x: Array) -> Array:
+        return jnp.abs(x.sum(-1) - 1) > 1e-4
 
     def _total(self) -> Array:
         return self.concentration.sum(-1, keepdims=True)

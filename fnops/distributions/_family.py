@@ -84,7 +84,7 @@ class Family(Distribution):
         return None, None
 
     def _density(self, x: Array) -> Array:
-        """`log_prob` within the support. It is never differentiated."""
+        """`_value` within the support."""
         raise NotImplementedError
 
     def _slopes(self, x: Array) -> Slopes:
@@ -123,13 +123,20 @@ class Family(Distribution):
     def _outside(self, x: Array) -> Array:
         """Where `x` is not in the support. NaN is not outside, and so comes through."""
         (low, high), largest = self._bounds(), jnp.finfo(x.dtype).max
-        outside = (x < (-largest if low is None else low)) | (x > largest)
-        outside = outside if high is None else outside | (x > high)
+        outside = (
+            jnp.abs(x) > largest
+            if low is None
+            else (x < low) | (x > (largest if high is None else high))
+        )
         return outside | (jnp.floor(x) < x) if self._counts else outside
 
     def _stand_in(self) -> ArrayLike:
         """A value at which `_slopes` and `_cdf` are finite."""
         return 0 if self._counts else 0.5
+
+    def _value(self, x: Array) -> Array:
+        """`log_prob` for valid parameters. It is never differentiated."""
+        return jnp.where(self._outside(x), -jnp.inf, self._density(x))
 
     def _log_prob(self, x: Array) -> Array:
         """`log_prob` with its derivatives, for valid parameters."""
@@ -232,7 +239,7 @@ def batch_like(family: Family, x: Array) -> Array:
 
 @jax.custom_jvp
 def _with_slopes(family: Family, x: Array) -> Array:
-    return jnp.where(family._outside(x), -jnp.inf, family._density(x))
+    return family._value(x)
 
 
 @functools.partial(_with_slopes.defjvp, symbolic_zeros=True)

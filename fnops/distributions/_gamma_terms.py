@@ -6,7 +6,7 @@ Throughout, `r = x / mean`, and `excess` is `a * (r - 1)`, which callers find wi
 import jax.numpy as jnp
 from jax import Array
 
-from fnops.numerics._exact import product_minus
+from fnops.numerics._exact import product_minus, sum_parts
 from fnops.numerics._logs import (
     is_zero,
     log_and_deviance,
@@ -54,9 +54,20 @@ def shape_divergence(a: Array, b: Array, gap: Array) -> Array:
 
 
 def excesses(weights: Array, amounts: Array, low: Array | float = 0.0) -> Array:
-    """By how much `amounts` fall short of sharing their sum as `weights + low` say."""
-    total = (weights + low).sum(-1, keepdims=True)
-    factor = amounts.sum(-1, keepdims=True) / total
-    rough = product_minus(factor, weights, amounts) + factor * low
-    rounding = rough.sum(-1, keepdims=True) / total  # Of the factor.
-    return rough - (weights + low) * rounding
+    """By how much `amounts` fall short of sharing their sum as `weights + low` say.
+
+    A sum of deviances is blind to the rounding of the common factor, but its derivatives are not.
+    """
+    (weight, weight_rest), (amount, amount_rest) = sum_parts(weights), sum_parts(amounts)
+    total = _sum(weights + low)
+    factor, weight_rest = _sum(amounts) / total, weight_rest + _sum(low + jnp.zeros_like(weights))
+    rounding = product_minus(factor, weight, amount) + (factor * weight_rest - amount_rest)
+    return (
+        product_minus(factor, weights, amounts)
+        + factor * low
+        - (weights + low) * (rounding / total)
+    )
+
+
+def _sum(x: Array) -> Array:
+    return x.sum(-1, keepdims=True)

@@ -7,6 +7,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
+from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -55,7 +56,7 @@ class LogNormal(LocationScale):
         return log_minus(x, self.loc) * reciprocal(self.scale)
 
     def _density(self, x: Array) -> Array:
-        z = log_minus(x, self.loc) / self.scale
+        z = fused(log_minus(x, self.loc) / self.scale)
         return -z * (0.5 * z + self.scale) - (self.loc + jnp.log(self.scale) + LOG_ROOT_2PI)
 
     def _slopes(self, x: Array) -> Slopes:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -44,7 +45,7 @@ class Logistic(LocationScale):
         return logistic_log_prob(x, self.loc, self.scale)
 
     def _density(self, x: Array) -> Array:
-        distance = jnp.abs(x - self.loc) / self.scale
+        distance = fused(jnp.abs(x - self.loc) / self.scale)
         return -distance - 2 * jnp.log(1 + jnp.exp(-distance)) - jnp.log(self.scale)
 
     def _slopes(self, x: Array) -> Slopes:

@@ -21,7 +21,7 @@ from fnops.distributions._masses import for_equal_counts, is_count
 from fnops.distributions._sampling import (
     spread,
 )
-from fnops.numerics._exact import two_sum
+from fnops.numerics._exact import product_minus, two_sum
 from fnops.numerics._exponentials import exp_parts, least_exponent, subtract_top
 from fnops.numerics._logs import (
     is_zero,
@@ -88,24 +88,22 @@ class Multinomial(ManyOutcomes):
         return super()._valid() & is_count(self.total_count)
 
     def _outside(self, x: Array) -> Array:
-        n, eps = self.total_count, jnp.finfo(x.dtype).eps
-        never = (
-            subtract_top(self.logits, self._top()) == -jnp.inf
-            if self.probs is None
-            else is_zero(self.probs)
-        )
-        wrong = (x < 0) | (jnp.floor(x) < x) | (never & (x > 0))
-        rounding = masked(n * eps > 2, 4 * eps * n)  # Where floats skip whole numbers.
-        return wrong.any(-1) | (jnp.abs(x.sum(-1) - n) > rounding)
+        return self._miscounted(x) | self._impossible(x).any(-1)
 
-    def _density(self, x: Array) -> Array:
-        weights, beyond, excess = self._weighed(x)
-        means = weights * (x.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True))
-        terms = log_and_deviance(means, x, x, excess)[1] + times(x, beyond)
-        return (stirling_of_count(self.total_count) - stirling_of_count(x).sum(-1)) - terms.sum(-1)
+    def _value(self, x: Array) -> Array:
+        n, (weights, beyond, high, low) = self.total_count, self._weights()
+        factor = (n / weights.sum(-1))[..., None]
+        excess = (
+            product_minus(factor, high, x) + factor * low
+        )  # As `excesses`, less a common rounding.
+        terms = log_and_deviance(factor * weights, x, x, excess)[1] + times(x, beyond)
+        terms += stirling_of_count(x)
+        total = jnp.where(self._impossible(x), jnp.inf, terms).sum(-1)
+        return jnp.where(self._miscounted(x), -jnp.inf, stirling_of_count(n) - total)
 
     def _slopes(self, x: Array) -> Slopes:
-        n, (weights, _, excess) = self.total_count, self._weighed(x)
+        n, (weights, _, high, low) = self.total_count, self._weights()
+        excess = excesses(high, x, low)
         by_x = self._log_chances() - jnp.log1p(x) + digamma_gap(x + 1)
         slopes = {"x": by_x, "total_count": jnp.log1p(n) - digamma_gap(n + 1), "logits": -excess}
         unseen = -x.sum(-1, keepdims=True) / weights.sum(-1, keepdims=True)
@@ -140,13 +138,26 @@ class Multinomial(ManyOutcomes):
         value = times(n, self._trial_divergence(other))
         return for_equal_counts("Multinomial", n, other.total_count, value)
 
-    def _weighed(self, x: Array) -> tuple[Array, Array, Array]:
-        """Weights that do not underflow, by how much their logs are too high, and `excesses`."""
+    def _miscounted(self, x: Array) -> Array:
+        n, eps = self.total_count, jnp.finfo(x.dtype).eps
+        rounding = masked(n * eps > 2, 4 * eps * n)  # Where floats skip whole numbers.
+        return jnp.abs(x.sum(-1) - n) > rounding
+
+    def _impossible(self, x: Array) -> Array:
+        if self.probs is None:
+            never = subtract_top(self.logits, self._top()) == -jnp.inf
+        else:
+            never = is_zero(self.probs)
+        return (x < 0) | (jnp.floor(x) < x) | (never & (x > 0))
+
+    def _weights(self) -> tuple[Array, Array, Array, Array]:
+        """Weights kept from underflow, what that adds to their logs, and the true ones in parts."""
         if self.probs is not None:
-            return self.probs, jnp.zeros_like(self.probs), excesses(self.probs, x)
-        shifted = subtract_top(self.logits, self._top())
-        lost = two_sum(self.logits, -self._top())[1]
-        clipped = jnp.maximum(shifted, least_exponent(x))
-        high, low = exp_parts(shifted)
+            return self.probs, jnp.zeros_like(self.probs), self.probs, jnp.zeros_like(self.probs)
+        shifted, lost = (
+            subtract_top(self.logits, self._top()),
+            two_sum(self.logits, -self._top())[1],
+        )
+        clipped, (high, low) = jnp.maximum(shifted, least_exponent(shifted)), exp_parts(shifted)
         low += (high + low) * masked(jnp.isfinite(lost), lost)
-        return jnp.exp(clipped), clipped - shifted, excesses(high, x, low)
+        return jnp.exp(clipped), clipped - shifted, high, low

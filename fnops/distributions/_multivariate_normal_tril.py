@@ -66,7 +66,7 @@ class MultivariateNormalTriL(MultivariateNormal):
             )
 
     def _log_prob(self, x: Array) -> Array:
-        outside = jnp.isinf(x).any(-1)
+        outside = jnp.abs(x).sum(-1) == jnp.inf  # Faster than `any`.
         z = whitened(self._factor(), masked(~jnp.isinf(x), x) - self.loc)
         constant = (logarithm(self._diagonal()) + LOG_ROOT_2PI).sum(-1)
         return jnp.where(outside, -jnp.inf, (-0.5 * z * z).sum(-1) - constant)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
+from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -49,7 +50,7 @@ class Normal(LocationScale):
         return normal_log_prob(x, self.loc, self.scale)
 
     def _density(self, x: Array) -> Array:
-        z = (x - self.loc) / self.scale
+        z = fused((x - self.loc) / self.scale)
         return -0.5 * z * z - (jnp.log(self.scale) + LOG_ROOT_2PI)
 
     def _slopes(self, x: Array) -> Slopes:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
@@ -65,7 +66,10 @@ class StudentT(LocationScale):
 
     def _density(self, x: Array) -> Array:
         df, offset = self._finite_df(), x - self.loc
-        z, decay = offset / self.scale, log1p_square(offset, self.scale * jnp.sqrt(df))
+        z, decay = (
+            fused(offset / self.scale),
+            log1p_square(offset, self.scale * fused(jnp.sqrt(df))),
+        )
         decay = jnp.where(self.df == jnp.inf, 0.5 * z * z, (df + 1) / 2 * decay)
         return (half_step(df / 2) - jnp.log(self.scale) - LOG_ROOT_2PI) - decay
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.compiler import fused
 from fnops._core.values import masked
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._masses import divergence_term
@@ -62,7 +63,7 @@ class TwoOutcomes(Family):
         likely = self.logits > 0
         high, low = exp_parts(jnp.where(likely, -self.logits, self.logits))
         common, rare = jnp.where(likely, k, m), jnp.where(likely, m, k)
-        excess = (product_minus(common, high, rare) + common * low) / (1 + high + low)
+        excess = fused((product_minus(common, high, rare) + common * low) / (1 + high + low))
         return jnp.where(likely, -excess, excess)
 
     def _deviance(self, k: Array, m: Array, n: Array, excess: Array) -> Array:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
+from fnops.distributions._gamma_terms import is_positive
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import (
     log_quotient,
@@ -49,7 +50,7 @@ class Uniform(Family):
         return uniform_log_prob(x, self.low, self.high)
 
     def _valid(self) -> Array:
-        return (self.low < self.high) & (self.high - self.low < jnp.inf)
+        return is_positive(self.high - self.low)
 
     def _bounds(self) -> tuple[Array, Array]:
         return self.low, self.high

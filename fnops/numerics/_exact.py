@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops.numerics._magnitudes import shrink_for
+
 
 def to_bits(x: Array) -> Array:
     return lax.bitcast_convert_type(lax.stop_gradient(x), np.dtype(f"int{x.dtype.itemsize * 8}"))
@@ -22,6 +24,14 @@ def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """`a + b` as rounded, and what the rounding lost, as a constant."""
     total, first = a + b, jnp.abs(a) >= jnp.abs(b)
     return total, lax.stop_gradient(jnp.where(first, b - (total - a), a - (total - b)))
+
+
+def sum_parts(x: Array) -> tuple[Array, Array]:
+    """The sum of numbers from 0 along the last axis, kept, as a constant and a small rest."""
+    scale = shrink_for(x.sum(-1, keepdims=True))
+    steps = 2.0 ** (jnp.finfo(x.dtype).nmant - 3)
+    coarse = lax.stop_gradient(jnp.round(x * scale * steps) / steps / scale)  # These add exactly.
+    return coarse.sum(-1, keepdims=True), (x - coarse).sum(-1, keepdims=True)
 
 
 def product_minus(a: Array, b: Array, c: Array) -> Array:

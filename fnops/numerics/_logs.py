@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.compiler import fused
 from fnops._core.values import masked
 from fnops.numerics._exact import to_bits
 from fnops.numerics._quotients import reciprocal
@@ -30,7 +31,9 @@ def log_and_deviance(top: Array, bottom: Array, count: Array, excess: Array) -> 
     """
     twos, upper, lower = _reduced(top, bottom)
     near = jnp.abs(excess) < 0.3 * count
-    s = jnp.where(near, excess, upper - lower) / jnp.where(near, 2 * count + excess, upper + lower)
+    s = fused(
+        jnp.where(near, excess, upper - lower) / jnp.where(near, 2 * count + excess, upper + lower)
+    )
     rest = _odd_terms(s)
     log = jnp.where(near, 0, twos) * math.log(2) + (2 * s + rest)
     return log, jnp.where(near, excess * s - count * rest, excess - count * log)
@@ -59,7 +62,7 @@ def deficit(top: Array, bottom: Array, gap: Array | None = None) -> Array:
 def log_minus(x: Array, c: Array) -> Array:
     """`log(x) - c` for a finite `x`, without first rounding the logarithm."""
     twos, upper, lower = _reduced(x, jnp.ones((), x.dtype))
-    s = (upper - lower) / (upper + lower)
+    s = fused((upper - lower) / (upper + lower))
     value = (twos * LOG_2_HIGH - c) + (twos * LOG_2_LOW + (2 * s + _odd_terms(s)))
     return jnp.where(is_zero(x), -jnp.inf, value + 0 * x)
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.compiler import fused
 from fnops._core.values import masked
 from fnops.numerics._logs import deviance, is_zero, log_quotient
 from fnops.numerics._quotients import reciprocal
@@ -25,7 +26,7 @@ _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 1
 def stirling(a: Array) -> Array:
     """`lgamma(a + 1) - a * log(a) + a`, which is about `log(2 pi a) / 2`, for `a` from 0."""
     steps, small, b = _raised(a)
-    inverse = 1 / b
+    inverse = fused(1 / b)
     product = functools.reduce(operator.mul, ((a + i) * inverse for i in range(1, steps)))
     main = jnp.log(jnp.where(small, b / (product * product), b)) / 2 + math.log(2 * math.pi) / 2
     rest = masked(small, -a * jnp.log(jnp.maximum(a * inverse, jnp.finfo(a.dtype).tiny)) - steps)
@@ -37,7 +38,7 @@ stirling.defjvps(lambda da, _, a: -da * digamma_gap(a, less_pole=True))
 
 def stirling_of_count(k: Array) -> Array:
     """`stirling` for whole numbers, at half the cost. It has no derivative at the smallest."""
-    value = jnp.log(k) / 2 + (math.log(2 * math.pi) / 2 + _remainder(1 / k))
+    value = jnp.log(k) / 2 + (math.log(2 * math.pi) / 2 + _remainder(fused(1 / k)))
     for i in range(_steps(k)):
         value = jnp.where(k == i, math.lgamma(i + 1) - i * math.log(i or 1) + i, value)
     return value

@@ -12,7 +12,11 @@ from tests.support import float64, normal, quick_jit
 
 
 def rows(keep=lambda row: True):
-    return pytest.mark.parametrize("row", [r for r in ROWS if keep(r)], ids=lambda row: row.name)
+    chosen = [
+        pytest.param(row, id=row.name, marks=[pytest.mark.extended] * row.extended)
+        for row in filter(keep, ROWS)
+    ]
+    return pytest.mark.parametrize("row", chosen)
 
 
 def scalars(row, which=0):

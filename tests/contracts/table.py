@@ -3,7 +3,17 @@
 import types
 
 import fnops
-from tests.contracts.rows import loops, losses, normalization, norms, optimizers, pooling
+from tests.contracts.rows import (
+    distributions,
+    loops,
+    losses,
+    normalization,
+    norms,
+    optimizers,
+    pooling,
+)
+from tests.distributions.families import FORMS
+from tests.reference import distributions as true_distributions
 from tests.reference import loops as true_loops
 from tests.reference import losses as true_losses
 from tests.reference import normalization as true_normalization
@@ -12,7 +22,7 @@ from tests.reference import pooling as true_pooling
 
 ROWS = [
     row
-    for family in (pooling, normalization, norms, losses, loops, optimizers)
+    for family in (pooling, normalization, norms, losses, loops, distributions, optimizers)
     for row in family.ROWS
 ]
 
@@ -23,11 +33,21 @@ REFERENCE = types.SimpleNamespace(
     | vars(true_norms)
     | vars(true_losses)
     | vars(true_loops),
+    distributions=true_distributions.distributions,
     steps=optimizers.true_steps,
 )
 
 # Public names that are not functions of arrays. Each has tests of its own.
 NOT_OPS = {
+    *(f"fnops.distributions.{form.name}" for form in FORMS),  # Each calls its function.
+    "fnops.distributions.Distribution",
+    "fnops.distributions.Sharded",
+    "fnops.distributions.register_kl",
+    "fnops.distributions.register_log_prob_ratio",
+    "fnops.distributions.sharded_log_prob",
+    "fnops.bijectors.Bijector",
+    "fnops.bijectors.Chain",
+    "fnops.bijectors.Inverse",
     "fnops.ClipInfo",
     "fnops.RunningStats",
     "fnops.per_example_plan",

@@ -11,13 +11,13 @@ import pytest
 from tests.contracts.table import NOT_OPS, ROWS
 
 ROOT = Path(__file__).parents[2]
-PUBLIC_MODULES = ("fnops", "fnops.tree", "optim")
+PUBLIC_MODULES = ("fnops", "fnops.tree", "fnops.distributions", "fnops.bijectors", "optim")
 LAYERS = [
     ["fnops._core"],
     ["fnops.numerics"],
     ["fnops.tree"],
-    ["fnops.loops", "fnops.pooling"],
-    ["fnops.normalization", "fnops.losses"],
+    ["fnops.loops", "fnops.pooling", "fnops.bijectors"],
+    ["fnops.normalization", "fnops.losses", "fnops.distributions"],
     ["optim"],
 ]
 SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))

@@ -25,6 +25,7 @@ class Row:
         true_curvature: Whether second derivatives are those of the values.
         any_batch: Whether `call` takes a batch of any size.
         rounds_to_input: Whether a function that `call` supplies runs in the input's own dtype.
+        extended: Whether its contracts are left to `make test-extended`.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Row:
     true_curvature: bool = True
     any_batch: bool = True
     rounds_to_input: bool = False
+    extended: bool = False
 
 
 # Distinct in every dtype and further apart than a finite difference, so that no maximum ties.
