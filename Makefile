@@ -1,6 +1,8 @@
 # Every target installs what it needs into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+# With an NVIDIA GPU, JAX's CUDA build. `make JAX=jax` keeps to the CPU.
+JAX ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),'jax[cuda12]')
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -33,5 +35,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(JAX)
 	@touch $@

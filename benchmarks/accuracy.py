@@ -49,6 +49,7 @@ def jax_scipy(form: families.Form) -> Callable | None:
     if form.name not in PAIRS or form.variant == "logits":
         return None
     special = {
+        "Dirichlet": jax.scipy.stats.dirichlet.logpdf,
         "Binomial": lambda x, n, p: jax.scipy.stats.binom.logpmf(x, n, p),
         "Multinomial": lambda x, n, p: jax.scipy.stats.multinomial.logpmf(
             x.astype(int), n.astype(int), p / p.sum()

@@ -1,4 +1,4 @@
-"""PyTorch, on the CPU, as a contestant."""
+"""PyTorch as a contestant, on a GPU if both it and JAX have one."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,13 @@ import torch
 
 from benchmarks.harness import Contestant, normal
 
+ON_GPU = jax.default_backend() == "gpu" and torch.cuda.is_available()
+
 
 def tensor(x: jax.Array) -> torch.Tensor:
     if x.dtype == jnp.bfloat16:
         return tensor(x.astype(jnp.float32)).bfloat16()
-    return torch.from_numpy(np.array(x))
+    return torch.from_numpy(np.array(x)).to("cuda" if ON_GPU else "cpu")
 
 
 def channels_last(function: Callable) -> Callable:
@@ -29,6 +31,9 @@ def forward_backward(function: Callable, *arrays: jax.Array) -> Contestant:
 
     def run() -> tuple[torch.Tensor, ...]:
         output = function(*inputs)
-        return output, *torch.autograd.grad(output, inputs, cotangent)
+        gradients = torch.autograd.grad(output, inputs, cotangent)
+        if ON_GPU:
+            torch.cuda.synchronize()
+        return output, *gradients
 
-    return Contestant("PyTorch", run, [x.detach().float().numpy() for x in run()])
+    return Contestant("PyTorch", run, [x.detach().float().cpu().numpy() for x in run()])

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,7 @@ def sample(progress: bool = False) -> dict[str, np.ndarray]:
         "SGLD": optim.sgld(0.05, key=key, num_data=n),
         "pSGLD": optim.psgld(0.001, key=key, num_data=n, adapt_steps=BURN_IN // 2),
     }
-    options = {
+    options: dict[str, Any] = {
         "num_chains": 32,
         "num_samples": 150,
         "burn_in": BURN_IN,

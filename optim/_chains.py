@@ -1,5 +1,6 @@
 """Running several Markov chains of a sampler."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,15 @@ import numpy as np
 import optax
 from jax import Array, lax
 from jax.core import Tracer
+from jax.sharding import NamedSharding
 
 from fnops._core.arguments import function
+from fnops._core.collectives import vary_alike
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
 from fnops._core.keys import checked_key
+from fnops._core.shapes import whole_along
 from fnops.tree._paths import PyTree, paths
 from optim._progress import progress_bar
 from optim._reseed import reseed
@@ -35,6 +39,7 @@ def sample_chains(
     thin: int = 1,
     batch_size: int | None = None,
     progress: bool = False,
+    sharding: NamedSharding | None = None,
 ) -> PyTree:
     """Draws from a posterior by running independent chains in one compiled loop.
 
@@ -54,6 +59,8 @@ def sample_chains(
         thin: Steps from one draw to the next.
         batch_size: Examples per step, drawn per chain with replacement. None uses all of `data`.
         progress: Whether to show a progress bar, which needs tqdm.
+        sharding: Spreads the chains over devices, as `NamedSharding(mesh, P("chains"))` does. Each
+            device holds all of `data`, and the draws are those that one device would make.
 
     Returns:
         A tree like `params` with leaves of shape `(num_chains, num_samples, ...)`, as ArviZ reads.
@@ -75,8 +82,13 @@ def sample_chains(
         loss = function("loss", loss)
         params = jax.tree.map(lambda w: floating("params", w), params)
         data, size = _checked_data(data, batch_size)
+        _check_sharding(sharding, num_chains)
     steps = burn_in + num_samples * thin
-    report = progress_bar(steps) if progress else None
+    report = (
+        progress_bar(steps, () if sharding is None else sharding.mesh.axis_names)
+        if progress
+        else None
+    )
 
     def start(params: PyTree, key: Array) -> tuple:
         noise_key, batch_key = jax.random.split(key)
@@ -94,13 +106,12 @@ def sample_chains(
         if batch_size is not None:
             key, batch_key = jax.random.split(key)
             rows = jax.random.randint(batch_key, (batch_size,), 0, size)
-            data = jax.tree.map(lambda x: x[rows], data)
+            data = jax.tree.map(lambda x: whole_along(x, 0)[rows], data)
         value, gradients = jax.value_and_grad(scalar_loss)(params, data)
         updates, state = sampler.update(gradients, state, params)
         return (optax.apply_updates(params, updates), state, key), jnp.isfinite(value)
 
-    @jax.jit
-    def run(params: PyTree, data: PyTree, key: Array) -> tuple[PyTree, Array]:
+    def run(params: PyTree, data: PyTree, keys: Array) -> tuple[PyTree, Array]:
         def step(index: Array, carry: tuple) -> tuple:
             chains, draws, healthy = carry
             chains, finite = jax.vmap(move, (0, None))(chains, data)
@@ -111,16 +122,24 @@ def sample_chains(
                 report(index + 1)
             return chains, draws, healthy & finite
 
-        chains = jax.vmap(start, (None, 0))(params, jax.random.split(key, num_chains))
+        chains = jax.vmap(start, (None, 0))(params, keys)
+        # Inside `shard_map`, a chain differs along every axis that its key or data does.
+        chains, healthy, _ = vary_alike((chains, jnp.ones(len(keys), bool), data))
         draws = jax.tree.map(lambda w: jnp.repeat(w[:, None], num_samples, 1), chains[0])
-        _, draws, healthy = lax.fori_loop(
-            0, steps, step, (chains, draws, jnp.ones(num_chains, bool))
-        )
+        _, draws, healthy = lax.fori_loop(0, steps, step, (chains, draws, healthy))
         for leaf in jax.tree.leaves(draws):
             healthy &= jnp.isfinite(leaf).all(tuple(range(1, leaf.ndim)))
         return draws, healthy
 
-    draws, healthy = run(params, data, key)
+    keys = jax.random.split(key, num_chains)
+    if sharding is None:
+        draws, healthy = jax.jit(run)(params, data, keys)
+    else:
+        mesh, spec, whole = sharding.mesh, sharding.spec, sharding.update(spec=jax.P())
+        specs = jax.P(), jax.P(), spec
+        spread = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=spec, check_vma=False)
+        inputs = jax.device_put((params, data, keys), (whole, whole, sharding))
+        draws, healthy = jax.jit(spread, out_shardings=(sharding, whole))(*inputs)
     if isinstance(healthy, Tracer):
         jax.debug.callback(_warn_of_divergence, healthy)
     else:
@@ -132,6 +151,16 @@ def _check_counts(least: int, **counts: Any) -> None:
     for name, count in counts.items():
         if not isinstance(count, int | np.integer) or count < least:
             raise ArgumentError(f"`{name}` is {count!r}; pass an int of at least {least}")
+
+
+def _check_sharding(sharding: Any, num_chains: int) -> None:
+    if sharding is None:
+        return
+    if not isinstance(sharding, NamedSharding) or len(sharding.spec) > 1:
+        raise ArgumentTypeError(f"`sharding` is {sharding!r}; pass `NamedSharding(mesh, P(axes))`")
+    shards = math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(tuple(sharding.spec)))
+    if num_chains % shards:
+        raise ArgumentError(f"`num_chains` is {num_chains}; pass a multiple of the {shards} shards")
 
 
 def _checked_data(data: PyTree, batch_size: int | None) -> tuple[PyTree, int]:

@@ -15,6 +15,7 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import apply_rule, next_count, transform
+from optim._splits import Layout, Split, checked_layout
 from optim._trust import LayerMasks, layer_norms, per_layer, ratio_limit, trust_ratio
 
 
@@ -39,6 +40,7 @@ def lamb(
     stacked_mask: Mask = False,
     bias_correction: bool = True,
     max_trust_ratio: Scalar | None = None,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """LAMB, from You et al., "Large Batch Optimization for Deep Learning" (arXiv:1904.00962).
 
@@ -63,6 +65,9 @@ def lamb(
             They get one ratio per layer.
         bias_correction: Whether `m` and `v` are divided by `1 - b**steps`.
         max_trust_ratio: An upper limit for the ratio.
+        axis_name: Only for parameters that are split inside `shard_map`, so that norms span whole
+            leaves: their mesh axes, or their `PartitionSpec`s as a tree or tree prefix. Stacked
+            leaves and `check_vma=False` need the specs.
 
     Examples:
         >>> params = {"kernel": jnp.array([3.0, 4.0]), "bias": jnp.zeros(1)}
@@ -83,7 +88,9 @@ def lamb(
             "weight_decay": check.non_negative("weight_decay", weight_decay),
             "limit": ratio_limit(max_trust_ratio),
         }
-    masks = LayerMasks(weight_decay_mask, trust_ratio_mask, stacked_mask)
+        masks = LayerMasks(
+            weight_decay_mask, trust_ratio_mask, stacked_mask, checked_layout(axis_name)
+        )
 
     def init(params: PyTree) -> LambState:
         mu, nu = wide_zeros(params), jax.tree.map(jnp.real, wide_zeros(params))
@@ -91,7 +98,8 @@ def lamb(
 
     def update(updates: PyTree, state: LambState, params: PyTree) -> tuple[PyTree, LambState]:
         leaves, count = Leaves(state.mu), next_count(state.count)
-        gradients, per_leaf = leaves.gradients(updates), masks.per_leaf(leaves, params)
+        gradients = leaves.gradients(updates)
+        per_leaf = masks.per_leaf(leaves, params, state.trust_ratios)
         shared = {
             **constants,
             "rate": rate_at(state.count),
@@ -115,6 +123,7 @@ def _rule(
     w: Array,
     decayed: Array,
     trusted: Array,
+    split: Split,
     rate: Array,
     m_share: Array,
     v_share: Array,
@@ -128,5 +137,7 @@ def _rule(
     v = (1 - v_share) * v + (v_share * g * g.conj()).real
     scale = safe_sqrt(v) * rms_unbias + eps
     u = m * m_unbias / jnp.where(scale == 0, 1, scale) + jnp.where(decayed, weight_decay, 0) * w
-    ratio = trust_ratio(layer_norms(w, ratio), layer_norms(u, ratio), trusted, limit=limit)
+    ratio = trust_ratio(
+        layer_norms(w, ratio, split), layer_norms(u, ratio, split), trusted, limit=limit
+    )
     return per_layer(-rate * ratio, u), m, v, ratio

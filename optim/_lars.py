@@ -15,6 +15,7 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import apply_rule, next_count, transform
+from optim._splits import Layout, Split, checked_layout
 from optim._trust import LayerMasks, layer_norms, per_layer, trust_ratio
 
 VARIANTS = ("classic", "paper", "post_momentum")
@@ -40,6 +41,7 @@ def lars(
     weight_decay_mask: Mask = True,
     trust_ratio_mask: Mask = True,
     stacked_mask: Mask = False,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """LARS, from You et al., "Large Batch Training of Convolutional Networks" (arXiv:1708.03888).
 
@@ -51,7 +53,7 @@ def lars(
 
     The momentum of `s` is `v = momentum * v + s`, or with `nesterov` then `momentum * v + s`. The
     trust ratio, `c` included, is 1 where `|w|` is 0 or `|d|`, `|g|` or `|u|` respectively is.
-    Masks and dtypes are as in `lamb`, and `update` needs `params`.
+    Masks, `axis_name` and dtypes are as in `lamb`, and `update` needs `params`.
 
     Examples:
         >>> lars, w = optim.lars(0.1, trust_coefficient=1.0), jnp.array([3.0, 4.0])
@@ -68,7 +70,9 @@ def lars(
             "coefficient": check.positive("trust_coefficient", trust_coefficient),
             "eps": check.non_negative("eps", eps),
         }
-    masks = LayerMasks(weight_decay_mask, trust_ratio_mask, stacked_mask)
+        masks = LayerMasks(
+            weight_decay_mask, trust_ratio_mask, stacked_mask, checked_layout(axis_name)
+        )
 
     def init(params: PyTree) -> LarsState:
         ratios = masks.unit_ratios(params)
@@ -76,7 +80,8 @@ def lars(
 
     def update(updates: PyTree, state: LarsState, params: PyTree) -> tuple[PyTree, LarsState]:
         leaves = Leaves(state.velocity)
-        gradients, per_leaf = leaves.gradients(updates), masks.per_leaf(leaves, params)
+        gradients = leaves.gradients(updates)
+        per_leaf = masks.per_leaf(leaves, params, state.trust_ratios)
         shared = {**constants, "rate": rate_at(state.count)}
         updates, *new = apply_rule(
             rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
@@ -96,6 +101,7 @@ def _rule(
     w: Array,
     decayed: Array,
     trusted: Array,
+    split: Split,
     rate: Array,
     momentum: Array,
     weight_decay: Array,
@@ -106,14 +112,14 @@ def _rule(
         new = momentum * v + s
         return momentum * new + s if nesterov else new, new
 
-    decay, w_norm = jnp.where(decayed, weight_decay, 0), layer_norms(w, ratio)
+    decay, w_norm = jnp.where(decayed, weight_decay, 0), layer_norms(w, ratio, split)
     d = g + decay * w
     if variant == "post_momentum":
         u, v = with_momentum(d)
-        ratio = trust_ratio(w_norm, layer_norms(u, ratio), trusted, coefficient, eps)
+        ratio = trust_ratio(w_norm, layer_norms(u, ratio, split), trusted, coefficient, eps)
         return per_layer(-rate * ratio, u), v, ratio
     measured, eps = (g, decay * w_norm + eps) if variant == "paper" else (d, eps)
-    ratio = trust_ratio(w_norm, layer_norms(measured, ratio), trusted, coefficient, eps)
+    ratio = trust_ratio(w_norm, layer_norms(measured, ratio, split), trusted, coefficient, eps)
     step, v = with_momentum(per_layer(rate * ratio, d))
     return -step, v, ratio
 

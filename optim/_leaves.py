@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.core import Tracer
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentError, ArgumentTypeError
@@ -17,7 +18,15 @@ from fnops.tree._paths import PyTree, difference, paths
 def wide_zeros(params: PyTree) -> PyTree:
     """Zeros shaped and sharded like `params`, in at least float32."""
     leaves, structure = jax.tree.flatten(numeric_tree("params", params))
-    return structure.unflatten(jnp.zeros_like(w, wide_dtype(jnp.result_type(w))) for w in leaves)
+    return structure.unflatten(map(_zeros_beside, leaves))
+
+
+def _zeros_beside(w: Array) -> Array:
+    zeros = jnp.zeros_like(w, wide_dtype(jnp.result_type(w)))
+    if not isinstance(w, Tracer):
+        return zeros
+    # With Auto mesh axes, only what is computed from an array takes its sharding.
+    return jnp.where(False, lax.stop_gradient(w).astype(zeros.dtype), zeros)
 
 
 class Leaves:

@@ -1,5 +1,6 @@
 """Streams of Gaussian noise, kept in optimizer states as plain uint32 data."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import NamedSharding
 
 from fnops._core.compiler import stored
 from fnops._core.dtypes import wide_dtype
@@ -16,6 +18,7 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
 from optim._rules import Rule, apply_rule
+from optim._splits import Layout, Split, splits, unnamed_splits
 
 # Part of the saved format. On a CPU it draws four times as fast as JAX's default generator.
 # Philox is faster still, but jax 0.10.2 cannot compile it for several devices.
@@ -54,17 +57,21 @@ def apply_noisy_rule(
     stream: Array,
     state: Sequence[PyTree],
     shared: Mapping[str, Any],
+    layout: Layout,
 ) -> tuple[PyTree, list[Any]]:
     """`apply_rule` for a rule that takes `noise`: the updates, and the next stream and state."""
     gradients = leaves.gradients(updates, real=True)
     leaves.check(params)
-    stream, noise = _draw_like(stream, gradients)
+    # A frozen leaf has no gradient, and any array can stand for it.
+    tree = leaves.tree(stream if g is None else g for g in gradients)
+    split_over = unnamed_splits(stream, tree) if layout == () else splits(layout, tree)
+    stream, noise = _draw_like(stream, gradients, split_over)
     updates, *new = apply_rule(rule, leaves, gradients, state, shared, {"noise": noise})
     return updates, [stream, *new]
 
 
 def _draw_like(
-    stream: Array, gradients: Sequence[Array | None]
+    stream: Array, gradients: Sequence[Array | None], split_over: Sequence[Split]
 ) -> tuple[Array, list[Array | None]]:
     """The stream's next data, and standard normal noise for each gradient, in at least float32.
 
@@ -74,13 +81,26 @@ def _draw_like(
     small = [i for i, g in arrays.items() if _is_small(g)]
     large = sorted(arrays.keys() - set(small))
     stream, (shared_key, *keys) = _advance(stream, 1 + len(large))
-    noise = {i: _normal_like(key, arrays[i]) for i, key in zip(large, keys, strict=True)}
-    if small:
-        sizes = [arrays[i].size for i in small]
-        draw = jax.random.normal(_as_key(shared_key), (sum(sizes),), jnp.float32)
+    pairs = zip(large, keys, strict=True)
+    noise = {i: _normal_like(_own_key(key, split_over[i]), arrays[i]) for i, key in pairs}
+    for split in dict.fromkeys(split_over[i] for i in small):
+        group = [i for i in small if split_over[i] == split]
+        sizes = [arrays[i].size for i in group]
+        draw = jax.random.normal(_as_key(_own_key(shared_key, split)), (sum(sizes),), jnp.float32)
+        if (mesh := jax.typeof(arrays[group[0]]).sharding.mesh).auto_axes:
+            # Each device draws all of it, which is cheaper than sending pieces around.
+            draw = lax.with_sharding_constraint(draw, NamedSharding(mesh, jax.P()))
         parts = lax.split(lax.platform_dependent(draw, cpu=stored, default=lambda x: x), sizes)
-        noise |= {i: part.reshape(arrays[i].shape) for i, part in zip(small, parts, strict=True)}
+        noise |= {i: part.reshape(arrays[i].shape) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
+
+
+def _own_key(data: Array, split: Split) -> Array:
+    """Key data that differs between the shards of `split`, and from that of any other split."""
+    for name in sorted(split, key=str):
+        row = lax.axis_index(name).astype(jnp.uint32) + np.uint32(zlib.crc32(str(name).encode()))
+        data = jax.random.bits(_as_key(data.at[0].add(row)), (4,), jnp.uint32)
+    return data
 
 
 def _is_small(g: Array) -> bool:

@@ -7,8 +7,11 @@ import jax
 from jax import Array, lax
 
 
-def progress_bar(steps: int) -> Callable[[Array], None]:
-    """A function to call inside the loop with the number of steps done."""
+def progress_bar(steps: int, mesh_axes: tuple = ()) -> Callable[[Array], None]:
+    """A function to call inside the loop with the number of steps done.
+
+    Of the shards along `mesh_axes`, only the first reports.
+    """
     try:
         from tqdm.auto import tqdm
     except ImportError:
@@ -26,6 +29,8 @@ def progress_bar(steps: int) -> Callable[[Array], None]:
 
     def report(done: Array) -> None:
         is_due = (done % max(1, steps // 100) == 0) | (done == steps)
+        for name in mesh_axes:
+            is_due &= lax.axis_index(name) == 0
         lax.cond(is_due, lambda: jax.debug.callback(show, done), lambda: None)
 
     return report

@@ -16,6 +16,7 @@ from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._noise import apply_noisy_rule, heat, new_stream
 from optim._rules import next_count, transform
+from optim._splits import Layout, checked_layout
 
 
 class PsgldState(NamedTuple):
@@ -35,6 +36,7 @@ def psgld(
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
     adapt_steps: int | None = None,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Preconditioned SGLD, after Li et al. (arXiv:1512.07666).
 
@@ -46,8 +48,8 @@ def psgld(
     arXiv:2403.08609). To sample the posterior, set `adapt_steps` to at most the burn-in.
 
     Args:
-        learning_rate: A float or an optax schedule. This, `key`, `temperature` and `num_data` are
-            as in `sgld`.
+        learning_rate: A float or an optax schedule. This, `key`, `temperature`, `num_data` and
+            `axis_name` are as in `sgld`.
         decay: The decay of `v`.
         eps: Added to `v`.
         adapt_steps: After this many steps, `v` freezes. None never freezes it.
@@ -60,12 +62,13 @@ def psgld(
     """
     with blame("psgld"):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
+        layout = checked_layout(axis_name)
         share, eps = 1 - check.decay_rate("decay", decay), check.non_negative("eps", eps)
         variance_per_rate = heat(temperature, num_data)
         last = check.non_negative("adapt_steps", jnp.inf if adapt_steps is None else adapt_steps)
 
     def init(params: PyTree) -> PsgldState:
-        ones = jax.tree.map(jnp.ones_like, wide_zeros(params))
+        ones = jax.tree.map(lambda zeros: zeros + 1, wide_zeros(params))
         return PsgldState(jnp.zeros((), jnp.int32), new_stream(key), ones)
 
     def update(updates: PyTree, state: PsgldState, params: PyTree) -> tuple[PyTree, PsgldState]:
@@ -79,7 +82,7 @@ def psgld(
             "eps": eps,
         }
         updates, new = apply_noisy_rule(
-            _rule, leaves, updates, params, state.key, [state.nu], shared
+            _rule, leaves, updates, params, state.key, [state.nu], shared, layout
         )
         return updates, PsgldState(next_count(state.count), *new)
 

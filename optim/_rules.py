@@ -13,6 +13,7 @@ from jax.core import Tracer
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentTypeError, blame
 from fnops._core.placement import false_after
+from fnops._core.shapes import sharded_like
 from fnops.tree._paths import PyTree
 from optim._leaves import Leaves
 
@@ -119,8 +120,9 @@ def _run(
             return x.astype(jnp.complex64 if dtype == jnp.float32 else jnp.complex128)
         return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
-    g = cast(gradient)
+    g = sharded_like(cast(gradient), state[0]) if state else cast(gradient)
     if previous is not None:
         g = jnp.where(false_after(previous), 0, g)
+    state = [sharded_like(x, g) if x.shape == g.shape else x for x in state]
     results = rule(g, *map(cast, state), **jax.tree.map(cast, inputs))
     return [new.astype(old.dtype) for new, old in zip(results, (gradient, *state), strict=True)]

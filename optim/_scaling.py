@@ -14,7 +14,8 @@ from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
 from optim._rules import apply_rule, transform
-from optim._trust import layer_norms, per_layer, ratio_limit, trust_ratio, unit_ratios
+from optim._splits import Layout, Split, checked_layout, splits
+from optim._trust import layer_norms, layer_splits, per_layer, ratio_limit, trust_ratio, unit_ratios
 
 
 class TrustRatioState(NamedTuple):
@@ -30,11 +31,13 @@ def scale_by_trust_ratio(
     max_trust_ratio: Scalar | None = None,
     mask: Mask = True,
     stacked_mask: Mask = False,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Multiplies each update `u` by `trust_coefficient * |w| / (|u| + eps)`.
 
     That factor is at most `max_trust_ratio`, and is 1 where either norm is 0 or `mask` is off.
     Chained before `optax.sgd`, this is normalized gradient descent. `update` needs `params`.
+    `stacked_mask` and `axis_name` are as in `lamb`.
 
     Examples:
         >>> scale, w = optim.scale_by_trust_ratio(), jnp.array([3.0, 4.0])
@@ -42,6 +45,7 @@ def scale_by_trust_ratio(
         [0. 5.]
     """
     with blame("scale_by_trust_ratio"):
+        layout = checked_layout(axis_name)
         constants = {
             "coefficient": check.positive("trust_coefficient", trust_coefficient),
             "eps": check.non_negative("eps", eps),
@@ -49,7 +53,7 @@ def scale_by_trust_ratio(
         }
 
     def init(params: PyTree) -> TrustRatioState:
-        return TrustRatioState(unit_ratios(params, stacked_mask, mask=mask))
+        return TrustRatioState(unit_ratios(params, stacked_mask, layout, mask=mask))
 
     def update(
         updates: PyTree, state: TrustRatioState, params: PyTree
@@ -59,6 +63,7 @@ def scale_by_trust_ratio(
         weights = arrays.weights(params)
         leaves = Leaves(arrays.tree(weights), "`params`")
         per_leaf = {"w": weights, "trusted": leaves.flags("mask", mask, weights)}
+        per_leaf["split"] = layer_splits(layout, leaves.tree(weights), state.trust_ratios)
         gradients = leaves.gradients(updates)
         updates, ratios = apply_rule(
             _scale, leaves, gradients, state, constants, per_leaf, in_turn=True
@@ -68,8 +73,12 @@ def scale_by_trust_ratio(
     return transform("scale_by_trust_ratio", TrustRatioState, init, update)
 
 
-def clip_by_leaf_norm(max_norm: Scalar) -> optax.GradientTransformationExtraArgs:
+def clip_by_leaf_norm(
+    max_norm: Scalar, *, axis_name: Layout = None
+) -> optax.GradientTransformationExtraArgs:
     """Scales each leaf whose Euclidean norm exceeds `max_norm` down to it: Keras's `clipnorm`.
+
+    `axis_name` is as in `lamb`.
 
     Examples:
         >>> clip, gradients = optim.clip_by_leaf_norm(1.0), [jnp.array(-8.0), jnp.array(0.5)]
@@ -78,11 +87,13 @@ def clip_by_leaf_norm(max_norm: Scalar) -> optax.GradientTransformationExtraArgs
     """
     with blame("clip_by_leaf_norm"):
         shared = {"limit": check.positive("max_norm", max_norm)}
+        layout = checked_layout(axis_name)
 
     def update(updates: PyTree, state: optax.EmptyState, params: PyTree) -> tuple:
         leaves = Leaves(updates, "`updates`")
         leaves.check(params)
-        return apply_rule(_clip, leaves, leaves.gradients(updates), (), shared)[0], state
+        gradients, per_leaf = leaves.gradients(updates), {"split": splits(layout, updates)}
+        return apply_rule(_clip, leaves, gradients, (), shared, per_leaf)[0], state
 
     return transform("clip_by_leaf_norm", optax.EmptyState, lambda _: optax.EmptyState(), update)
 
@@ -93,17 +104,18 @@ def _scale(
     *,
     w: Array,
     trusted: Array,
+    split: Split,
     coefficient: Array,
     eps: Array,
     limit: Array,
 ) -> tuple[Array, Array]:
     ratio = trust_ratio(
-        layer_norms(w, ratio), layer_norms(u, ratio), trusted, coefficient, eps, limit
+        layer_norms(w, ratio, split), layer_norms(u, ratio, split), trusted, coefficient, eps, limit
     )
     return per_layer(ratio, u), ratio
 
 
-def _clip(g: Array, *, limit: Array) -> tuple[Array]:
-    norm = euclidean_norm(g, tuple(range(g.ndim)))
+def _clip(g: Array, *, limit: Array, split: Split) -> tuple[Array]:
+    norm = euclidean_norm(g, tuple(range(g.ndim)), tuple(split) or None)
     over = norm > limit
     return (jnp.where(over, g / jnp.where(over, norm, 1) * limit, g),)

@@ -15,6 +15,7 @@ from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
 from optim._noise import apply_noisy_rule, heat, new_stream
 from optim._rules import next_count, transform
+from optim._splits import Layout, checked_layout
 
 
 class SghmcState(NamedTuple):
@@ -32,6 +33,7 @@ def sghmc(
     momentum: Scalar = 0.9,
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Stochastic gradient Hamiltonian Monte Carlo, after Chen, Fox and Guestrin (2014).
 
@@ -48,6 +50,7 @@ def sghmc(
     """
     with blame("sghmc"):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
+        layout = checked_layout(axis_name)
         momentum = check.decay_rate("momentum", momentum)
         variance_per_rate = (1 - momentum) * heat(temperature, num_data)
 
@@ -59,7 +62,7 @@ def sghmc(
         rate = rate_at(state.count)
         shared = {"rate": rate, "std": safe_sqrt(rate * variance_per_rate), "momentum": momentum}
         updates, new = apply_noisy_rule(
-            _rule, leaves, updates, params, state.key, [state.velocity], shared
+            _rule, leaves, updates, params, state.key, [state.velocity], shared, layout
         )
         return updates, SghmcState(next_count(state.count), *new)
 

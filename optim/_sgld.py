@@ -15,6 +15,7 @@ from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves
 from optim._noise import apply_noisy_rule, heat, new_stream
 from optim._rules import next_count, transform
+from optim._splits import Layout, checked_layout
 
 
 class LangevinState(NamedTuple):
@@ -25,7 +26,12 @@ class LangevinState(NamedTuple):
 
 
 def sgld(
-    learning_rate: Rate, *, key: Array, temperature: Scalar = 1.0, num_data: Scalar = 1
+    learning_rate: Rate,
+    *,
+    key: Array,
+    temperature: Scalar = 1.0,
+    num_data: Scalar = 1,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Stochastic gradient Langevin dynamics, after Welling and Teh (2011).
 
@@ -40,6 +46,9 @@ def sgld(
         key: Seeds the noise at `init`. Chains that share a sampler need `reseed`.
         temperature: 1 samples the posterior, and 0 is plain SGD.
         num_data: The size of the whole data set, if the loss is a mean over examples.
+        axis_name: Inside `shard_map`, replicas of a leaf get the same noise and its shards
+            independent noise. The gradient's type tells which is which. With `check_vma=False` it
+            does not, so pass the parameters' `PartitionSpec`s here, as a tree or tree prefix.
 
     Examples:
         >>> sampler = optim.sgld(0.5, key=jax.random.key(0))
@@ -47,11 +56,16 @@ def sgld(
         >>> print(f"{updates.mean():.1f} {updates.std():.1f}")
         -2.0 1.0
     """
-    return _langevin("sgld", learning_rate, key, temperature, num_data, descends=True)
+    return _langevin("sgld", learning_rate, key, temperature, num_data, axis_name, descends=True)
 
 
 def add_langevin_noise(
-    learning_rate: Rate, *, key: Array, temperature: Scalar = 1.0, num_data: Scalar = 1
+    learning_rate: Rate,
+    *,
+    key: Array,
+    temperature: Scalar = 1.0,
+    num_data: Scalar = 1,
+    axis_name: Layout = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Adds `sgld`'s noise to finished updates. Chain it after an optimizer with the same rate.
 
@@ -62,7 +76,7 @@ def add_langevin_noise(
         4.0 1.0
     """
     return _langevin(
-        "add_langevin_noise", learning_rate, key, temperature, num_data, descends=False
+        "add_langevin_noise", learning_rate, key, temperature, num_data, axis_name, descends=False
     )
 
 
@@ -72,10 +86,12 @@ def _langevin(
     key: Array,
     temperature: Scalar,
     num_data: Scalar,
+    axis_name: Layout,
     descends: bool,
 ) -> optax.GradientTransformationExtraArgs:
     with blame(name):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
+        layout = checked_layout(axis_name)
         variance_per_rate = heat(temperature, num_data)
 
     def init(params: PyTree) -> LangevinState:
@@ -87,7 +103,9 @@ def _langevin(
         leaves = Leaves(updates, "`updates`")
         rate = rate_at(state.count)
         shared = {"gain": -rate if descends else 1.0, "std": safe_sqrt(rate * variance_per_rate)}
-        updates, new = apply_noisy_rule(_rule, leaves, updates, params, state.key, (), shared)
+        updates, new = apply_noisy_rule(
+            _rule, leaves, updates, params, state.key, (), shared, layout
+        )
         return updates, LangevinState(next_count(state.count), *new)
 
     return transform(name, LangevinState, init, update)

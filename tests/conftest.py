@@ -2,11 +2,13 @@
 
 import gc
 import itertools
+import os
 
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")

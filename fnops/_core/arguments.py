@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -80,6 +81,16 @@ def broadcastable(name: str, value: Array, shape: Sequence[int]) -> Array:
 def mask_for(x: Array, where: ArrayLike | None) -> Array | None:
     """The `where` argument, at the rank of `x`."""
     return None if where is None else broadcastable("where", boolean("where", where), x.shape)
+
+
+def checked_chunk_size(chunk_size: Any) -> int | None:
+    if chunk_size is None:
+        return None
+    if isinstance(chunk_size, bool) or not isinstance(chunk_size, int | np.integer):
+        raise ArgumentTypeError(f"`chunk_size` is {chunk_size!r}; pass a Python int, or None")
+    if chunk_size < 1:
+        raise ArgumentError(f"`chunk_size` is {chunk_size}; pass at least 1, or None")
+    return int(chunk_size)
 
 
 def as_list(name: str, items: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Shapes that may be symbolic, and changes to them that keep an explicit sharding."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,6 +21,11 @@ def explicit_sharding(x: Array) -> NamedSharding | None:
     return sharding if any(entry is not None for entry in sharding.spec) else None
 
 
+def explicit_axes(x: Array) -> set:
+    """The mesh axes that the type of `x` says it is split over."""
+    return set(jax.tree.leaves(tuple(jax.typeof(x).sharding.spec)))
+
+
 def sharded_like(x: Array, other: Array) -> Array:
     """`x`, split as `other` is along the axes in which they agree. A select demands that."""
     if (sharding := explicit_sharding(other)) is None or np.ndim(x) != other.ndim:
@@ -27,6 +33,14 @@ def sharded_like(x: Array, other: Array) -> Array:
     sizes = zip(sharding.spec, x.shape, other.shape, strict=True)
     spec = jax.P(*(entry if n == m else None for entry, n, m in sizes))
     return x if explicit_sharding(x) else jax.sharding.reshard(x, sharding.update(spec=spec))
+
+
+def rows_like(x: Array, other: Array) -> Array:
+    """`x`, with axis 0 split as that of `other` is."""
+    sharding, own = explicit_sharding(other), jax.typeof(x).sharding.spec
+    if sharding is None or own[0] == sharding.spec[0]:
+        return x
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(sharding.spec[0], *own[1:])))
 
 
 def split_axes(x: Array, parts: Sequence[Sequence[int]]) -> Array:
@@ -39,18 +53,49 @@ def split_axes(x: Array, parts: Sequence[Sequence[int]]) -> Array:
     return lax.reshape(x, shape, out_sharding=sharding.update(spec=jax.P(*spec)))
 
 
-def whole_along(x: Array, axis: int) -> Array:
-    """`x`, gathered along `axis` if that is explicitly sharded."""
+def whole_along(x: Array, *axes: int) -> Array:
+    """`x`, gathered along those of `axes` that are explicitly sharded."""
     if (sharding := explicit_sharding(x)) is None:
         return x
-    spec = [None if i == axis else entry for i, entry in enumerate(sharding.spec)]
+    spec = [None if i in axes else entry for i, entry in enumerate(sharding.spec)]
     return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
 
 
 def unsplit(x: Array) -> Array:
     """`x`, gathered along every axis that is explicitly sharded."""
-    sharding = explicit_sharding(x)
-    return x if sharding is None else jax.sharding.reshard(x, sharding.update(spec=jax.P()))
+    return whole_along(x, *range(np.ndim(x)))
+
+
+def merge_axes(x: Array, axis: int) -> Array:
+    """Reshapes `axis` and the next one into one, which takes over the sharding of the first."""
+    if (sharding := explicit_sharding(x)) is None:
+        return lax.collapse(x, axis, axis + 2)
+    shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
+    spec = jax.P(*(entry for i, entry in enumerate(sharding.spec) if i != axis + 1))
+    return lax.reshape(x, shape, out_sharding=sharding.update(spec=spec))
+
+
+def cut_by_shard(x: Array, axis: int, shards: int) -> Array:
+    """Reshapes `axis` into `shards` runs. A slice of every run then needs no communication."""
+    return split_axes(
+        x, [(shards, n // shards) if i == axis else (n,) for i, n in enumerate(x.shape)]
+    )
+
+
+def likely_shards(x: Array, axis: int, most: int) -> int:
+    """Into how many equal runs to cut `axis`, so that none lies on two devices.
+
+    With Auto mesh axes the type does not say which split it. The answer then suits all of them, as
+    far as it can while staying within `most`, or the size of the mesh's first axis if that is more.
+    """
+    sharding, length = jax.typeof(x).sharding, x.shape[axis]
+    if (names := sharding.spec[axis]) is not None:
+        return math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(names))
+    sizes = [sharding.mesh.shape[name] for name in sharding.mesh.auto_axes]
+    if not sizes or not isinstance(length, int):
+        return 1
+    common = math.gcd(length, math.prod(sizes))
+    return max(n for n in range(1, min(common, max(most, sizes[0])) + 1) if common % n == 0)
 
 
 def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:

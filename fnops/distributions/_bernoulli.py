@@ -16,6 +16,8 @@ from fnops.distributions._sampling import (
 from fnops.distributions._two_outcomes import TwoOutcomes
 from fnops.numerics._logistic import sigmoid, softplus
 from fnops.numerics._logs import (
+    is_zero,
+    log_and_deviance,
     log_quotient,
 )
 from fnops.numerics._products import times
@@ -62,6 +64,10 @@ class Bernoulli(TwoOutcomes):
         otherwise = jnp.where(jnp.isnan(x), x, -jnp.inf)
         if self.probs is None:
             return jnp.where((x == 0) | (x == 1), -softplus((1 - 2 * x) * self.logits), otherwise)
+        if self.probs.shape == x.shape:  # One logarithm for each entry, and not two.
+            chance, gap = jnp.where(x == 1, *self._chances()), (1 - 2 * x) * (x - self.probs)
+            log, _ = log_and_deviance(chance, jnp.ones((), x.dtype), jnp.ones((), x.dtype), gap)
+            return jnp.where(((x == 0) | (x == 1)) & ~is_zero(chance), log, otherwise)
         failure = jnp.where(x == 0, jnp.log1p(-self.probs), otherwise)
         return jnp.where(x == 1, jnp.log(self.probs), failure)
 

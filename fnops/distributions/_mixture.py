@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import as_list
+from fnops._core.collectives import vary_alike
 from fnops._core.dtypes import widen_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.keys import checked_key
@@ -90,7 +91,7 @@ class _Mixed(Distribution):
         (categorical,), _ = prepared([self.categorical], [])
         weights = categorical._checked(categorical._chances())
         weights = jnp.expand_dims(weights, range(weights.ndim, weights.ndim + event_rank))
-        weights, values = jnp.broadcast_arrays(*widen_alike(weights, values))
+        weights, values = vary_alike(jnp.broadcast_arrays(*widen_alike(weights, values)))
         return times(weights, values).sum(-event_rank - 1)
 
 
@@ -212,7 +213,7 @@ def _log_mean_exp(categorical: Categorical, log_probs: Array) -> Array:
     """`log(sum(weights * exp(log_probs)))` over the last axis."""
     (categorical,), _ = prepared([categorical], [], log_probs.ndim - 1)
     parts = categorical._log_chances(), categorical._chances(), log_probs
-    log_weights, weights, log_probs = jnp.broadcast_arrays(*widen_alike(*parts))
+    log_weights, weights, log_probs = vary_alike(jnp.broadcast_arrays(*widen_alike(*parts)))
     unused = log_weights == -jnp.inf
     terms = jnp.where(unused, -jnp.inf, log_weights + log_probs)
     top = lax.stop_gradient(terms).max(-1, keepdims=True)

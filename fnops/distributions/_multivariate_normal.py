@@ -1,6 +1,7 @@
 """What the two forms of the multivariate normal distribution share."""
 
 import functools
+import math
 
 import jax.numpy as jnp
 from jax import Array
@@ -45,4 +46,7 @@ class MultivariateNormal(Family):
 def whitened(factor: Array, vectors: Array) -> Array:
     """`inverse(factor) @ vector` for each vector, without repeating a factor that they share."""
     solve = functools.partial(solve_triangular, lower=True)
+    if all(size == 1 for size in factor.shape[:-2]):  # The general way would transpose the result.
+        rows = vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
+        return solve(factor.reshape(factor.shape[-2:]), rows.T).T.reshape(vectors.shape)
     return jnp.vectorize(solve, signature="(d,d),(d)->(d)")(factor, vectors)

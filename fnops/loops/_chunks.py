@@ -5,28 +5,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from fnops._core.blocks import take_block
 from fnops._core.collectives import varying
 from fnops._core.compiler import recomputed
-from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops._core.shapes import is_larger, whole_along
+from fnops._core.errors import ArgumentError
+from fnops._core.shapes import cut_by_shard, is_larger, likely_shards, merge_axes, rows_like
 from fnops.tree._paths import PyTree, paths
 
 # From a chunk to what has an entry per example, and what is summed over the chunk.
 Step = Callable[[PyTree], tuple[PyTree, PyTree]]
-
-
-def checked_chunk_size(chunk_size: Any) -> int | None:
-    if chunk_size is None:
-        return None
-    if isinstance(chunk_size, bool) or not isinstance(chunk_size, int | np.integer):
-        raise ArgumentTypeError(f"`chunk_size` is {chunk_size!r}; pass a Python int, or None")
-    if chunk_size < 1:
-        raise ArgumentError(f"`chunk_size` is {chunk_size}; pass at least 1, or None")
-    return int(chunk_size)
 
 
 def batch_size(name: str, batch: PyTree) -> int:
@@ -51,30 +40,52 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
     """`step(batch)`, from at most `size` examples at a time.
 
     A remainder is a shorter chunk of its own, so `step` sees only real examples, each once.
-    A backward pass computes each chunk again, and so is bounded in memory too.
+    A backward pass computes each chunk again, and so is bounded in memory too. On a mesh, a chunk
+    takes equally many examples, and at least one, from each shard of the batch.
     """
     length = jax.tree.leaves(batch)[0].shape[0]
     if size is None or not is_larger(length, size):
         return step(batch)
-    batch = jax.tree.map(lambda x: whole_along(jnp.asarray(x), 0), batch)
-    step, (count, rest) = jax.jit(step), divmod(length, size)
+    batch = jax.tree.map(jnp.asarray, batch)
+    shards, widest = max(
+        ((likely_shards(x, 0, size), x) for x in jax.tree.leaves(batch)), key=lambda pair: pair[0]
+    )
+    if shards == 1:
+        return _scanned(step, batch, size, 0)
+
+    def cut(x: Array) -> Array:
+        return cut_by_shard(rows_like(x, widest), 0, shards)
+
+    def step_on_runs(chunk: PyTree) -> tuple[PyTree, PyTree]:
+        rows, sums = step(jax.tree.map(lambda x: merge_axes(x, 0), chunk))
+        return jax.tree.map(cut, rows), sums
+
+    rows, sums = _scanned(step_on_runs, jax.tree.map(cut, batch), max(size // shards, 1), 1)
+    return jax.tree.map(lambda x: merge_axes(x, 0), rows), sums
+
+
+def _scanned(step: Step, batch: PyTree, size: int, axis: int) -> tuple[PyTree, PyTree]:
+    """`step` on `size` entries of `axis` at a time."""
+    step, (count, rest) = jax.jit(step), divmod(jax.tree.leaves(batch)[0].shape[axis], size)
 
     @recomputed
     def body(totals: PyTree, item: PyTree) -> tuple[PyTree, PyTree]:
         if rest:  # Cutting the remainder off beforehand would copy the batch.
-            item = jax.tree.map(lambda x: take_block(x, item * size, size, 0)[1], batch)
+            item = jax.tree.map(lambda x: take_block(x, item * size, size, axis)[1], batch)
         rows, sums = step(item)
         return jax.tree.map(jnp.add, totals, sums), rows
 
+    def part(start: int, end: int | None) -> PyTree:
+        return jax.tree.map(lambda x: lax.slice_in_dim(x, start, end, axis=axis), batch)
+
     if rest:
-        last, start = jax.checkpoint(step)(jax.tree.map(lambda x: x[-rest:], batch))
-        items = jnp.arange(count)
+        (last, start), items = jax.checkpoint(step)(part(count * size, None)), jnp.arange(count)
     else:
-        last, start = None, _zero_sums(step, jax.tree.map(lambda x: x[:size], batch))
-        items = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
+        last, start = None, _zero_sums(step, part(0, size))
+        items = jax.tree.map(lambda x: jnp.moveaxis(cut_by_shard(x, axis, count), axis, 0), batch)
     totals, rows = lax.scan(body, start, items)
-    rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), rows)
-    return jax.tree.map(lambda *x: jnp.concatenate(x), rows, last) if rest else rows, totals
+    rows = jax.tree.map(lambda x: merge_axes(jnp.moveaxis(x, 0, axis), axis), rows)
+    return jax.tree.map(lambda *x: jnp.concatenate(x, axis), rows, last) if rest else rows, totals
 
 
 def _zero_sums(step: Step, chunk: PyTree) -> PyTree:

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import boolean, broadcastable, function
+from fnops._core.arguments import boolean, broadcastable, checked_chunk_size, function
 from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.dtypes import widen
 from fnops._core.errors import blame
 from fnops._core.jit import as_array
 from fnops._core.shapes import sharded_like
 from fnops._core.values import borrowed, both, masked, masked_rows
-from fnops.loops._chunks import batch_size, checked_chunk_size, over_chunks
+from fnops.loops._chunks import batch_size, over_chunks
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._batch import Gradients

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
-from fnops._core.arguments import function
+from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.errors import blame
 from fnops._core.text import table
-from fnops.loops._chunks import checked_chunk_size, over_chunks
+from fnops.loops._chunks import over_chunks
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._plan import Plan

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.arguments import function
+from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import is_larger
-from fnops.loops._chunks import batch_size, checked_chunk_size
+from fnops.loops._chunks import batch_size
 from fnops.loops._maps import pfor
 from fnops.tree._paths import PyTree
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fnops._core.arguments import function, option
+from fnops._core.arguments import checked_chunk_size, function, option
 from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.dtypes import inexact, widen
 from fnops._core.errors import ArgumentError, blame
-from fnops.loops._chunks import batch_size, checked_chunk_size, over_chunks
+from fnops.loops._chunks import batch_size, over_chunks
 from fnops.tree._paths import PyTree
 
 

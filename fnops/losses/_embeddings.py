@@ -116,6 +116,7 @@ def nt_xent_loss(
             f"`view_a` has shape {a.shape} and `view_b` {b.shape}; "
             "pass both as (pairs, d), with at least one pair"
         )
+    a, b = whole_along(a, 1), whole_along(b, 1)
     (a, b), where = kept(matched(view_a=a, view_b=b), where, (1,))
     temperature = scalar("temperature", temperature, a.dtype)
     temperature = nan_unless(

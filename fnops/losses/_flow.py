@@ -13,7 +13,7 @@ from fnops._core.collectives import AxisName
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.shapes import take_static
+from fnops._core.shapes import take_static, whole_along
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
 from fnops.numerics._measure import length
@@ -113,6 +113,7 @@ def _distances(
 def _resized(flow: Array, shape: tuple[int, ...]) -> Array:
     """Two taps per axis. `jax.image.resize` would multiply by dense matrices."""
     ratios = np.array([shape[2] / flow.shape[2], shape[1] / flow.shape[1]], flow.dtype)
+    flow = whole_along(flow, 1, 2)
     for axis in 1, 2:
         old, new = flow.shape[axis], shape[axis]
         if old != new:

@@ -2,19 +2,29 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import checked_chunk_size
 from fnops._core.collectives import AxisName, shard_count, vary_alike
 from fnops._core.dtypes import floating, real
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.shapes import is_larger, sharded_like, whole_along
+from fnops._core.shapes import (
+    cut_by_shard,
+    explicit_axes,
+    is_larger,
+    likely_shards,
+    rows_like,
+    sharded_like,
+    whole_along,
+)
 from fnops._core.values import masked, nan_unless
 from fnops.losses._classes import Classes, class_ids, id_rule
 from fnops.losses._log_softmax import Terms, regularized, surprise
-from fnops.losses._logit_blocks import Head, row_sums
+from fnops.losses._logit_blocks import Head, RowSums, row_sums
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
 from fnops.numerics._exponentials import subtract_top
 
@@ -76,13 +86,15 @@ def linear_cross_entropy(
 
     classes = Classes((*rows, count), len(rows), class_axis_name)
     valid, rule = id_rule(ids, classes.count)
-    local = vary_alike((head, ids - classes.ids()[..., :1]))
-    sums = row_sums(*local, _block_size(chunk_size, rows, count))
+    size = _block_size(checked_chunk_size(chunk_size), rows, count)
+    sums = _sums_by_run(*vary_alike((head, ids - classes.ids()[..., :1])), size)
     top = classes.max(sums.top)
     drop = subtract_top(sums.top, top)
     chosen = subtract_top(classes.sum(sums.chosen), top)
     losses, log_total = surprise(chosen, classes.sum(sums.others * jnp.exp(drop)))
-    on_uniform = log_total - classes.sum(sums.mean + drop) / shard_count(class_axis_name)
+    on_uniform = log_total - classes.sum(sums.mean + drop) / (
+        drop.shape[-1] * shard_count(class_axis_name)
+    )
 
     terms = Terms(losses, on_uniform, top, log_total)
     losses = regularized("linear_cross_entropy", terms, label_smoothing, z_loss)
@@ -103,18 +115,31 @@ def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) 
             raise ArgumentError(
                 f"`bias` has shape {bias.shape}; pass one per class, {kernel.shape[1:]}"
             )
-        bias = whole_along(bias, 0)
     dtype = jnp.result_type(hidden, kernel)
-    hidden, kernel = whole_along(hidden, hidden.ndim - 1), whole_along(whole_along(kernel, 0), 1)
+    hidden, kernel = whole_along(hidden, hidden.ndim - 1), whole_along(kernel, 0)
+    if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
+        kernel = whole_along(kernel, 1)
+    if bias is not None:
+        bias = rows_like(bias, kernel.T) if explicit_axes(kernel) else whole_along(bias, 0)
     return Head(hidden.astype(dtype), kernel.astype(dtype), bias)
+
+
+def _sums_by_run(head: Head, ids: Array, size: int) -> RowSums:
+    """`row_sums` of each run of classes that a device may hold, along the last axis."""
+    count = head.kernel.shape[1]
+    if (runs := likely_shards(head.kernel, 1, size)) == 1:
+        return row_sums(head, ids, size)
+
+    def one(kernel: Array, bias: Array | None, first: Array) -> RowSums:
+        return row_sums(Head(head.hidden, kernel, bias), ids - first, max(size // runs, 1))
+
+    kernel, bias = jax.tree.map(lambda w: cut_by_shard(w, w.ndim - 1, runs), head[1:])
+    firsts = rows_like(jnp.arange(0, count, count // runs, dtype=jnp.int32), head.kernel.T)
+    return jax.tree.map(lambda x: x[..., 0, :], jax.vmap(one, (1, 0, 0), -1)(kernel, bias, firsts))
 
 
 def _block_size(chunk_size: int | None, rows: tuple[int, ...], count: int) -> int:
     if chunk_size is not None:
-        if not isinstance(chunk_size, int) or chunk_size < 1:
-            raise ArgumentError(
-                f"`chunk_size` is {chunk_size!r}; pass an int of at least 1, or None"
-            )
         return min(chunk_size, count)
     tokens = math.prod(rows)
     most = min(_BLOCK // tokens if is_larger(tokens, 0) else 0, count // 16, _WIDEST)

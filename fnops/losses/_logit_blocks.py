@@ -77,7 +77,7 @@ def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, 
 
     def step(carry: tuple, first: Array) -> tuple[tuple, None]:
         totals, *weights = carry
-        start = jnp.minimum(first, count - size)
+        start = _block(first, size, count, ids.ndim)[0]
         weights, blocks = zip(
             *((w, w) if w is None else take_block(w, start, size) for w in weights), strict=True
         )

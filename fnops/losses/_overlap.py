@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import Axes, many_axes, option, strength
 from fnops._core.collectives import AxisName
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
@@ -89,7 +90,7 @@ def box_iou_loss(
         1.5
     """
     kind = option("kind", kind, ("iou", "giou", "diou"))
-    arrays = matched(boxes=boxes, targets=targets)
+    arrays = [whole_along(x, x.ndim - 1) for x in matched(boxes=boxes, targets=targets)]
     (a, b), where = kept(arrays, where, last_axis("boxes", arrays[0], "(x1, y1, x2, y2)", 4))
     ordered = jnp.all((a[..., 2:] >= a[..., :2]) & (b[..., 2:] >= b[..., :2]), -1, keepdims=True)
     a = nan_unless(ordered, a, "box_iou_loss: corners must have x1 <= x2 and y1 <= y2")

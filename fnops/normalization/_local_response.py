@@ -8,6 +8,7 @@ from fnops._core.arguments import one_axis, scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops._core.values import nan_unless
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import Slide
@@ -48,7 +49,7 @@ def local_response_norm(
     if not channels:
         return x
     slide = Slide(channel, channels, size, 1, 1, size // 2, (size - 1) // 2, outputs=channels)
-    base = k + alpha / size * window_sum(wide * wide, (slide,))
+    base = k + alpha / size * window_sum(whole_along(wide * wide, channel), (slide,))
     message = "local_response_norm: `alpha` and `k` must not be negative"
     y = wide * jnp.exp(-beta * jnp.log(base))  # The CPU vectorizes this, but not a power.
     y = nan_unless(base != jnp.inf, y, "local_response_norm: the squares overflow; scale `x` down")

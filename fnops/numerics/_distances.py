@@ -50,7 +50,7 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike | None = None, *, squared: boo
             f"`a` has shape {a.shape}{'' if alone else f' and `b` {b.shape}'}; "
             "pass points as rows, (n, d) and (m, d), and `vmap` over any batch axes"
         )
-    b = whole_along(b, 0)
+    a, b = whole_along(a, 1), whole_along(b, 0, 1)
     squares, trusted, tame = _by_product(a, b)
     distances = jnp.where(trusted, squares, 1)
     distances = distances if squared else jnp.sqrt(distances)

@@ -12,25 +12,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.placement import by_placement
 from fnops.numerics._squares import abs_square
 
 SMALL = 4096  # Up to this size, the CPU compiles a kernel for each sum.
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def euclidean_norm(x: Array, axes: tuple[int, ...]) -> Array:
-    """The norm along `axes`, with gradient 0 at 0."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def euclidean_norm(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) -> Array:
+    """The norm along `axes` and the named axes, with gradient 0 at 0."""
+    if axis_name is not None:
+        return _in_one_round(x, axes, axis_name)
     on_one_cpu = _in_one_loop if x.size <= SMALL else _in_two_rounds
     return by_placement(x, one_cpu=_along(on_one_cpu, axes), default=_along(_in_one_round, axes))
 
 
 @euclidean_norm.defjvp
-def _euclidean_norm_jvp(axes: tuple[int, ...], primals: tuple, tangents: tuple) -> tuple:
+def _euclidean_norm_jvp(
+    axes: tuple[int, ...], axis_name: AxisName, primals: tuple, tangents: tuple
+) -> tuple:
     (x,), (dx,) = primals, tangents
-    norm = euclidean_norm(x, axes)
+    norm = euclidean_norm(x, axes, axis_name)
     direction = x / jnp.expand_dims(jnp.where(norm == 0, 1, norm), axes).astype(x.dtype)
-    return norm, jnp.sum((direction.conj() * dx).real, axes)
+    return norm, sum_shards(jnp.sum((direction.conj() * dx).real, axes), axis_name)
 
 
 @functools.cache
@@ -38,9 +43,11 @@ def _along(method: Callable, axes: tuple[int, ...]) -> Callable[[Array], Array]:
     return functools.partial(method, axes=axes)
 
 
-def _in_one_round(x: Array, axes: tuple[int, ...]) -> Array:
+def _in_one_round(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) -> Array:
     """No sum waits for another, so a mesh communicates once."""
-    return _chosen(*(jnp.sum(squares, axes) for squares in _at_every_scale(x)))
+    return _chosen(
+        *sum_shards([jnp.sum(squares, axes) for squares in _at_every_scale(x)], axis_name)
+    )
 
 
 def _in_one_loop(x: Array, axes: tuple[int, ...]) -> Array:

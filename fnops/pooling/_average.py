@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, widen
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, per_axis, resolve_window
 
@@ -41,6 +42,7 @@ def avg_pool(
     """
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    x = whole_along(x, *(slide.axis for slide in slides))
     total = window_sum(widen(x), slides)
     count = jnp.ones((), total.dtype)
     for slide in slides:

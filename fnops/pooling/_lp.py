@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._magnitudes import as_divisor
 from fnops.pooling._dispatch import window_max
@@ -48,6 +49,7 @@ def lp_pool(
     """
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
+    x = whole_along(x, *(slide.axis for slide in slides))
     wide = widen(x)
     p = scalar("p", p, wide.dtype)
     size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")

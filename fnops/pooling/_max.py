@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import real, widen
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops.pooling._dispatch import window_argmax, window_max
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, Window, resolve_window
 
@@ -48,6 +49,7 @@ def max_pool(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    x = whole_along(x, *(slide.axis for slide in slides))
     return pooled_max(x, slides)
 
 
@@ -70,6 +72,7 @@ def min_pool(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    x = whole_along(x, *(slide.axis for slide in slides))
     # Negation would wrap around for unsigned integers, and for the least signed one.
     reverse = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
     return reverse(pooled_max(reverse(x), slides))
@@ -99,6 +102,7 @@ def max_pool_with_indices(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
+    x = whole_along(x, *(slide.axis for slide in slides))
     return pooled_max(x, slides), window_argmax(widened(lax.stop_gradient(x)), slides)
 
 

@@ -13,6 +13,7 @@ from fnops._core.arguments import as_list
 from fnops._core.dtypes import inexact, real, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.shapes import whole_along
 from fnops.tree._leaves import numeric_tree
 from fnops.tree._paths import PyTree, difference, paths
 
@@ -47,7 +48,7 @@ def weighted_sum(weights: ArrayLike | Sequence[ArrayLike], trees: Sequence[PyTre
         raise ArgumentError(
             f"`weights` has shape {weights.shape}; pass one number for each of {len(trees)} trees"
         )
-    return _combined(weights, trees)
+    return _combined(whole_along(weights, 0), trees)
 
 
 def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:

@@ -1,10 +1,12 @@
 """Every op on four CPU devices."""
 
+import chex
 import jax
 import pytest
 from jax import P
-from jax.sharding import AxisType, NamedSharding
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
+from tests import hlo
 from tests.contracts import harness as h
 from tests.support import assert_close, mesh, quick_jit
 
@@ -48,9 +50,26 @@ def test_axis_name_gives_one_devices_values_and_gradients(row, check_vma):
 
 @h.rows()
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-def test_jit_with_a_sharded_batch(row, kind):
+def test_jit_with_a_sharded_batch_gathers_nothing(row, kind):
     expected = h.plain(row)(*row.inputs)
     devices = mesh(kind=kind)
     inputs = jax.device_put(row.inputs, tuple(NamedSharding(devices, s) for s in batch_specs(row)))
     with jax.set_mesh(devices):
-        assert_close(h.values_and_gradients(row, h.product(row))(*inputs), expected, 1e-4)
+        program = h.values_and_gradients(row, h.product(row)).lower(*inputs).compile()
+        assert_close(program(*inputs), expected, 1e-4)
+    assert row.gathers or not hlo.moved(program)
+
+
+@h.rows()
+def test_any_other_axis_may_be_explicitly_sharded(row):
+    """This only traces, which is where Explicit axes refuse a program."""
+    function = h.values_and_gradients(row, h.product(row))
+    expected = function.eval_shape(*row.inputs)
+    for axis, size in list(enumerate(row.inputs[0].shape))[min(row.batched, 1) :]:
+        devices = AbstractMesh((size,), ("model",), (AxisType.Explicit,))
+        sharding = NamedSharding(devices, P(*[None] * axis, "model"))
+        first = jax.ShapeDtypeStruct(row.inputs[0].shape, "float32", sharding=sharding)
+        with jax.sharding.use_abstract_mesh(devices):
+            chex.assert_trees_all_equal_shapes(
+                function.eval_shape(first, *row.inputs[1:]), expected
+            )

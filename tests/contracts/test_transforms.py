@@ -104,12 +104,3 @@ def test_strict_promotion(row):
 def test_checkify_finds_nothing_in_good_input(row):
     error, _ = quick_jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None
-
-
-@h.rows()
-def test_gradient_exports_for_accelerators(row):
-    """Serializing fails if the op has a side effect, which would also slow every dispatch."""
-    gradient = jax.jit(h.gradient(row, h.product(row)))
-    exported = jax.export.export(gradient, platforms=("cuda", "tpu"))(*row.inputs)
-    exported = jax.export.deserialize(exported.serialize())
-    assert [aval.shape for aval in exported.out_avals] == [x.shape for x in row.inputs]

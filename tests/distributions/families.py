@@ -51,7 +51,8 @@ class Form:
 
 
 def _weights(rng):
-    return rng.dirichlet(np.ones(4)) ** rng.uniform(0.5, 4)
+    weights = rng.dirichlet(np.ones(4)) ** rng.uniform(0.5, 4)
+    return weights / weights.sum()
 
 
 def _chance(rng):

@@ -77,6 +77,7 @@ ROWS = [
         (MATRIX, normal(5, 7), normal(7, seed=1)),
         scalars={"label_smoothing": (0.1, 0.0), "z_loss": (0.01, 0.0)},
         across=(True,),
+        projects=True,
     ),
     _paired(
         "sigmoid_cross_entropy",
@@ -112,6 +113,7 @@ ROWS = [
         (LOGITS, MATRIX),
         scalars={"temperature": (0.5, 0.2)},
         batched=2,
+        gathers=True,
         across=(True,),
     ),
     Loss(

@@ -1,8 +1,10 @@
 import functools
 
+import jax.numpy as jnp
 import optax
 
 import optim
+from fnops._core.collectives import varying, varying_axes
 from tests.contracts.rows.row import (
     EPS,
     LOGITS,
@@ -28,6 +30,8 @@ _TRANSFORMS = {
 def our_steps(name, w, gradients, **options):
     optimizer = _TRANSFORMS[name](**options)
     state = optimizer.init(w)
+    if not options.get("axis_name"):  # A stream of its own keeps a shard's noise as it is alone.
+        state = varying(state, varying_axes(jnp.asarray(w)))
     for g in gradients:
         updates, state = optimizer.update(g, state, w)
         w = optax.apply_updates(w, updates)
@@ -50,7 +54,14 @@ def _optimizer(name, **scalars):
         return ops.steps(name, w, [g, h], **options)
 
     return Row(
-        f"optim.{name}", call, inputs, scalars=scalars, batched=3, integers=None, any_batch=False
+        f"optim.{name}",
+        call,
+        inputs,
+        scalars=scalars,
+        across=None if name in (*SAMPLERS, "adamax_clip") else (True,),
+        batched=3,
+        integers=None,
+        any_batch=False,
     )
 
 

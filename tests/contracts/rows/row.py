@@ -25,6 +25,8 @@ class Row:
         true_curvature: Whether second derivatives are those of the values.
         any_batch: Whether `call` takes a batch of any size.
         rounds_to_input: Whether a function that `call` supplies runs in the input's own dtype.
+        gathers: Whether it must move a sharded batch between devices.
+        projects: Whether its matrix products are a model's, and so at the user's precision.
         extended: Whether its contracts are left to `make test-extended`.
     """
 
@@ -40,6 +42,8 @@ class Row:
     true_curvature: bool = True
     any_batch: bool = True
     rounds_to_input: bool = False
+    gathers: bool = False
+    projects: bool = False
     extended: bool = False
 
 
