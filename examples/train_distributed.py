@@ -117,6 +117,7 @@ def parse() -> argparse.Namespace:
     add("--processes", type=int, default=1, metavar="N", help="how many in all (default: 1)")
     add("--coordinator", metavar="HOST:PORT", help="where process 0 listens, on a cluster")
     add("--process-id", type=int, metavar="I", help="this host's number from 0, on a cluster")
+    add("--timeout", type=int, default=100, metavar="S", help="for a silent host (default: 100)")
     add("--checkpoints", type=Path, metavar="DIR", help="save here, and resume from here")
     add("--save-every", type=int, default=50, metavar="N", help="in steps (default: 50)")
     add("--optimizer", choices=("lamb", "lars"), default="lamb", help="default: lamb")
@@ -124,8 +125,8 @@ def parse() -> argparse.Namespace:
     add("--batch-size", type=int, default=128, metavar="N", help="in all (default: 128)")
     add("--data", type=Path, metavar="DIR", help="IDX files, in place of the digits")
     args = parser.parse_args()
-    if min(args.processes, args.save_every, args.steps, args.batch_size) < 1:
-        parser.error("--processes, --save-every, --steps and --batch-size must be at least 1")
+    if min(args.processes, args.timeout, args.save_every, args.steps, args.batch_size) < 1:
+        parser.error("counts, sizes and the timeout must be at least 1")
     if (args.coordinator is None) != (args.process_id is None):
         parser.error("--coordinator and --process-id go together")
     if args.coordinator and not 0 <= args.process_id < args.processes:
@@ -143,6 +144,7 @@ def main() -> None:
             args.process_id,
             coordinator_bind_address=args.coordinator,
             cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=args.timeout,
         )
     elif args.processes > 1:
         sys.exit(launch(args.processes))

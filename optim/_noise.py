@@ -87,12 +87,17 @@ def _draw_like(
         group = [i for i in small if split_over[i] == split]
         sizes = [arrays[i].size for i in group]
         draw = jax.random.normal(_as_key(_own_key(shared_key, split)), (sum(sizes),), jnp.float32)
-        if (mesh := jax.typeof(arrays[group[0]]).sharding.mesh).auto_axes:
-            # Each device draws all of it, which is cheaper than sending pieces around.
-            draw = lax.with_sharding_constraint(draw, NamedSharding(mesh, jax.P()))
         parts = lax.split(lax.platform_dependent(draw, cpu=stored, default=lambda x: x), sizes)
-        noise |= {i: part.reshape(arrays[i].shape) for i, part in zip(group, parts, strict=True)}
+        noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
+
+
+def _whole_like(part: Array, g: Array) -> Array:
+    """Each device draws all of a small leaf's noise, which beats sending pieces around."""
+    part, mesh = part.reshape(g.shape), jax.typeof(g).sharding.mesh
+    if not mesh.auto_axes:
+        return part
+    return lax.with_sharding_constraint(part, NamedSharding(mesh, jax.P()))
 
 
 def _own_key(data: Array, split: Split) -> Array:

@@ -127,6 +127,15 @@ def same_rank(*arrays: Array) -> list[Array]:
     return [jnp.expand_dims(x, range(rank - x.ndim)) if x.ndim else x for x in arrays]
 
 
+def padded(tree: T, rank: int) -> T:
+    """Adds leading axes to each leaf, up to `rank`. `vmap` then lines up the axis that it adds."""
+
+    def pad(x: Any) -> Any:
+        return jnp.expand_dims(x, range(rank - jnp.ndim(x))) if jnp.ndim(x) < rank else x
+
+    return jax.tree.map(pad, tree)
+
+
 def partitioned_by_xla(function: Callable[..., T], like: Callable[..., Any], *args: Any) -> T:
     """`function(*args)`, with Explicit mesh axes treated as Auto ones inside it.
 

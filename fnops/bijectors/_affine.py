@@ -8,9 +8,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter
 from fnops._core.errors import blame
-from fnops._core.shapes import broadcast_shape
+from fnops._core.shapes import broadcast_shape, padded
 from fnops._core.values import nan_unless
 from fnops.bijectors._bijector import Formula, aligned
+from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 
@@ -29,7 +30,8 @@ class Affine(Formula):
     def __init__(self, shift: ArrayLike, scale: ArrayLike) -> None:
         with blame("Affine"):
             self._set(shift=parameter("shift", shift), scale=parameter("scale", scale))
-            broadcast_shape(shift=self.shift.shape, scale=self.scale.shape)
+            rank = len(broadcast_shape(shift=self.shift.shape, scale=self.scale.shape))
+        self._set(**padded(vars(self), rank))
 
     def _forward(self, x: Array) -> Array:
         return self._checked(self.shift + self.scale * x)
@@ -50,6 +52,11 @@ class Affine(Formula):
         p, x, q, y = aligned(self, x, other, y)
         gap = log_quotient(jnp.abs(q.scale), jnp.abs(p.scale))
         return p._checked(q._checked(gap + jnp.zeros_like(x + p.shift + y + q.shift)))
+
+    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        p, x, q, y, gap = aligned(self, x, other, y, gap)
+        shift = difference_gap(x, p.shift, y, q.shift) + (gap - (x - y))
+        return (shift + q._inverse(y) * (q.scale - p.scale)) / p.scale
 
     def _checked(self, value: Array) -> Array:
         return nan_unless(jnp.abs(self.scale) > 0, value, "Affine: `scale` must not be 0")

@@ -66,6 +66,14 @@ class Bijector(Node):
         logs = self.inverse_log_det_jacobian(x), other.inverse_log_det_jacobian(y)
         return jnp.subtract(*same_rank(*widen_alike(*logs)))
 
+    def _inverse_gap(self, x: Array, other: Any, y: Array, gap: Array) -> Array:
+        """The same for `inverse`, given `x - y` more precisely as `gap`."""
+        return jnp.subtract(*aligned(self.inverse(x), other.inverse(y)))
+
+    def _domain(self) -> tuple[float, float]:
+        """What `inverse` stays strictly between, for a bijector that is its own only link."""
+        return -jnp.inf, jnp.inf
+
 
 class Formula(Bijector):
     """A bijector whose private methods see parameters and input of one dtype and rank."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter, widen
 from fnops._core.errors import ArgumentTypeError, blame
+from fnops._core.shapes import padded
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector, in_dtype_of
 
 
@@ -44,6 +46,9 @@ class Inverse(Bijector):
     def _increases(self) -> Array | bool:
         return self.bijector._increases()
 
+    def _domain(self) -> tuple[float, float]:
+        return self.bijector._range()
+
 
 class Chain(Bijector):
     """Bijectors in turn, the last one first: `Chain([f, g]).forward(x)` is `f(g(x))`.
@@ -61,7 +66,8 @@ class Chain(Bijector):
             if not isinstance(bijectors, list | tuple):
                 raise ArgumentTypeError(f"`bijectors` is {type(bijectors).__name__}; pass a list")
             checked = (checked_bijector(f"bijectors[{i}]", b) for i, b in enumerate(bijectors))
-            self._set(bijectors=tuple(checked))
+            links = tuple(checked)
+        self._set(bijectors=padded(links, max(map(jnp.ndim, jax.tree.leaves(links)), default=0)))
 
     def forward(self, x: ArrayLike) -> Array:
         return in_dtype_of(_walk(self, "x", x)[0], x)

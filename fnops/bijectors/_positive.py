@@ -39,6 +39,10 @@ class Exp(Formula):
         x, y = aligned(x, y)
         return log_quotient(y, x)
 
+    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        x, y, gap = aligned(x, y, gap)
+        return log_quotient(x, y, gap)
+
 
 class Softplus(Formula):
     """`log(1 + exp(x))`.
@@ -71,3 +75,7 @@ class Softplus(Formula):
         top, bottom = -jnp.expm1(-y), -jnp.expm1(-x)
         precise = jnp.exp(-y) * jnp.expm1(jnp.where(near, y - x, 0))
         return log_quotient(top, bottom, jnp.where(near, precise, jnp.exp(-x) - jnp.exp(-y)))
+
+    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        x, y, gap = aligned(x, y, gap)
+        return gap - self._log_det_gap(x, other, y)

@@ -1,6 +1,7 @@
 """Differences of log-dets."""
 
 import itertools
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -27,21 +28,36 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
         p, q = checked_bijector("p", p), checked_bijector("q", q)
         x, y = wide_input("x", x), wide_input("y", y)
         broadcast_shape(x=x.shape, y=y.shape)
-    total = jnp.zeros_like(jnp.add(*aligned(x, y)))
-    for ours, theirs in itertools.zip_longest(
-        p._links()[::-1], q._links()[::-1], fillvalue=Chain([])
+    return gaps(_checked_path(p, x), _checked_path(q, y))[0]
+
+
+class Path(NamedTuple):
+    """A way back through a bijector: its links from the last, and the values before and after."""
+
+    links: list[Bijector]
+    values: list[Array]
+
+
+def gaps(p: Path, q: Path) -> tuple[Array, Array]:
+    """The differences of the inverses' log-dets and of the inverses, taken link by link."""
+    gap = jnp.subtract(*aligned(p.values[0], q.values[0]))
+    total = jnp.zeros_like(gap)
+    for i, (ours, theirs) in enumerate(
+        itertools.zip_longest(p.links, q.links, fillvalue=Chain([]))
     ):
-        if type(ours) is type(theirs):
-            gap = ours._log_det_gap(_in_range(ours, x), theirs, _in_range(theirs, y))
-        else:
-            gap = Bijector._log_det_gap(ours, x, theirs, y)
-        total, x, y = jnp.add(*aligned(total, gap)), ours.inverse(x), theirs.inverse(y)
-    return total
+        x, y = (path.values[min(i, len(path.links))] for path in (p, q))
+        kind: Any = type(ours) if type(ours) is type(theirs) else Bijector
+        total = jnp.add(*aligned(total, kind._log_det_gap(ours, x, theirs, y)))
+        gap = kind._inverse_gap(ours, x, theirs, y, gap)
+    return total, gap
 
 
-def _in_range(link: Bijector, y: Array) -> Array:
-    low, high = link._range()
-    message = (
-        f"inverse_log_det_jacobian_ratio: {type(link).__name__} needs values from {low} to {high}"
-    )
-    return nan_unless((y >= low) & (y <= high), y, message)
+def _checked_path(bijector: Bijector, y: Array) -> Path:
+    path = Path(bijector._links()[::-1], [])
+    for link in path.links:
+        low, high = link._range()
+        message = f"inverse_log_det_jacobian_ratio: {type(link).__name__} needs {low} to {high}"
+        path.values.append(nan_unless((y >= low) & (y <= high), y, message))
+        y = link.inverse(y)
+    path.values.append(y)
+    return path

@@ -39,6 +39,10 @@ class Sigmoid(Formula):
         x, y = aligned(x, y)
         return log_quotient(y, x) + log_quotient(1 - y, 1 - x, x - y)
 
+    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        x, y, gap = aligned(x, y, gap)
+        return log_quotient(x, y, gap) + log_quotient(1 - y, 1 - x, gap)
+
 
 class Tanh(Formula):
     """`tanh(x)`, from -1 to 1.
@@ -68,3 +72,7 @@ class Tanh(Formula):
     def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
         x, y = aligned(x, y)
         return log_quotient((1 - y) * (1 + y), (1 - x) * (1 + x), (x - y) * (x + y))
+
+    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        x, y, gap = aligned(x, y, gap)
+        return (log_quotient(1 + x, 1 + y, gap) + log_quotient(1 - y, 1 - x, gap)) / 2

@@ -164,4 +164,5 @@ def draw_binomial(key: Array, n: Array, p: Array, q: Array) -> Array:
     log_height = jnp.log((2.83 + 5.1 / b) * deviation) + many._log_prob(many._mode())
     large = by_transformed_rejection(key, many._mean() + 0.5, a, b, log_height, many._log_prob)
     counts = jnp.where(few, counts, large)
-    return jnp.where(p > q, n.astype(jnp.int32) - counts, counts)
+    rounded = (n - counts.astype(n.dtype)).astype(jnp.int32)  # Stops at the largest int32.
+    return jnp.where(p > q, jnp.where(n < 2.0**31, n.astype(jnp.int32) - counts, rounded), counts)

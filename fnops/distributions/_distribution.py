@@ -81,4 +81,6 @@ class Distribution(Node):
         return ()
 
     def _lacks(self, name: str) -> NoReturn:
-        raise NotImplementedError(f"{type(self).__name__} has no closed form for `{name}`")
+        basic = name in ("batch_shape", "log_prob", "sample")
+        lack = "must define" if basic else "has no closed form for"
+        raise NotImplementedError(f"{type(self).__name__} {lack} `{name}`")

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Iterable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +13,35 @@ from fnops._core.dtypes import widen_alike
 from fnops._core.shapes import same_rank
 from fnops.distributions._distribution import Distribution, Shape
 
+D = TypeVar("D", bound=Distribution)
+
 
 def summed(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
     """The sum over the last axes and the named ones. Where it is -inf, its gradient is 0."""
     if not ndims and not mesh_axes:
         return log_probs
-    total = across_shards(log_probs.sum(range(log_probs.ndim - ndims, log_probs.ndim)), mesh_axes)
-    return jnp.where(total == -jnp.inf, -jnp.inf, total)
+    total = log_probs.sum(range(log_probs.ndim - ndims, log_probs.ndim))
+    return _settled(_across_shards(total, mesh_axes))
 
 
 def added(log_probs: Iterable[Array]) -> Array:
-    """The sum, and -inf wherever one is: an impossible value may have made the others NaN."""
-    arrays = same_rank(*widen_alike(*map(jnp.asarray, log_probs)))
-    impossible = functools.reduce(jnp.logical_or, (x == -jnp.inf for x in arrays))
-    total = functools.reduce(jnp.add, arrays)
-    return jnp.where(impossible, -jnp.inf, total)
+    """The sum. Where it is -inf, its gradient is 0."""
+    return _settled(
+        functools.reduce(jnp.add, same_rank(*widen_alike(*map(jnp.asarray, log_probs))))
+    )
 
 
-def across_shards(x: Array, mesh_axes: tuple[Hashable, ...]) -> Array:
+def with_batch_rank(source: D, rank: int) -> D:
+    """The same distribution, with batch axes of size 1 in front. See `padded`."""
+    extra = range(rank - len(source.batch_shape))
+    return jax.tree.map(lambda x: jnp.expand_dims(x, extra), source) if extra else source
+
+
+def _settled(total: Array) -> Array:
+    return jnp.where(total == -jnp.inf, -jnp.inf, total)
+
+
+def _across_shards(x: Array, mesh_axes: tuple[Hashable, ...]) -> Array:
     if not mesh_axes:
         return x
     shard_count(mesh_axes)  # Checks the names.

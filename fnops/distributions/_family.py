@@ -20,7 +20,7 @@ from fnops._core.dtypes import parameter, widen_alike
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.keys import checked_key
 from fnops._core.report import reported
-from fnops._core.shapes import broadcast_shape, partitioned_by_xla
+from fnops._core.shapes import broadcast_shape, padded, partitioned_by_xla
 from fnops._core.values import masked, nan_unless
 from fnops.distributions._arguments import checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
@@ -40,6 +40,9 @@ class Family(Distribution):
         """The body of `__init__`."""
         with blame(type(self).__name__):
             self._check(parameters)
+        rank = len(self.batch_shape)
+        for name, x in self._parameters.items():
+            self._set(**{name: padded(x, rank + self._own_axes.get(name, 0))})
 
     @classmethod
     def _evaluate(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.jit import as_array
 from fnops._core.keys import checked_key
 from fnops._core.node import STATIC
 from fnops.distributions._arguments import checked_distribution, checked_sample_shape
@@ -23,7 +25,8 @@ class Joint(Distribution):
     """Named parts, each a distribution or a function from its parents' values to one.
 
     A function's argument names are its parents. An argument that has a default and names no part
-    keeps its default. Values are dicts with an entry for each part.
+    keeps its default. Values are dicts with an entry for each part. The functions see one draw at
+    a time if all values have the same leading sample axes, as those from `sample` do.
 
     The parts' log-probs must have one shape, or a prior would count once for each observation.
     Wrap a part of many entries in `Independent`.
@@ -82,11 +85,11 @@ class Joint(Distribution):
     def log_prob_parts(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Each part's log-prob, given its parents."""
         with blame("Joint"):
-            return {name: d.log_prob(values[name]) for name, d in self._given(values).items()}
+            return self._scores(values, guarded=False)
 
     def log_prob(self, x: Mapping[str, Any]) -> Array:
         with blame("Joint"):
-            return total_of(self.log_prob_parts(x))
+            return total_of(self._scores(x, guarded=True))
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> dict[str, Any]:
         def one(key: Array) -> dict[str, Any]:
@@ -105,8 +108,43 @@ class Joint(Distribution):
     def _has_parts(self) -> bool:
         return True
 
-    def _given(self, values: Any) -> dict[str, Distribution]:
-        """Each part's distribution, given its parents."""
+    def _scores(self, values: Any, guarded: bool) -> dict[str, Array]:
+        if self._sample_shape_of(values):
+            return jax.vmap(lambda values: self._scores(values, guarded))(values)
+        return {name: d.log_prob(values[name]) for name, d in self._given(values, guarded).items()}
+
+    def _sample_shape_of(self, values: Any) -> Shape:
+        """The leading axes by which every value exceeds one draw, if they all do alike."""
+        self._check_names(values)
+        root = self._parents[0][0]
+        first, value = self._part(root, (), {}), values[root]
+        if first._has_parts or not hasattr(value, "shape"):
+            return ()
+        try:
+            extra = len(value.shape) - len(first.batch_shape + first.event_shape)
+            if extra <= 0:
+                return ()
+            draw = jax.eval_shape(lambda: self.sample(jax.random.key(0)))
+            expected = jax.tree.map(lambda x: value.shape[:extra] + x.shape, draw)
+        except (NotImplementedError, TypeError, ValueError, IndexError):
+            return ()  # The model was not written to be drawn from.
+        return value.shape[:extra] if expected == jax.tree.map(jnp.shape, dict(values)) else ()
+
+    def _given(self, values: Any, guarded: bool = False) -> dict[str, Distribution]:
+        """Each part's distribution, given its parents.
+
+        An impossible parent, such as a negative scale, makes the total -inf whatever its children
+        say. If `guarded`, they see a harmless number in its place, and so do not turn that to NaN.
+        """
+        self._check_names(values)
+        parts, seen = {}, dict(values)
+        for name, parents in self._parents:
+            parts[name] = self._part(name, parents, seen)
+            if guarded and any(name in others for _, others in self._parents):
+                seen[name] = _harmless(parts[name], values[name])
+        return parts
+
+    def _check_names(self, values: Any) -> None:
         names = sorted(self.parts)
         if not isinstance(values, Mapping):
             raise ArgumentTypeError(f"got a {type(values).__name__}; pass a dict with keys {names}")
@@ -114,7 +152,6 @@ class Joint(Distribution):
             raise ArgumentError(f"the value of {missing} is missing; pass one for each of {names}")
         if unknown := [name for name in values if name not in self.parts]:
             raise ArgumentError(f"got values for {unknown}, which are no parts; pass only {names}")
-        return {name: self._part(name, parents, values) for name, parents in self._parents}
 
     def _part(self, name: str, parents: tuple[str, ...], values: Mapping) -> Distribution:
         part = self.parts[name]
@@ -134,6 +171,16 @@ def total_of(log_probs: Mapping[str, Array]) -> Array:
             f"times; wrap {largest!r} in `Independent`, or `vmap` over a batch"
         )
     return added(log_probs.values())
+
+
+def _harmless(part: Distribution, value: Any) -> Any:
+    if part._has_parts or not jnp.issubdtype((x := as_array("x", value)).dtype, jnp.floating):
+        return value
+    impossible = lax.stop_gradient(part).log_prob(lax.stop_gradient(x)) == -jnp.inf
+    impossible = jnp.expand_dims(impossible, range(-len(part.event_shape), 0))
+    if impossible.ndim > x.ndim or jnp.broadcast_shapes(impossible.shape, x.shape) != x.shape:
+        return value  # One value serves a whole batch.
+    return jnp.where(impossible, 1.0 if part._is_discrete else 0.5, x)
 
 
 def _parents_of(name: str, parts: Mapping[str, Part]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from fnops._core.values import masked
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._categorical import Categorical
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import draw_for
+from fnops.distributions._events import draw_for, with_batch_rank
 from fnops.distributions._family import prepared
 from fnops.numerics._exponentials import least_exponent, subtract_top
 from fnops.numerics._products import times
@@ -79,7 +79,12 @@ class _Mixed(Distribution):
                 f"`categorical` has {classes} classes for {count} components; pass one for each"
             )
         self._set(categorical=categorical, components=components)
-        self.batch_shape  # noqa: B018
+        rank = len(self.batch_shape)
+        if isinstance(components, tuple):
+            components = tuple(with_batch_rank(d, rank) for d in components)
+        else:
+            components = with_batch_rank(components, rank + 1)
+        self._set(categorical=with_batch_rank(categorical, rank), components=components)
 
     def _checked_value(self, method: str, x: ArrayLike) -> Array:
         with blame(f"{type(self).__name__}.{method}"):

@@ -44,7 +44,7 @@ class Peeled(NamedTuple):
 
 def peeled(p: Any, q: Any) -> tuple[Peeled, Peeled] | None:
     """Both without their wrappers, if they have any and those sum alike."""
-    ours, theirs = _peel(p), _peel(q)
+    ours, theirs = peel(p), peel(q)
     alike = ours.ndims == theirs.ndims and set(ours.mesh_axes) == set(theirs.mesh_axes)
     return (ours, theirs) if alike and (ours.entries is not p or theirs.entries is not q) else None
 
@@ -63,12 +63,12 @@ def check_sharded_alike(p: Any, q: Any) -> None:
         )
 
 
-def _peel(d: Any) -> Peeled:
+def peel(d: Any) -> Peeled:
     if is_built_in(d, Independent):
-        inner = _peel(d.distribution)
+        inner = peel(d.distribution)
         return inner._replace(ndims=inner.ndims + d.event_ndims)
     if is_built_in(d, Sharded):
-        inner = _peel(d.distribution)
+        inner = peel(d.distribution)
         return inner._replace(mesh_axes=inner.mesh_axes + d.axis_name)
     if is_built_in(d, MultivariateNormalDiag):
         return Peeled(Normal(d.loc, d.scale_diag), 1)

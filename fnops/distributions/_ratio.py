@@ -11,15 +11,16 @@ from jax import Array, lax
 from fnops._core.collectives import vary_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import broadcast_shape, partitioned_by_xla
+from fnops._core.values import masked
 from fnops.bijectors._bijector import aligned
 from fnops.bijectors._composed import Chain
-from fnops.bijectors._ratio import inverse_log_det_jacobian_ratio
+from fnops.bijectors._ratio import gaps
 from fnops.distributions._arguments import checked_event
 from fnops.distributions._events import added, summed
 from fnops.distributions._family import Family, batch_like, prepared
 from fnops.distributions._joint import Joint, total_of
-from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peeled
-from fnops.distributions._transformed import Transformed
+from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peel, peeled
+from fnops.distributions._transformed import Transformed, unless_beyond
 
 F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_log_prob_ratio")
@@ -89,7 +90,9 @@ def _subtracted(ours: Array, theirs: Array) -> Array:
 
 
 def _of_joints(p: Joint, x: Any, q: Joint, y: Any) -> Array:
-    ours, theirs = p._given(x), q._given(y)
+    if (shape := p._sample_shape_of(x)) and shape == q._sample_shape_of(y):
+        return jax.vmap(lambda x, y: _of_joints(p, x, q, y))(x, y)
+    ours, theirs = p._given(x, guarded=True), q._given(y, guarded=True)
     ratios = {name: d.log_prob(x[name]) for name, d in ours.items() if name not in theirs}
     ratios |= {name: -d.log_prob(y[name]) for name, d in theirs.items() if name not in ours}
     for name in (name for name in ours if name in theirs):
@@ -107,11 +110,23 @@ def _of_transformed(p: Any, x: Any, q: Any, y: Any) -> Array:
         else object.__new__(Transformed)._set(distribution=d, bijector=Chain([]))
         for d in (p, q)
     )
-    (x, x_beyond), (y, y_beyond) = p._within_range(x), q._within_range(y)
-    base = _ratio(p.distribution, p.bijector.inverse(x), q.distribution, q.bijector.inverse(y))
-    log_det = inverse_log_det_jacobian_ratio(p.bijector, x, q.bijector, y)
-    ends = _subtracted(*(jnp.where(b == 0, 0.0, -jnp.inf) for b in (x_beyond, y_beyond)))
-    return added([base, p._over_event(log_det + ends.astype(log_det.dtype))])
+    (ours, x_beyond), (theirs, y_beyond) = p._way_back(x), q._way_back(y)
+    (log_det, gap), u, v = gaps(ours, theirs), ours.values[-1], theirs.values[-1]
+    ends = _subtracted(unless_beyond(x_beyond, u), unless_beyond(y_beyond, v))
+    base = _ratio(p.distribution, u, q.distribution, v)
+    rounding = _inverse_rounding(*lax.stop_gradient((p.distribution, u, v, gap)))
+    return added([base, rounding, p._over_event(added([log_det, ends]))])
+
+
+def _inverse_rounding(p: Any, u: Array, v: Array, gap: Array) -> Array:
+    """What the log-prob at `u` gains if `u - v` is not as rounded, but the small, precise `gap`."""
+    entries, ndims, mesh_axes = peel(p)
+    u, v, gap = vary_alike(jnp.broadcast_arrays(*aligned(u, v, gap)))
+    if not is_built_in(entries, Family):
+        return jnp.zeros((), u.dtype)
+    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - (u - v))
+    _, gain = jax.jvp(entries.log_prob, (u,), (miss,))
+    return summed(masked(jnp.isfinite(gain), gain), ndims, mesh_axes)
 
 
 @jax.jit

@@ -8,13 +8,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.shapes import broadcast_shape, same_rank
+from fnops._core.shapes import broadcast_shape, padded, same_rank
+from fnops._core.values import masked
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
 from fnops.bijectors._composed import Inverse, wide_input
+from fnops.bijectors._ratio import Path
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import added, draw_for, summed
+from fnops.distributions._events import added, draw_for, summed, with_batch_rank
 
 
 class Transformed(Distribution):
@@ -47,6 +49,10 @@ class Transformed(Distribution):
                     f"`bijector` would stretch the event's shape {self.event_shape} to the end of "
                     f"{self._shape()}; give `distribution` that shape"
                 )
+        bijector = padded(self.bijector, len(self._shape()))
+        self._set(
+            distribution=with_batch_rank(distribution, len(self.batch_shape)), bijector=bijector
+        )
 
     @property
     def batch_shape(self) -> Shape:
@@ -59,10 +65,11 @@ class Transformed(Distribution):
 
     def log_prob(self, x: ArrayLike) -> Array:
         with blame("Transformed.log_prob"):
-            x, beyond = self._within_range(x)
-            log_det = jnp.where(beyond != 0, -jnp.inf, self.bijector.inverse_log_det_jacobian(x))
-            base = self.distribution.log_prob(self.bijector.inverse(x))
-            return added([base, self._over_event(log_det)])
+            path, beyond = self._way_back(x)
+            steps = zip(path.links, path.values, strict=False)
+            log_dets = [link.inverse_log_det_jacobian(y) for link, y in steps]
+            log_det = added([unless_beyond(beyond, path.values[-1]), *log_dets])
+            return added([self.distribution.log_prob(path.values[-1]), self._over_event(log_det)])
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         with blame("Transformed.sample"):
@@ -71,6 +78,12 @@ class Transformed(Distribution):
             )
         for link in self.bijector._links():
             x = _off_the_ends(link.forward(x), *link._range())
+        if any(link._range()[0] > -jnp.inf for link in self.bijector._links()[:-1]):
+            for _ in range(2):  # A later link may have rounded the draw back to an end.
+                fixed = lax.stop_gradient(x)
+                beyond = lax.stop_gradient(self)._way_back(fixed)[1]
+                inwards = jnp.where(beyond < 0, jnp.inf, -jnp.inf).astype(x.dtype)
+                x += masked(beyond != 0, jnp.nextafter(fixed, inwards) - fixed)
         return x
 
     def mean(self) -> Array:
@@ -92,12 +105,12 @@ class Transformed(Distribution):
 
     def cdf(self, x: ArrayLike) -> Array:
         with blame("Transformed.cdf"):
-            x, beyond = self._within_range(x)
-        below = self.distribution.cdf(self.bijector.inverse(x))
+            path, beyond = self._way_back(x)
+        below = self.distribution.cdf(path.values[-1])
         for link in self.bijector._links():
             increases, below = same_rank(jnp.asarray(link._increases()), below)
             below = jnp.where(increases, below, 1 - below)
-        return jnp.where(beyond == 0, below, (beyond > 0).astype(below.dtype))
+        return jnp.where(beyond == 0, below, (beyond > 0).astype(below.dtype) + 0 * below)
 
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
@@ -113,25 +126,21 @@ class Transformed(Distribution):
     def _over_event(self, log_det: Array) -> Array:
         return summed(log_det, len(self.event_shape), self._mesh_axes)
 
-    def _within_range(self, x: ArrayLike) -> tuple[Array, Array]:
-        """`x`, with a stand-in where it is out of range, and there -1 or 1 for below or above."""
-        x = wide_input("x", checked_event(x, self.event_shape))
-        broadcast_shape(x=x.shape, distribution=self._shape())
-        links = lax.stop_gradient(self.bijector)._links()
-        y, beyond, sign = lax.stop_gradient(x), jnp.zeros_like(x, jnp.int8), jnp.int8(1)
-        for link in links[::-1]:
-            (low, high), (y, beyond, sign) = link._range(), same_rank(y, beyond, sign)
+    def _way_back(self, x: ArrayLike) -> tuple[Path, Array]:
+        """The path of `x`, with stand-ins where it is out of range; and there its side, -1 or 1."""
+        y = wide_input("x", checked_event(x, self.event_shape))
+        broadcast_shape(x=y.shape, distribution=self._shape())
+        path, beyond, sign = Path(self.bijector._links()[::-1], []), jnp.int8(0), jnp.int8(1)
+        for link in path.links:
+            (low, high), increases = link._range(), jnp.asarray(link._increases())
+            y, beyond, sign, increases = same_rank(y, beyond, sign, increases)
             side = (y >= high).astype(jnp.int8) - (y <= low).astype(jnp.int8)
-            beyond = beyond + (beyond == 0).astype(jnp.int8) * side * sign
-            increases, sign = same_rank(jnp.asarray(link._increases()), sign)
-            y, sign = link.inverse(y), jnp.where(increases, sign, -sign)
-        stand_in = jnp.asarray(0.5, y.dtype)
-        for link in links:
-            stand_in = link.forward(stand_in)
-            stand_in = jnp.where(jnp.isfinite(stand_in), stand_in, 0.5)
-        beyond, x, stand_in = same_rank(beyond, *aligned(x, stand_in))
-        x = jnp.where(beyond == 0, x, stand_in)
-        return x, jnp.broadcast_to(beyond, x.shape)
+            beyond += (beyond == 0).astype(jnp.int8) * side * sign
+            path.values.append(jnp.where(side == 0, y, 0.5))
+            y = _off_the_ends(link.inverse(path.values[-1]), *link._domain())
+            sign = jnp.where(increases, sign, -sign)
+        path.values.append(y)
+        return path, jnp.broadcast_to(beyond, y.shape)
 
     def _affine(self, statistic: str) -> Bijector:
         for link in self.bijector._links():
@@ -140,8 +149,15 @@ class Transformed(Distribution):
         return self.bijector
 
 
+def unless_beyond(beyond: Array, like: Array) -> Array:
+    """0 within the range, and -inf outside."""
+    return jnp.where(beyond == 0, 0, -jnp.inf).astype(like.dtype)
+
+
 def _off_the_ends(y: Array, low: float, high: float) -> Array:
     """`y`, moved to the nearest number inside the range if it has rounded to an end."""
+    if low == -jnp.inf:
+        return y
     info = jnp.finfo(y.dtype)
-    inner_low = info.tiny if low == 0 else max(low * (1 - float(info.epsneg)), float(info.min))
+    inner_low = info.tiny if low == 0 else low * (1 - float(info.epsneg))
     return jnp.clip(y, inner_low, min(high * (1 - float(info.epsneg)), float(info.max)))

@@ -13,6 +13,7 @@ from fnops.numerics._exact import product_minus
 from fnops.numerics._exponentials import exp_parts, least_exponent
 from fnops.numerics._logistic import sigmoid, softplus
 from fnops.numerics._logs import (
+    deviance,
     is_zero,
     log_and_deviance,
     log_quotient,
@@ -112,6 +113,9 @@ class TwoOutcomes(Family):
 
     def _trial_divergence(self, other: Self) -> Array:
         """The KL divergence of one trial."""
+        if self.probs is not None and other.probs is not None:
+            p, q = self.probs, other.probs
+            return deviance(p, q) + deviance(1 - p, 1 - q, p - q)
         parts = self._chances(), self._log_chances(), other._chances(), other._log_chances()
         first, second = map(divergence_term, *parts)
         return first + second

@@ -74,7 +74,7 @@ def test_frozen_with_named_leaves():
     with pytest.raises(dataclasses.FrozenInstanceError):
         d.loc = 1.0
     assert dataclasses.replace(d, loc=3).mean().tolist() == [3, 3]
-    assert_close(jax.grad(lambda d: d.log_prob(1).sum())(d).loc, 1.25)
+    assert_close(jax.grad(lambda d: d.log_prob(1).sum())(d).loc, [1.25])
     assert repr(d).startswith("Normal(loc=")
 
 

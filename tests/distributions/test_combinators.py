@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from scipy import special, stats
 
 from fnops import bijectors as fb
@@ -44,7 +45,13 @@ def test_transformed_matches_a_family_inside_and_outside_its_range():
 
 
 def test_squashed_draws_keep_a_finite_log_prob():
-    for bijector in fb.Tanh(), fb.Sigmoid(), fb.Exp(), fb.Softplus():
+    for bijector in (
+        fb.Tanh(),
+        fb.Sigmoid(),
+        fb.Exp(),
+        fb.Softplus(),
+        fb.Chain([fb.Affine(3, -2), fb.Tanh()]),
+    ):
         d = fd.Transformed(fd.Normal(0, 100), bijector)
         assert np.isfinite(quick_jit(lambda d: d.log_prob(d.sample(KEY, 100)))(d)).all()
 
@@ -137,7 +144,11 @@ def test_a_joint_scores_and_draws_its_parts_in_order():
 
 def test_an_impossible_parent_gives_minus_infinity_though_its_child_is_invalid():
     good = {"w": 0.5, "scale": 2.0, "x": normal(3)}
-    assert model().log_prob(good | {"scale": -1.0}) == -INF
+    value, gradient = quick_jit(jax.value_and_grad(model().log_prob))(good | {"scale": -1.0})
+    assert_close([value, gradient], [-INF, jax.tree.map(np.zeros_like, good)])
+    assert np.isnan(
+        fd.Joint({"a": fd.Normal(0, -1), "b": fd.Exponential(1)}).log_prob({"a": 0, "b": -1})
+    )
     assert fd.log_prob_ratio(model(), good | {"scale": -1.0}, model(), good) == -INF
 
 
@@ -147,6 +158,60 @@ def test_joints_nest_and_a_partials_arrays_are_leaves():
     values = {"inner": {"a": 1.0}, "b": 1.0}
     assert jax.tree.structure(d.sample(KEY)) == jax.tree.structure(values)
     assert_close(jax.grad(fd.Joint.log_prob)(d, values).parts["b"].args[0], -0.5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: fd.Independent(fd.Normal(m, jnp.ones(3)), 1),
+        lambda m: fd.MultivariateNormalDiag(jnp.arange(3.0), 1 + m),
+        lambda m: fd.Transformed(fd.Normal(jnp.arange(3.0), 1), fb.Affine(m, 2)),
+        lambda m: fd.Transformed(
+            fd.Normal(m, 1), fb.Chain([fb.Affine(jnp.arange(3.0), 1), fb.Affine(m, 2)])
+        ),
+        lambda m: fd.Mixture(
+            fd.Categorical(probs=[1, 1 + m]), [fd.Normal(m, 1), fd.Normal(jnp.arange(3.0), 1)]
+        ),
+        lambda m: fd.MixtureSameFamily(fd.Categorical(probs=np.ones((3, 2))), fd.Normal(m, [1, 2])),
+    ],
+)
+def test_vmap_returns_a_batch_though_parameters_differ_in_rank(make):
+    def both(m):
+        return jax.vmap(make)(m).log_prob(jnp.ones(3)), jax.vmap(
+            lambda m: make(m).log_prob(jnp.ones(3))
+        )(m)
+
+    assert_close(*quick_jit(both)(jnp.arange(3.0)))
+
+
+def test_unconstraining_stays_finite_where_the_inverse_rounds_to_an_end():
+    logits = fd.Transformed(fd.Beta(0.5, 0.5), fb.Inverse(fb.Sigmoid())).log_prob(
+        jnp.array([3.0, 20, 200])
+    )
+    assert_close(logits[0], -np.log(2 * np.pi * np.cosh(1.5)))
+    assert np.isfinite(logits).all()
+    assert (np.diff(logits) < 0).all()
+
+
+def test_checkify_reports_invalid_parameters_and_not_outsiders():
+    def run(scale):
+        d = fd.Transformed(fd.Normal(0, scale), fb.Exp())
+        return d.log_prob(-1.0), d.cdf(-1.0), fd.Joint({"rate": fd.Gamma(2, 1)}).sample(KEY, 3)
+
+    checked = quick_jit(checkify.checkify(run))
+    assert checked(1.0)[0].get() is None
+    error, (log_prob, cdf, _) = checked(-1.0)
+    assert error.get().startswith("Normal")
+    assert np.isnan([log_prob, cdf]).all()
+
+
+def test_a_joint_scores_its_own_draws():
+    def run(d):
+        x = d.sample(KEY, 3)
+        return d.log_prob(x), jax.vmap(d.log_prob)(x), fd.log_prob_ratio(d, x, d, x)
+
+    together, one_by_one, ratio = quick_jit(run)(model())
+    assert_close([together, ratio], [one_by_one, np.zeros(3)], atol=1e-6)
 
 
 MISTAKES = [

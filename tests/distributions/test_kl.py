@@ -118,6 +118,14 @@ def test_close_gammas_at_a_large_concentration():
     assert_close(fd.kl_divergence(fd.Gamma(1e6, 3), fd.Gamma(1e6 + 100, 3)), float(truth))
 
 
+def test_close_binomials_of_many_trials():
+    assert_close(
+        fd.kl_divergence(fd.Binomial(1e6, probs=0.25), fd.Binomial(1e6, probs=0.25 + 2**-16)),
+        6.20865e-4,
+        1e-4,
+    )
+
+
 def test_zeros_and_supports_that_do_not_nest():
     p, q = (
         fd.Categorical(probs=[[0, 1], [0, 1], [1, 1]]),

@@ -9,6 +9,7 @@ from scipy import stats
 from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.distributions import families as f
+from tests.reference.distributions import BIJECTORS
 from tests.support import assert_close, assert_hard_case, normal, quick_jit
 
 NAMES = "Normal HalfNormal MultivariateNormalDiag Laplace Exponential Gamma"
@@ -123,6 +124,33 @@ def test_pairs_without_a_formula_subtract_before_they_sum(wrap):
     stretch = np.float32(1 if wrap(d).distribution is d else -(2.0**40))
     expected = np.diff(stats.logistic.logpdf(np.float64([y[0], x[0]])))[0]
     assert_close(fd.log_prob_ratio(wrap(d), x * stretch, wrap(d), y * stretch), expected, 1e-4)
+
+
+def test_the_rounding_of_an_inverse_is_made_good():
+    def stretched(shift, scale):
+        return fd.Transformed(fd.Normal(0, 1), fb.Affine(shift, scale))
+
+    assert_hard_case(
+        fd.log_prob_ratio(stretched(0, 3), 30000.002, stretched(0, 3), 30000), -6.510417
+    )
+    assert_hard_case(fd.log_prob_ratio(stretched(1e-6, 1), 100, stretched(0, 1), 100), 1e-4)
+    x, scale = 3 * normal(10**6), float(np.float32(3.0001))
+    truth = (
+        stats.norm(0, scale).logpdf(np.float64(x)) - stats.norm(0, 3).logpdf(np.float64(x))
+    ).sum()
+    assert abs(fd.log_prob_ratio(stretched(0, scale), x, stretched(0, 3), x).sum() - truth) < 1e-3
+
+
+@pytest.mark.parametrize("name", BIJECTORS)
+def test_a_small_move_through_a_bijector(name):
+    (_, inverse, slope), d = (
+        BIJECTORS[name],
+        fd.Transformed(fd.Normal(3, 0.01), getattr(fb, name)()),
+    )
+    x = np.array([0.3 + 2e-6, 0.3], np.float32)
+    z = inverse(np.float64(x))
+    truth = stats.norm(3, f.rounded(0.01)).logpdf(z) - np.log(slope(z))
+    assert_close(fd.log_prob_ratio(d, x[0], d, x[1]), truth[0] - truth[1])
 
 
 def test_through_a_joint_with_gradients():

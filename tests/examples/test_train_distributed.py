@@ -62,6 +62,7 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
         probe.bind(("127.0.0.1", 0))
         flags = [
             "--processes=2",
+            "--timeout=20",
             f"--checkpoints={folder}",
             f"--coordinator=127.0.0.1:{probe.getsockname()[1]}",
         ]
