@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo for the rate of large Poisson counts, in float32.
 
 The log-posterior is a sum of many large terms. Subtracting two such sums leaves rounding error, so
-the Metropolis test accepts at random. `log_prob_ratio` subtracts first.
+the chain sticks where that error is favourable. `log_prob_ratio` subtracts first.
 """
 
 import argparse

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from fnops._core.shapes import cut_by_shard, likely_shards
 from fnops.distributions._family import Family
 from fnops.distributions._normal import LOG_ROOT_2PI, spread_divergence
 from fnops.numerics._quotients import logarithm
@@ -48,5 +49,10 @@ def whitened(factor: Array, vectors: Array) -> Array:
     solve = functools.partial(solve_triangular, lower=True)
     if all(size == 1 for size in factor.shape[:-2]):  # The general way would transpose the result.
         rows = vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
-        return solve(factor.reshape(factor.shape[-2:]), rows.T).T.reshape(vectors.shape)
+        factor, shards = factor.reshape(factor.shape[-2:]), likely_shards(rows, 0, rows.size)
+        if shards == 1:
+            return solve(factor, rows.T).T.reshape(vectors.shape)
+        # XLA splits a batch of systems between devices, but gathers the columns of one.
+        factors = jnp.broadcast_to(factor, (shards, *factor.shape))
+        return solve(factors, cut_by_shard(rows, 0, shards).mT).mT.reshape(vectors.shape)
     return jnp.vectorize(solve, signature="(d,d),(d)->(d)")(factor, vectors)

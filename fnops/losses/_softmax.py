@@ -9,6 +9,7 @@ from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.shapes import sharded_like
 from fnops._core.values import masked, nan_unless
 from fnops.losses._classes import Classes, class_ids, id_rule
 from fnops.losses._log_softmax import Terms, lowest, regularized, surprise
@@ -79,11 +80,11 @@ def softmax_cross_entropy(
     top = classes.max(logits)
     shifted = subtract_top(logits, top)
     if labels.shape == logits.shape:
-        labels = masked(keep, labels.astype(logits.dtype))
+        labels = masked(keep, sharded_like(labels.astype(logits.dtype), logits))
         losses, log_total, label_weights = _by_probability(shifted, labels, class_weights, classes)
         valid, rule = classes.max(-labels) <= 0, "probabilities, which are never negative"
     else:
-        labels = masked(keep, jnp.expand_dims(labels, classes.axis))
+        labels = masked(keep, sharded_like(jnp.expand_dims(labels, classes.axis), logits))
         losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
         valid, rule = id_rule(labels, classes.count)
 

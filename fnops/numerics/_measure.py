@@ -66,9 +66,9 @@ def measure(arrays: Sequence[Array], extent: Extent, order: Order = "2") -> Norm
     return norm._replace(shrink=lax.stop_gradient(norm.shrink))
 
 
-def length(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
-    """The norm of one array along `axes`, which are dropped."""
-    return measure([x], Extent(axes), order).value.squeeze(axes)
+def length(x: Array, axes: tuple[int, ...]) -> Array:
+    """The Euclidean norm of one array along `axes`, which are dropped."""
+    return measure([x], Extent(axes)).value.squeeze(axes)
 
 
 def unit(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:

@@ -60,7 +60,7 @@ def test_jit_with_a_sharded_batch_gathers_nothing(row, kind):
     assert row.gathers or not hlo.moved(program)
 
 
-@h.rows()
+@h.rows(lambda row: not row.rounds_to_input)  # Their sharding is up to the user's function.
 def test_any_other_axis_may_be_explicitly_sharded(row):
     """This only traces, which is where Explicit axes refuse a program."""
     function = h.values_and_gradients(row, h.product(row))

@@ -139,6 +139,20 @@ def test_clipped_grad(mode, chunk_size):
     assert not hlo.moved(program)
 
 
+@modes
+def test_rows_that_cancel_are_multiplied_out_on_their_own_shard(mode):
+    def siamese(kernel, a, b):
+        return jnp.sum((a @ kernel - b @ kernel) * BIAS)
+
+    def norms(_, kernel, a, b):
+        return fnops.per_example_grad_norm(siamese)(kernel, a, b)
+
+    twins = X + normal(*X.shape, seed=5) * np.where(KEEP, 1e-3, 1).astype("f4")[:, None]
+    results, program = on_mesh(mode, norms, (KERNEL, X, twins), (P(), DATA, DATA), DATA)
+    assert_close(results, np.linalg.norm(twins - X, axis=1) * np.linalg.norm(BIAS), 1e-3, atol=0)
+    assert not hlo.moved(program)
+
+
 @pytest.mark.parametrize("mode", ["auto", "explicit"])
 def test_the_cpus_fast_paths_do_not_defeat_the_partitioner(mode):
     """At these sizes, pooling and normalization take other routes than in the contract table."""

@@ -15,8 +15,9 @@ from fnops._core.shapes import unsplit
 from fnops._core.values import masked_rows
 from fnops.loops.factoring._cancellation import factored_norms
 from fnops.loops.factoring._graph import Value
+from fnops.loops.factoring._multiplied import each_gradient, summed_gradient
 from fnops.loops.factoring._plan import Leaf, Plan
-from fnops.loops.factoring._rows import Balanced, Rows, balanced, multiplied_out
+from fnops.loops.factoring._rows import Balanced, Rows, balanced
 from fnops.loops.factoring._terms import BOTH, LEFT, RIGHT, Axis, Term, width
 from fnops.numerics._extent import Extent
 from fnops.numerics._measure import measure
@@ -104,7 +105,7 @@ def _held(leaf: Leaf, computed: Any) -> Balanced | Array | None:
     if leaf.form == "factored":
         return balanced(computed)
     parts = [Rows(left, right, jnp.ones_like(right[..., 0])) for left, right in computed]
-    return multiplied_out(parts, width(leaf.axes, LEFT), leaf.terms[-1].precision, summed=False)
+    return each_gradient(parts, width(leaf.axes, LEFT), leaf.terms[-1].precision)
 
 
 def _summed(leaf: Leaf, held: Balanced | Array | None, factors: Array) -> Array:
@@ -117,7 +118,7 @@ def _summed(leaf: Leaf, held: Balanced | Array | None, factors: Array) -> Array:
             rows._replace(weights=jnp.minimum(rows.weights * scale, jnp.finfo(scale.dtype).max))
             for rows in held.parts
         ]
-        total = multiplied_out(parts, width(leaf.axes, LEFT), leaf.terms[-1].precision, summed=True)
+        total = summed_gradient(parts, width(leaf.axes, LEFT), leaf.terms[-1].precision)
     else:
         scale = jnp.expand_dims(factors, range(1, held.ndim)).astype(held.dtype)
         total = jnp.sum(masked_rows(factors != 0, held) * scale, 0)

@@ -7,14 +7,12 @@ than those, the example's gradient is multiplied out instead, one example at a t
 import functools
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import vary_alike
-from fnops._core.shapes import explicit_sharding
-from fnops._core.values import masked_rows
-from fnops.loops.factoring._rows import Balanced, multiplied_out, squared_norms
+from fnops.loops._selected import on_selected
+from fnops.loops.factoring._multiplied import each_gradient
+from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
 from fnops.numerics._squares import safe_sqrt
 
 _CANCELLED = 2**-8  # A square below this share of the rows' own has lost too many digits.
@@ -48,21 +46,10 @@ def _cancelled(weights: Sequence[tuple[Balanced, Array, Array]]) -> Array:
 def _one_by_one(factors: Sequence[Balanced], lefts: Sequence[int], wanted: Array) -> list[Array]:
     """The squares for the `wanted` examples. Any other example costs nothing."""
 
-    def step(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
-        remaining, squares = carry
-        index = jnp.argmax(remaining)
-        here = remaining & (jnp.arange(remaining.shape[0], dtype=index.dtype) == index)
+    def squares(weights: list[list[Rows]]) -> list[Array]:
+        pairs = zip(weights, lefts, strict=True)
+        gradients = (each_gradient(parts, size, "highest") for parts, size in pairs)
+        return [jnp.sum(g * g, (1, 2, 3)) for g in gradients]
 
-        def pick(x: Array) -> Array:
-            if explicit_sharding(x) is None:
-                return lax.dynamic_slice_in_dim(x, index, 1)
-            return jnp.sum(masked_rows(here, x), 0, x.dtype, keepdims=True)
-
-        def square(f: Balanced, size: int, old: Array) -> Array:
-            gradient = multiplied_out(jax.tree.map(pick, f.parts), size, "highest", summed=True)
-            return jnp.where(here, jnp.sum(gradient * gradient), old)
-
-        return remaining & ~here, list(map(square, factors, lefts, squares))
-
-    start = vary_alike((wanted, [jnp.zeros_like(f.scale) for f in factors]))
-    return lax.while_loop(lambda carry: carry[0].any(), step, start)[1]
+    zeros = [jnp.zeros_like(f.scale) for f in factors]
+    return on_selected(squares, [f.parts for f in factors], wanted, zeros)

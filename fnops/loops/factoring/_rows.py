@@ -8,13 +8,12 @@ Gram matrices (Goodfellow, arXiv:1510.01799, for one row; Li et al., arXiv:2110.
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.shapes import explicit_sharding
 from fnops._core.values import masked
 from fnops.numerics._magnitudes import shrink_for
 
@@ -95,50 +94,3 @@ def _gram(a: Array, b: Array) -> Array:
     if a.shape[2] == b.shape[2] == 1:
         return jnp.sum(a * b, -1, keepdims=True)
     return jnp.einsum("bgti,bgsi->bgts", a, b, precision="highest")
-
-
-def multiplied_out(parts: Sequence[Rows], lefts: int, precision: Any, summed: bool) -> Array:
-    """The gradients as (example, group, left, right), or their sum over the examples.
-
-    `parts` has any look-ups first, and `lefts` is the size of the left side.
-    """
-    total = None
-    for rows in reversed(parts):
-        left, right, weights = rows.left, rows.right, rows.weights[..., None]
-        if rows.is_lookup:
-            shape = *(() if summed else right.shape[:1]), 1, lefts, right.shape[-1]
-            total = jnp.zeros(shape, right.dtype) if total is None else total.reshape(shape)
-            index = (
-                (0, left) if summed else (lax.broadcasted_iota(jnp.int32, left.shape, 0), 0, left)
-            )
-            sharding = _result_sharding(right, summed)
-            total = total.at[index].add(
-                right * weights, mode="promise_in_bounds", out_sharding=sharding
-            )
-        else:
-            left, right = (
-                (left * weights, right) if lefts < right.shape[-1] else (left, right * weights)
-            )
-            formula = "bgti,bgto->gio" if summed else "bgti,bgto->bgio"
-            if summed and left.shape[1] == 1:  # XLA copies less for a plain matrix product.
-                left, right, formula = (
-                    lax.collapse(left, 0, 3),
-                    lax.collapse(right, 0, 3),
-                    "ri,ro->io",
-                )
-            total = jnp.einsum(
-                formula,
-                left,
-                right,
-                precision=precision,
-                out_sharding=_result_sharding(right, summed),
-            )
-    assert total is not None
-    return total
-
-
-def _result_sharding(x: Array, summed: bool) -> Any:
-    """Under explicit sharding, a sum over the batch must say that its result is not split."""
-    if (sharding := explicit_sharding(x)) is None:
-        return None
-    return sharding.update(spec=jax.P() if summed else jax.P(sharding.spec[0]))

@@ -1,0 +1,56 @@
+"""Gradients, multiplied out from their factors.
+
+`parts` has any look-ups first, and `lefts` is the size of the left side.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.shapes import explicit_sharding, rows_like
+from fnops.loops.factoring._rows import Rows
+
+
+def each_gradient(parts: Sequence[Rows], lefts: int, precision: Any) -> Array:
+    """The gradients as (example, group, left, right)."""
+    last = parts[-1]
+    if last.is_lookup:
+        shape = last.right.shape[0], 1, lefts, last.right.shape[-1]
+        total = rows_like(jnp.zeros(shape, last.right.dtype), last.right)
+    else:
+        total = jnp.einsum("bgti,bgto->bgio", *_weighted(last, lefts), precision=precision)
+    return jax.vmap(_with_lookups)(total, parts[0]) if parts[0].is_lookup else total
+
+
+def summed_gradient(parts: Sequence[Rows], lefts: int, precision: Any) -> Array:
+    """The sum of the gradients over the examples, as (group, left, right)."""
+    last = parts[-1]
+    if last.is_lookup:
+        total = jnp.zeros((1, lefts, last.right.shape[-1]), last.right.dtype)
+    else:
+        factors, formula = _weighted(last, lefts), "bgti,bgto->gio"
+        if last.left.shape[1] == 1:  # XLA copies less for a plain matrix product.
+            factors, formula = [lax.collapse(x, 0, 3) for x in factors], "ri,ro->io"
+        total = jnp.einsum(formula, *factors, precision=precision, out_sharding=_whole(last.right))
+        total = total.reshape(last.left.shape[1], lefts, last.right.shape[-1])
+    return _with_lookups(total, parts[0]) if parts[0].is_lookup else total
+
+
+def _weighted(rows: Rows, lefts: int) -> list[Array]:
+    """The two factors, of which the narrower takes the weights."""
+    left, right, weights = rows.left, rows.right, rows.weights[..., None]
+    return [left * weights, right] if lefts < right.shape[-1] else [left, right * weights]
+
+
+def _with_lookups(total: Array, rows: Rows) -> Array:
+    values = rows.right * rows.weights[..., None]
+    return total.at[0, rows.left].add(values, mode="promise_in_bounds", out_sharding=_whole(values))
+
+
+def _whole(x: Array) -> Any:
+    """Under explicit sharding, a sum over the batch must say that its result is not split."""
+    sharding = explicit_sharding(x)
+    return sharding and sharding.update(spec=jax.P())
