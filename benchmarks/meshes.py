@@ -60,20 +60,21 @@ def stepping(optimizer: optax.GradientTransformation) -> Work:
     return optimizer.update, inputs, jax.tree.map(lambda x: DATA if x.ndim > 1 else P(), inputs)
 
 
-def measured(work: Work, count: int) -> str:
+def measured(work: Work, count: int, kind: AxisType) -> str:
     function, inputs, specs = work
-    mesh = jax.make_mesh((count,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    mesh = jax.make_mesh((count,), ("data",), (kind,), devices=jax.devices("cpu"))
 
     def place(spec: P, tree: Any) -> Any:
         return jax.tree.map(lambda x: x.update(sharding=NamedSharding(mesh, spec)), tree)
 
-    program = jax.jit(function).lower(*jax.tree.map(place, specs, inputs)).compile()
+    with jax.set_mesh(mesh):
+        program = jax.jit(function).lower(*jax.tree.map(place, specs, inputs)).compile()
     memory: Any = program.memory_analysis()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
     moved = hlo.moved(program)
     summed = sum(collective.bytes for collective in hlo.collectives(program)) - moved
-    return f"{held / 1e6:.0f} / {summed / 1e6:.2g}" + (
-        f" + {moved / 1e6:.2g} gathered" if moved else ""
+    return f"{held / 1e6:.0f} / {summed / 1e6:.1f}" + (
+        f" + {moved / 1e6:.3f} gathered" if moved else ""
     )
 
 
@@ -88,9 +89,11 @@ def main() -> None:
         "SGLD, the same": stepping(optim.sgld(1e-3, key=jax.random.key(0))),
     }
     print(f"jax {jax.__version__}. Each cell is MB held / MB all-reduced, per device.\n")
-    print(f"| Work | {' | '.join(map(str, COUNTS))} |\n|---|{'--:|' * len(COUNTS)}")
+    print(f"| Work | Axes | {' | '.join(map(str, COUNTS))} |\n|---|---|{'--:|' * len(COUNTS)}")
     for name, work in works.items():
-        print(f"| {name} | {' | '.join(measured(work, count) for count in COUNTS)} |", flush=True)
+        for kind in AxisType.Auto, AxisType.Explicit:
+            cells = " | ".join(measured(work, count, kind) for count in COUNTS)
+            print(f"| {name} | {kind.name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 
 from fnops._core.compiler import stored
 from fnops._core.dtypes import wide_dtype
-from fnops._core.shapes import explicit_sharding
+from fnops._core.shapes import partitioned_by_xla
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
@@ -114,6 +114,7 @@ def _is_small(g: Array) -> bool:
 
 @jax.jit
 def _normal_like(key: Array, g: Array) -> Array:
-    noise = jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype))
-    sharding = explicit_sharding(g)
-    return noise if sharding is None else jax.sharding.reshard(noise, sharding)
+    def draw(key: Array, g: Array) -> Array:
+        return jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype))
+
+    return partitioned_by_xla(draw, lambda _, g: g, key, g)  # Each device draws only its part.

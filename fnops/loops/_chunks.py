@@ -47,10 +47,9 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
     if size is None or not is_larger(length, size):
         return step(batch)
     batch = jax.tree.map(jnp.asarray, batch)
-    shards, widest = max(
-        ((likely_shards(x, 0, size), x) for x in jax.tree.leaves(batch)), key=lambda pair: pair[0]
-    )
-    if shards == 1:
+    widest = max(jax.tree.leaves(batch), key=lambda x: (likely_shards(x, 0, size), _is_split(x)))
+    shards = likely_shards(widest, 0, size)
+    if shards == 1 and not _is_split(widest):
         return _scanned(step, batch, size, 0)
 
     def cut(x: Array) -> Array:
@@ -62,6 +61,11 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
 
     rows, sums = _scanned(step_on_runs, jax.tree.map(cut, batch), max(size // shards, 1), 1)
     return jax.tree.map(lambda x: merge_axes(x, 0), rows), sums
+
+
+def _is_split(x: Array) -> bool:
+    """Whether an Explicit axis splits axis 0. A scan refuses that even on a mesh of one device."""
+    return jax.typeof(x).sharding.spec[0] is not None
 
 
 def _scanned(step: Step, batch: PyTree, size: int, axis: int) -> tuple[PyTree, PyTree]:

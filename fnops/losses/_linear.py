@@ -127,15 +127,23 @@ def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) 
 def _sums_by_run(head: Head, ids: Array, size: int) -> RowSums:
     """`row_sums` of each run of classes that a device may hold, along the last axis."""
     count = head.kernel.shape[1]
-    if (runs := likely_shards(head.kernel, 1, size)) == 1:
+    runs = likely_shards(head.kernel, 1, size)
+    if runs == 1 and not explicit_axes(head.kernel):
         return row_sums(head, ids, size)
 
-    def one(kernel: Array, bias: Array | None, first: Array) -> RowSums:
-        return row_sums(Head(head.hidden, kernel, bias), ids - first, max(size // runs, 1))
+    def one(run: tuple, first: Array) -> RowSums:
+        return row_sums(Head(*run), ids - first, max(size // runs, 1))
 
     kernel, bias = jax.tree.map(lambda w: cut_by_shard(w, w.ndim - 1, runs), head[1:])
     firsts = rows_like(jnp.arange(0, count, count // runs, dtype=jnp.int32), head.kernel.T)
-    return jax.tree.map(lambda x: x[..., 0, :], jax.vmap(one, (1, 0, 0), -1)(kernel, bias, firsts))
+    hidden, axis = head.hidden, None
+    if explicit_axes(kernel):
+        # With a copy for each run, its gradient is all-reduced once rather than for every block.
+        sharding = jax.typeof(kernel).sharding
+        sharding = sharding.update(spec=jax.P(sharding.spec[1], *jax.typeof(hidden).sharding.spec))
+        hidden, axis = jnp.broadcast_to(hidden, (runs, *hidden.shape), out_sharding=sharding), 0
+    sums = jax.vmap(one, ((axis, 1, 0), 0), -1)((hidden, kernel, bias), firsts)
+    return jax.tree.map(lambda x: x[..., 0, :], sums)
 
 
 def _block_size(chunk_size: int | None, rows: tuple[int, ...], count: int) -> int:

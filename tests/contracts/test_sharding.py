@@ -60,6 +60,19 @@ def test_jit_with_a_sharded_batch_gathers_nothing(row, kind):
     assert row.gathers or not hlo.moved(program)
 
 
+@h.rows()
+def test_an_explicit_mesh_may_have_one_device(row):
+    """As `jax.make_mesh` gives on a machine with one GPU."""
+    devices = AbstractMesh((1,), ("data",), (AxisType.Explicit,))
+    inputs = [
+        jax.ShapeDtypeStruct(x.shape, "float32", sharding=NamedSharding(devices, spec))
+        for x, spec in zip(row.inputs, batch_specs(row), strict=True)
+    ]
+    with jax.sharding.use_abstract_mesh(devices):
+        results = h.values_and_gradients(row, h.product(row)).eval_shape(*inputs)
+    chex.assert_trees_all_equal_shapes(results, h.plain(row).eval_shape(*row.inputs))
+
+
 @h.rows(lambda row: not row.rounds_to_input)  # Their sharding is up to the user's function.
 def test_any_other_axis_may_be_explicitly_sharded(row):
     """This only traces, which is where Explicit axes refuse a program."""

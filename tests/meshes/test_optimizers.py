@@ -110,6 +110,15 @@ def test_state_takes_its_parameters_sharding_and_a_step_gathers_nothing(mode, na
         )
 
 
+@pytest.mark.parametrize("mode", ["auto", "explicit"])
+def test_a_device_draws_only_its_own_noise(mode):
+    sampler, devices = optim.sgld(0.1, key=KEY), mesh_for(mode)
+    gradient = placed(normal(1024, 256), P("data"), devices)
+    with jax.set_mesh(devices):
+        program = jax.jit(sampler.update).lower(gradient, sampler.init(gradient)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < gradient.nbytes / 2
+
+
 @pytest.mark.parametrize("name", SAMPLERS)
 @pytest.mark.parametrize("layout", [None, SPECS], ids=["by type", "by specs"])
 def test_noise_is_the_same_on_replicas_and_independent_across_shards(name, layout):
