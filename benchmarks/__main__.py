@@ -17,6 +17,7 @@ FAMILIES = (
     "optimizers",
     "clipping",
     "distributions",
+    "modeling",
 )
 ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.
 

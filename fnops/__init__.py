@@ -1,4 +1,4 @@
-"""Pure, jitted losses, norms, normalization, pooling and per-example gradients for JAX."""
+"""Pure, jitted losses, norms, pooling, distributions and per-example gradients for JAX."""
 
 from fnops import bijectors as bijectors
 from fnops import distributions as distributions
@@ -38,6 +38,13 @@ from fnops.losses import sigmoid_focal_loss as sigmoid_focal_loss
 from fnops.losses import softmax_cross_entropy as softmax_cross_entropy
 from fnops.losses import squared_error as squared_error
 from fnops.losses import triplet_loss as triplet_loss
+from fnops.modeling import adversarial_perturbation as adversarial_perturbation
+from fnops.modeling import nearest_code as nearest_code
+from fnops.modeling import orthonormalize as orthonormalize
+from fnops.modeling import rodrigues as rodrigues
+from fnops.modeling import shake_shake as shake_shake
+from fnops.modeling import simhash_decompose as simhash_decompose
+from fnops.modeling import sobel_magnitude as sobel_magnitude
 from fnops.normalization import RunningStats as RunningStats
 from fnops.normalization import batch_norm as batch_norm
 from fnops.normalization import fold_batch_norm as fold_batch_norm

@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from fnops._core.collectives import AxisName, shard_count
 from fnops._core.errors import ArgumentTypeError
 
 
@@ -19,3 +20,9 @@ def checked_key(key: Any) -> Array:
     except (AttributeError, TypeError, ValueError):
         pass
     raise ArgumentTypeError(f"`key` must be one key, such as `jax.random.key(0)`, got {key!r}")
+
+
+def example_keys(key: Array, batch: int, axis_name: AxisName) -> Array:
+    """A key for each example of this shard: those that one device would give the whole batch."""
+    first = 0 if shard_count(axis_name) == 1 else batch * lax.axis_index(axis_name)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(batch, dtype=jnp.int32))

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import function, option
-from fnops._core.collectives import AxisName, count_kept, shard_count, sum_shards
+from fnops._core.collectives import AxisName, count_kept, sum_shards
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.jit import as_array
-from fnops._core.keys import checked_key
+from fnops._core.keys import checked_key, example_keys
 from fnops._core.values import borrowed, masked
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import finish, loss_mask
@@ -94,11 +94,9 @@ def _points(
     batch, inner = real.shape[0], tuple(range(1, real.ndim))
     arrays, _ = kept(matched(real=real, fake=0 if fake is None else fake), where, inner)
     (start, end), keep = arrays, None if where is None else jnp.expand_dims(where, inner)
-    first = 0 if shard_count(axis_name) == 1 else batch * lax.axis_index(axis_name)
-    indices = first + jnp.arange(batch, dtype=jnp.int32)
 
     def uniform(stream: int, shape: tuple[int, ...]) -> Array:
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, stream), indices)
+        keys = example_keys(jax.random.fold_in(key, stream), batch, axis_name)
         return jax.vmap(lambda key: jax.random.uniform(key, shape, start.dtype))(keys)
 
     fraction = uniform(0, (1,) * len(inner))

@@ -1,7 +1,7 @@
-"""The Euclidean norm, at any magnitude.
+"""The Euclidean norm as optimizers need it: for many leaves, with little code and one collective.
 
 The squares are summed as they are, unless that overflows or comes near to underflow. Then they are
-scaled by a power of two.
+scaled by a power of two. `measure` is the general norm, and takes a pass for the largest entry.
 """
 
 import functools
@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.placement import by_placement
-from fnops.numerics._squares import abs_square
+from fnops.numerics._squares import abs_square, scaled_square
 
 SMALL = 4096  # Up to this size, the CPU compiles a kernel for each sum.
 
@@ -66,10 +66,8 @@ def _in_two_rounds(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _at_every_scale(x: Array) -> list[Array]:
-    # XLA would turn (x * c) * (x * c) into (x * x) * (c * c), were it not for the `maximum`.
     size, (boost, _) = jnp.abs(x), _limits(x)
-    damped, boosted = (jnp.maximum(size * scale, 0) for scale in (1 / boost, boost))
-    return [size * size, damped * damped, boosted * boosted]
+    return [size * size, scaled_square(x, 1 / boost), scaled_square(x, boost)]
 
 
 def _chosen(plain: Array, damped: Array, boosted: Array) -> Array:

@@ -18,7 +18,7 @@ from fnops._core.values import masked, nan_unless
 from fnops.numerics._extent import Extent
 from fnops.numerics._magnitudes import log_ratio, phase, shrink_for
 from fnops.numerics._quotients import reciprocal
-from fnops.numerics._squares import abs_square
+from fnops.numerics._squares import abs_square, scaled_square
 
 Order = Any  # "1", "2" or "inf", which have code of their own, or any other order as a number.
 _NAMED = {1: "1", 2: "2", math.inf: "inf"}
@@ -102,7 +102,7 @@ def _scaled(kind: str, extent: Extent, arrays: list[Array], p: Any) -> tuple[Arr
     if kind == "1":
         return extent.sum(jnp.abs(x) * shrink for x in arrays), shrink
     if kind == "2":
-        return jnp.sqrt(extent.sum(abs_square(x * shrink.astype(x.dtype)) for x in arrays)), shrink
+        return jnp.sqrt(extent.sum(scaled_square(x, shrink) for x in arrays)), shrink
     nans = extent.sum(masked(jnp.isnan(x), jnp.abs(x)) for x in arrays)
     if kind == "inf":
         return peak * shrink + nans, shrink

@@ -9,6 +9,13 @@ def abs_square(x: Array) -> Array:
     return x.real * x.real + x.imag * x.imag if jnp.iscomplexobj(x) else x * x
 
 
+def scaled_square(x: Array, scale: Array | float) -> Array:
+    """`|x * scale|**2`, where the square of either factor alone may be out of range."""
+    # With a constant `scale`, XLA would square the factors apart, were it not for the `maximum`.
+    size = jnp.maximum(jnp.abs(x) * scale, 0)
+    return size * size
+
+
 def safe_sqrt(x: Array) -> Array:
     """The square root, with all derivatives 0 at 0."""
     zero = x == 0

@@ -7,6 +7,7 @@ from tests.contracts.rows import (
     distributions,
     loops,
     losses,
+    modeling,
     normalization,
     norms,
     optimizers,
@@ -16,13 +17,23 @@ from tests.distributions.families import FORMS
 from tests.reference import distributions as true_distributions
 from tests.reference import loops as true_loops
 from tests.reference import losses as true_losses
+from tests.reference import modeling as true_modeling
 from tests.reference import normalization as true_normalization
 from tests.reference import norms as true_norms
 from tests.reference import pooling as true_pooling
 
 ROWS = [
     row
-    for family in (pooling, normalization, norms, losses, loops, distributions, optimizers)
+    for family in (
+        pooling,
+        normalization,
+        norms,
+        losses,
+        loops,
+        distributions,
+        modeling,
+        optimizers,
+    )
     for row in family.ROWS
 ]
 
@@ -32,7 +43,8 @@ REFERENCE = types.SimpleNamespace(
     | vars(true_normalization)
     | vars(true_norms)
     | vars(true_losses)
-    | vars(true_loops),
+    | vars(true_loops)
+    | vars(true_modeling),
     distributions=true_distributions.distributions,
     steps=optimizers.true_steps,
 )

@@ -17,7 +17,7 @@ LAYERS = [
     ["fnops.numerics"],
     ["fnops.tree"],
     ["fnops.loops", "fnops.pooling", "fnops.bijectors"],
-    ["fnops.normalization", "fnops.losses", "fnops.distributions"],
+    ["fnops.normalization", "fnops.losses", "fnops.distributions", "fnops.modeling"],
     ["optim"],
 ]
 SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))

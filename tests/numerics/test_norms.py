@@ -199,3 +199,8 @@ def test_safe_sum():
 def test_mistakes(call, message):
     with pytest.raises((ValueError, TypeError), match=f"^{message}"):
         call()
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_the_norm_of_what_the_compiler_knows_to_be_constant(size):
+    assert_close(jax.jit(lambda: fnops.norm(size * jnp.array([3.0, 4.0])))(), 5 * size)

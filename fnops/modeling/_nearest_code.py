@@ -1,0 +1,66 @@
+"""Vector quantization."""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import floating, widen, widen_alike
+from fnops._core.errors import ArgumentError
+from fnops._core.jit import op
+from fnops._core.shapes import partitioned_by_xla, unsplit, whole_along
+from fnops._core.values import nan_unless
+from fnops.modeling._search import nearest
+
+
+@op(static=("straight_through",))
+def nearest_code(
+    x: ArrayLike, codebook: ArrayLike, *, straight_through: bool = False
+) -> tuple[Array, Array]:
+    """`codebook[indices]` and `indices = argmin(|x - codebook|)`. Ties take the lowest index.
+
+    The usual `|x|**2 - 2 x.c + |c|**2` picks wrong codes for data far from the origin. This costs
+    about as much, and checks the rows that it cannot be sure of against their differences. No
+    `(n, codes, d)` array is built. A vector that is not finite, or a NaN anywhere in the codebook,
+    gives NaN and the index 0. An infinite code is never picked.
+
+    Args:
+        x: Vectors, of shape `(..., d)`.
+        codebook: Of shape `(codes, d)`.
+        straight_through: Whether the gradient goes unchanged to `x`, as in VQ-VAE (van den Oord et
+            al., arXiv:1711.00937), rather than to the codebook. The value is the same, bit for bit.
+
+    Returns:
+        The codes, shaped as `x` and in the codebook's float dtype; and int32 indices, `(...)`.
+
+    Examples:
+        >>> codes, indices = fnops.nearest_code([[1e6 + 0.75], [0.0]], [[1e6], [1e6 + 1], [3.0]])
+        >>> print(codes.tolist(), indices)
+        [[1000001.0], [3.0]] [1 2]
+    """
+    x, codebook = floating("x", x), floating("codebook", codebook)
+    if codebook.ndim != 2 or 0 in codebook.shape or x.shape[-1:] != codebook.shape[1:]:
+        raise ArgumentError(
+            f"`x` has shape {x.shape} and `codebook` {codebook.shape}; pass (..., d) and "
+            "(codes, d), with at least one code and one feature"
+        )
+    x, codebook = whole_along(x, x.ndim - 1), unsplit(codebook)
+    quantize = functools.partial(_quantized, straight_through)
+    return partitioned_by_xla(quantize, lambda x, _: (x, x[..., 0]), x, codebook)
+
+
+def _quantized(straight_through: bool, x: Array, codebook: Array) -> tuple[Array, Array]:
+    points, table = lax.stop_gradient(widen_alike(x, codebook))
+    rows = points.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    indices = nearest(rows, table).reshape(x.shape[:-1])
+    wide = widen(codebook)  # So that a half-precision code's gradient is summed in float32.
+    codes = jnp.take(wide, indices, 0, mode="clip")
+    if straight_through:
+        codes = lax.stop_gradient(codes) + (x - lax.stop_gradient(x)).astype(codes.dtype)
+    usable = jnp.isfinite(table).all(1).any() & ~jnp.isnan(table).any()
+    valid = jnp.isfinite(jnp.sum(points * 0, -1)) & usable
+    message = "nearest_code: `x` must be finite, and `codebook` needs a finite code and no NaN"
+    codes = nan_unless(valid[..., None], codes, message)
+    return codes.astype(codebook.dtype), jnp.where(valid, indices, 0)

@@ -1,0 +1,76 @@
+"""Orthonormal bases."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import floating, widen
+from fnops._core.errors import ArgumentError
+from fnops._core.jit import op
+from fnops._core.shapes import partitioned_by_xla, whole_along
+from fnops._core.values import masked, nan_unless
+from fnops.numerics._magnitudes import shrink_for
+
+_product = functools.partial(jnp.matmul, precision="highest")
+
+
+@op()
+def orthonormalize(vectors: ArrayLike) -> Array:
+    """Gram-Schmidt's result: row `i` is the unit vector along `v[i] - sum((v[i] @ q[j]) * q[j])`.
+
+    The sum is over the earlier rows `j`. It is computed by Householder reflections, so the result
+    is orthonormal to rounding however nearly the rows depend on each other, and at any magnitude.
+    A row that is 0 or exactly dependent gets some unit vector orthogonal to the earlier ones.
+
+    Args:
+        vectors: Rows, of shape `(..., k, d)` with `k <= d`.
+
+    Returns:
+        An array of the same shape and float dtype.
+
+    Examples:
+        >>> print((fnops.orthonormalize([[-2.0, 0.0], [1.0, 1e-20]]) + 0).round(4).tolist())
+        [[-1.0, 0.0], [0.0, 1.0]]
+    """
+    vectors = floating("vectors", vectors)
+    if vectors.ndim < 2 or vectors.shape[-2] > vectors.shape[-1]:
+        raise ArgumentError(
+            f"`vectors` has shape {vectors.shape}; pass rows, (..., k, d) with k at most d, since "
+            "no more than d can be orthogonal. For columns, pass `.mT`"
+        )
+    if 0 in vectors.shape:
+        return vectors
+    rows = whole_along(widen(vectors), vectors.ndim - 2, vectors.ndim - 1)
+    return partitioned_by_xla(_basis, lambda rows: rows, rows).astype(vectors.dtype)
+
+
+def _basis(rows: Array) -> Array:
+    rows *= shrink_for(jnp.max(jnp.abs(rows), -1, keepdims=True))
+    finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
+    return nan_unless(finite, _factored(rows)[1], "orthonormalize: `vectors` must be finite")
+
+
+@jax.custom_jvp
+def _factored(rows: Array) -> tuple[Array, Array]:
+    """`rows` as `lower @ basis`, with no negative entry on the diagonal of `lower`."""
+    q, r = jnp.linalg.qr(rows.mT)
+    signs = jnp.where(jnp.diagonal(r, 0, -2, -1) < 0, -1, 1).astype(rows.dtype)
+    return r.mT * signs[..., None, :], q.mT * signs[..., None]
+
+
+@_factored.defjvp
+def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """JAX's own rule for QR multiplies at the default precision, and divides by a zero diagonal."""
+    (lower, basis), (move,) = _factored(*primals), tangents
+    eye = jnp.expand_dims(jnp.eye(lower.shape[-1], dtype=bool), range(lower.ndim - 2))
+    dependent = eye & (lower == 0)
+    move = masked(~dependent.any(-1, keepdims=True), move)
+    divisor = jnp.where(dependent, 1, lower)
+    relative = lax.linalg.triangular_solve(divisor, move, left_side=True, lower=True)
+    within = _product(relative, basis.mT)
+    # The basis turns within its span by the skew matrix that has this upper triangle.
+    stretch = jnp.tril(within) + jnp.triu(within, 1).mT
+    return (lower, basis), (_product(lower, stretch), relative - _product(stretch, basis))

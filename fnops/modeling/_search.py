@@ -1,0 +1,75 @@
+"""The nearest of many codes to each point.
+
+A matrix product scores all pairs. Where a second code's score is within rounding of the best, the
+point's row is searched again by differences.
+"""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.values import masked
+from fnops.loops._chunks import over_chunks
+from fnops.loops._selected import on_selected
+from fnops.numerics._magnitudes import shrink_for
+from fnops.numerics._measure import length
+
+# How many scores or differences exist at once. A CPU's should stay in its cache.
+_CPU_BLOCK, _BLOCK = 2**19, 2**26
+_MOST_ROUNDS = 256  # Of the second search, as far as the block allows.
+
+
+def nearest(points: Array, codes: Array) -> Array:
+    """For `(n, d)` and `(m, d)`, the index of the nearest finite code, and the lowest of a tie."""
+    if points.shape[0] == 0:
+        return jnp.zeros(0, jnp.int32)
+    cpu, default = (functools.partial(_in_blocks, block) for block in (_CPU_BLOCK, _BLOCK))
+    return lax.platform_dependent(points, codes, cpu=cpu, default=default)
+
+
+def _in_blocks(block: int, points: Array, codes: Array) -> Array:
+    finite = jnp.isfinite(codes).all(1, keepdims=True)
+    centre = jnp.sum(masked(finite, codes) / finite.sum(dtype=codes.dtype), 0, keepdims=True)
+    centred = masked(finite, codes - centre)
+    halves = jnp.where(finite.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
+    (indices, doubtful), _ = over_chunks(
+        lambda rows: (_by_product(rows - centre, centred.T, halves), None),
+        points,
+        max(block // len(codes), 32),
+    )
+    count = points.shape[0] if isinstance(points.shape[0], int) else 0
+    size = max(min(block // codes.size, count // _MOST_ROUNDS), 1)
+    doubtful &= jnp.isfinite(jnp.sum(points * 0, 1))
+    return on_selected(lambda rows: _by_differences(rows, codes), points, doubtful, indices, size)
+
+
+def _by_product(points: Array, columns: Array, halves: Array) -> tuple[Array, Array]:
+    """The indices, and which of them rounding may have changed."""
+    (width, count), info = columns.shape, jnp.finfo(points.dtype)
+    scores = halves - jnp.matmul(points, columns, precision="highest")  # (distance² - |x|²) / 2
+    best, square = jnp.min(scores, 1, keepdims=True), jnp.sum(points * points, 1, keepdims=True)
+    # A rival is no further from the centre than |x| + distance, which bounds its score's terms.
+    reach = 4 * (square + best)
+    slack = (4 + math.sqrt(width)) * float(info.eps) * 2 * reach + math.sqrt(float(info.tiny))
+    # One sum finds the index and counts the rivals. A CPU's `argmin` alone takes far longer.
+    codes = jnp.arange(count, 2 * count, dtype=jnp.float32)  # Exact up to 2**24.
+    total = jnp.sum(masked(scores <= best + slack, codes[None]), 1)
+    sure = (total >= count) & (total < 2 * count) & (count < 2**23)
+    return masked(sure, total - count).astype(jnp.int32), ~sure
+
+
+def _by_differences(points: Array, codes: Array) -> Array:
+    offsets = codes[None] / 2 - points[:, None] / 2  # Halved, so that they cannot overflow.
+    distances = length(offsets, (2,))
+    first = lax.argmin(distances, 1, jnp.int32)
+    least = jnp.min(distances, 1)[:, None, None]
+    # From far away all distances round alike. Their gaps to that of the first pick do not.
+    pick, shrink = jnp.take(codes, first, 0, mode="clip")[:, None] / 2, shrink_for(least)
+    terms = (codes[None] / 2 - pick) * shrink * ((offsets + (pick - points[:, None] / 2)) * shrink)
+    gaps = jnp.sum(terms, 2)
+    errors = 2 * float(jnp.finfo(gaps.dtype).eps) * jnp.sum(jnp.abs(terms), 2)
+    gaps, errors = jnp.where(errors < jnp.inf, gaps, jnp.inf), masked(errors < jnp.inf, errors)
+    tied = gaps - errors <= jnp.min(gaps + errors, 1, keepdims=True)
+    return jnp.where(least[:, 0, 0] == 0, first, lax.argmax(tied, 1, jnp.int32))

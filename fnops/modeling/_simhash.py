@@ -1,0 +1,58 @@
+"""A matrix as random projections and their signs."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import floating, widen
+from fnops._core.errors import ArgumentError
+from fnops._core.jit import op
+from fnops._core.keys import checked_key
+from fnops._core.shapes import whole_along
+from fnops.numerics._extent import Extent
+from fnops.numerics._measure import length, measure
+from fnops.numerics._quotients import reciprocal
+
+
+@op(static=("inner_dimension",), prepare={"key": lambda _, key: checked_key(key)})
+def simhash_decompose(
+    matrix: ArrayLike, inner_dimension: int, *, key: Array
+) -> tuple[Array, Array, Array]:
+    """`R`, `S` and `d` for which `R @ S * d` approximates `matrix`, and has its column norms.
+
+    `R` is standard normal, and `S = sign(R.T @ matrix)` with 0 as +1. Each column so takes
+    `inner_dimension` bits and one number, since `key` gives `R` again. A column's expected squared
+    error, relative to its norm, falls as about `pi / 2 * rows / inner_dimension`. Only `d` has a
+    gradient.
+
+    Args:
+        matrix: Of shape `(rows, columns)`.
+        inner_dimension: The number of projections.
+        key: Draws `R`.
+
+    Returns:
+        Arrays of the shapes `(rows, inner_dimension)`, `(inner_dimension, columns)` and
+        `(columns,)`, in the matrix's float dtype.
+
+    Examples:
+        >>> r, s, d = fnops.simhash_decompose([[3.0], [4.0]], 10_000, key=jax.random.key(0))
+        >>> print(r.shape, s.shape, (r @ s * d[None]).round().tolist())
+        (2, 10000) (10000, 1) [[3.0], [4.0]]
+    """
+    matrix = floating("matrix", matrix)
+    if matrix.ndim != 2:
+        raise ArgumentError(
+            f"`matrix` has shape {matrix.shape}; pass (rows, columns), and `vmap` over any batch"
+        )
+    if not isinstance(inner_dimension, int) or inner_dimension < 1:
+        raise ArgumentError(f"`inner_dimension` is {inner_dimension!r}; pass an int of at least 1")
+    columns, shape = whole_along(widen(matrix), 0), (matrix.shape[0], inner_dimension)
+    # Drawn alike for every dtype, and rounded before the other factors are fitted to it.
+    rounded = jax.random.normal(key, shape, jnp.float32).astype(matrix.dtype)
+    r, size = rounded.astype(columns.dtype), measure([columns], Extent((0,)))
+    projections = jnp.matmul(r.T, lax.stop_gradient(columns * size.shrink), precision="highest")
+    s = jnp.where(projections < 0, -1, 1).astype(columns.dtype)
+    fitted = length(jnp.matmul(r, s, precision="highest"), (0,))
+    d = size.reduced[0] * reciprocal(fitted) / size.shrink[0]
+    return rounded, s.astype(matrix.dtype), d.astype(matrix.dtype)

@@ -1,0 +1,120 @@
+"""`orthonormalize`, `rodrigues` and `sobel_magnitude`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+import fnops
+from tests.reference import modeling as true
+from tests.support import (
+    assert_close,
+    assert_precise,
+    finite_to_second_order,
+    float64,
+    normal,
+    seeds,
+    value_and_pullback,
+)
+
+
+@given(seeds, st.sampled_from([(1, 1), (3, 3), (2, 4, 9)]))
+def test_orthonormalize_at_any_magnitude(seed, shape):
+    sizes = 10 ** np.random.default_rng(seed).uniform(-30, 30, (*shape[:-1], 1))
+    vectors = np.float32(normal(*shape, seed=seed) * sizes)
+    assert_close(fnops.orthonormalize(vectors), true.orthonormalize(float64(vectors)), 1e-4)
+
+
+@given(seeds, st.sampled_from([1e-3, 1e-5, 1e-7, 0]))
+def test_nearly_dependent_rows_stay_orthonormal_and_keep_their_spans(seed, spread):
+    vectors = np.float32(normal(1, 9, seed=seed) + spread * normal(6, 9, seed=seed + 1))
+    basis = float64(fnops.orthonormalize(vectors))
+    assert_close(basis @ basis.T, np.eye(6), atol=1e-6)
+    assert_close(np.tril(vectors @ basis.T) @ basis, vectors, 1e-6)
+
+
+@pytest.mark.parametrize("small", [1e-4, 1e-10])
+def test_lauchlis_matrix(small):
+    """Classical Gram-Schmidt leaves the last two rows at 60 degrees."""
+    vectors = np.hstack([np.ones((3, 1)), small * np.eye(3)]).astype("f4")
+    assert_close(fnops.orthonormalize(vectors), true.orthonormalize(float64(vectors)))
+
+
+def test_zero_rows_and_nan():
+    vectors = np.float32([[0, 2, 0], [0, 0, 0], [0, 1, 0]])
+    basis = fnops.orthonormalize(vectors)
+    assert_close([basis[0], basis @ basis.T], [np.eye(3)[1], np.eye(3)])
+    assert finite_to_second_order(fnops.orthonormalize, vectors)
+    both = fnops.orthonormalize([[[1.0, np.inf]], [[0.0, 3.0]]])
+    assert_close(both, [[[np.nan, np.nan]], [[0, 1]]])
+
+
+@given(seeds, st.sampled_from([1e-30, 1e-6, 0.1, 1, 2, 5]))
+def test_rodrigues_matches_the_formula_and_scipy(seed, size):
+    vectors = np.float32(size) * normal(20, 3, seed=seed)
+    expected = true.rodrigues(float64(vectors))
+    assert_close(expected, Rotation.from_rotvec(float64(vectors)).as_matrix(), 1e-12)
+    assert_close(fnops.rodrigues(vectors), expected, atol=2e-6 * min(max(size, 0.1), 2))
+
+
+def test_a_small_rotation_keeps_its_second_order_part():
+    vector = np.float32([1e-4, 2e-4, 0])
+    assert_precise(fnops.rodrigues(vector), true.rodrigues(float64(vector)))
+
+
+@pytest.mark.parametrize("size", [0, 1e-25, 1e-7])
+def test_derivatives_of_rodrigues_at_0_are_those_of_the_exponential(size):
+    vector, generators = jnp.full(3, size, "float32"), np.cross(np.eye(3), np.eye(3)[:, None])
+    products = np.einsum("aij,bjk->ikab", generators, generators)
+    assert_close(jax.jacrev(fnops.rodrigues)(vector), np.moveaxis(generators, 0, -1))
+    assert_close(jax.hessian(fnops.rodrigues)(vector), (products + products.swapaxes(2, 3)) / 2)
+
+
+@given(
+    seeds,
+    st.sampled_from([(1, 1, 1), (1, 5, 2), (2, 2, 1), (2, 3, 6, 7, 3)]),
+    st.sampled_from([(0, 1), (1e4, 1), (0, 1e-30), (0, 1e30)]),
+)
+def test_sobel_magnitude(seed, shape, place):
+    images = np.float32(place[0] + place[1] * normal(*shape, seed=seed))
+    assert_close(fnops.sobel_magnitude(images), true.sobel_magnitude(float64(images)))
+
+
+def test_sobel_of_bytes_matches_scipy():
+    image = np.random.default_rng(0).integers(0, 256, (9, 8), np.uint8)
+    expected = np.hypot(*(ndimage.sobel(float64(image), axis, mode="mirror") for axis in (0, 1)))
+    assert_close(fnops.sobel_magnitude(image[..., None])[..., 0], expected)
+
+
+def test_a_flat_image_has_no_edges_and_finite_derivatives():
+    flat = np.full((3, 4, 1), 0.1, "f4")
+    assert_close(value_and_pullback(fnops.sobel_magnitude, flat, flat), (0 * flat,) * 2, atol=0)
+    assert finite_to_second_order(fnops.sobel_magnitude, flat)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_the_gradient_of_sobel_does_not_depend_on_the_magnitude(size):
+    image, cotangent = normal(5, 4, 2), normal(5, 4, 2, seed=1)
+    gradients = (
+        value_and_pullback(fnops.sobel_magnitude, image * np.float32(s), cotangent)[1]
+        for s in (size, 1)
+    )
+    assert_close(*gradients, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "fix"),
+    [
+        ("orthonormalize", (3,), "pass rows"),
+        ("orthonormalize", (3, 2), "For columns"),
+        ("rodrigues", (3, 4), r"pass \(\.\.\., 3\)"),
+        ("sobel_magnitude", (8, 8), r"images\[\.\.\., None\]"),
+    ],
+)
+def test_wrong_shapes(name, shape, fix):
+    with pytest.raises(ValueError, match=f"{name}: .* has shape .*{fix}"):
+        getattr(fnops, name)(np.ones(shape))

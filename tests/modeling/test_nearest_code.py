@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.experimental import checkify
+
+import fnops
+from tests.reference import modeling as true
+from tests.support import assert_close, float64, normal, seeds, value_and_pullback
+
+SHAPES = (3, 50, 6), (40, 6)
+
+
+def check(x, codebook):
+    x, codebook = np.float32(x), np.float32(codebook)
+    codes, indices = fnops.nearest_code(x, codebook)
+    np.testing.assert_array_equal(indices, true.nearest_code(*float64((x, codebook)))[1])
+    np.testing.assert_array_equal(codes, codebook[indices])
+
+
+@given(seeds, st.sampled_from([0, 1, 1e3, 1e5]), st.sampled_from([1e-30, 1e-3, 1, 1e30]))
+def test_is_right_far_from_the_origin_and_at_any_magnitude(seed, offset, scale):
+    check(*((normal(*shape, seed=seed + len(shape)) + offset) * scale for shape in SHAPES))
+
+
+@given(seeds, st.sampled_from([10, 1e3, 1e5]))
+def test_tight_clusters_far_apart(seed, spread):
+    centres = spread * normal(5, 6, seed=seed)
+    x = np.repeat(centres, 30, 0) + normal(150, 6, seed=seed + 1)
+    check(x.reshape(3, 50, 6), np.repeat(centres, 8, 0) + normal(40, 6, seed=seed + 2))
+
+
+@given(seeds)
+def test_points_far_from_all_codes(seed):
+    check(1e5 * normal(3, 50, 6, seed=seed), normal(40, 6, seed=seed + 1) / 1000)
+
+
+@given(seeds, st.sampled_from([0, 1001]))
+def test_ties_take_the_lowest_index(seed, offset):
+    """On a small grid, most points tie between distinct codes, and many codes repeat."""
+    rng = np.random.default_rng(seed)
+    check(*(rng.integers(0, 3, shape) + offset for shape in SHAPES))
+
+
+def test_several_blocks_with_a_remainder_and_many_doubtful_rows():
+    codebook = normal(2000, 2, seed=1)
+    codebook[1000:] = codebook[:1000]
+    check(normal(1031, 2), codebook)
+
+
+def test_builds_no_array_of_all_differences():
+    program = jax.jit(fnops.nearest_code).lower(jnp.ones((4096, 64)), jnp.ones((512, 64))).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4 * 4096 * 512 * 4
+
+
+def test_where_the_gradient_goes():
+    x, codebook, cotangent = 1e4 * normal(9, 3), normal(4, 3, seed=1), normal(9, 3, seed=2)
+    codes, indices = fnops.nearest_code(x, codebook)
+    summed = np.eye(4)[indices].T @ cotangent
+    for flag, expected in (False, (0 * x, summed)), (True, (cotangent, 0 * codebook)):
+
+        def quantize(inputs, flag=flag):
+            return fnops.nearest_code(*inputs, straight_through=flag)[0]
+
+        value, gradients = value_and_pullback(quantize, (x, codebook), cotangent)
+        np.testing.assert_array_equal(value, codes)
+        assert_close(gradients, expected)
+
+
+def test_a_half_precision_code_sums_its_gradient_in_float32():
+    x, codebook = jnp.zeros((1000, 1), "bfloat16"), jnp.zeros((1, 1), "bfloat16")
+    assert jax.grad(lambda c: fnops.nearest_code(x, c)[0].sum())(codebook) == 1000
+
+
+def test_values_that_are_not_finite():
+    x, codebook = np.float32([[2], [np.nan], [np.inf]]), np.float32([[np.inf], [0], [3]])
+    error, (codes, indices) = checkify.checkify(fnops.nearest_code)(x, codebook)
+    assert_close([codes, indices], [np.array([[3], [np.nan], [np.nan]]), np.array([2, 0, 0])])
+    assert "nearest_code: `x` must be finite" in error.get()
+    assert np.isnan(fnops.nearest_code([1.0], [[1.0], [np.nan]])[0]).all()
+
+
+def test_one_vector_none_and_integers():
+    assert fnops.nearest_code([4, 1], [[0, 0], [5, 0]])[0].dtype == "float32"
+    assert fnops.nearest_code([4, 1], [[0, 0], [5, 0]])[1] == 1
+    assert fnops.nearest_code(np.ones((0, 2)), np.ones((3, 2)))[1].shape == (0,)
+
+
+@pytest.mark.parametrize("shapes", [((4, 3), (5, 2)), ((4, 3), (3,)), ((3,), (0, 3)), ((), (2, 1))])
+def test_wrong_shapes(shapes):
+    with pytest.raises(ValueError, match=r"nearest_code: `x` has shape .* \(codes, d\)"):
+        fnops.nearest_code(*map(np.ones, shapes))
