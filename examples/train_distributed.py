@@ -80,7 +80,11 @@ def train(args: argparse.Namespace) -> None:
         args.checkpoints.resolve(), options=options
     )
     if manager and (latest := manager.latest_step()) is not None:
-        state, done = manager.restore(latest, args=ocp.args.StandardRestore(state)), latest
+        try:
+            state, done = manager.restore(latest, args=ocp.args.StandardRestore(state)), latest
+        except ValueError as error:
+            reason = str(error).splitlines()[0][:200]
+            sys.exit(f"error: is {args.checkpoints} from another --optimizer or --data? {reason}")
         say(f"resuming after step {done}")
     for number in range(done + 1, args.steps + 1):
         state, loss = run(state, *batch(number))

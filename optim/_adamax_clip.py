@@ -15,11 +15,21 @@ from optim._rules import apply_rule, next_count, transform
 
 
 class AdamaxClipState(NamedTuple):
-    """The state of `adamax_clip`."""
+    """The state of `adamax_clip`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
-    mu: PyTree  # The moving average of the clipped gradients.
-    nu: PyTree  # The decaying maximum of their magnitudes.
+    Attributes:
+        count: Steps taken, as int32.
+        mu: The moving average of the clipped gradients.
+        nu: The decaying maximum of their magnitudes.
+
+    Examples:
+        >>> print(optim.adamax_clip(0.1).init(jnp.ones(2)).nu)
+        [0. 0.]
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
+    mu: PyTree
+    nu: PyTree
 
 
 def adamax_clip(

@@ -20,12 +20,23 @@ from optim._trust import LayerMasks, layer_norms, per_layer, ratio_limit, trust_
 
 
 class LambState(NamedTuple):
-    """The state of `lamb`."""
+    """The state of `lamb`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
-    mu: PyTree  # The moving average of the gradients.
-    nu: PyTree  # That of their squares.
-    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+    Attributes:
+        count: Steps taken, as int32.
+        mu: The moving average of the gradients.
+        nu: That of their squares.
+        trust_ratios: Those of the last step: a scalar per leaf, or one per stacked layer.
+
+    Examples:
+        >>> print(optim.lamb(0.1).init(jnp.ones(2, jnp.bfloat16)).nu.dtype)
+        float32
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
+    mu: PyTree
+    nu: PyTree
+    trust_ratios: PyTree
 
 
 def lamb(

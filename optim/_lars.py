@@ -22,11 +22,21 @@ VARIANTS = ("classic", "paper", "post_momentum")
 
 
 class LarsState(NamedTuple):
-    """The state of `lars`."""
+    """The state of `lars`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
+    Attributes:
+        count: Steps taken, as int32.
+        velocity: The momentum, shaped as the parameters.
+        trust_ratios: Those of the last step: a scalar per leaf, or one per stacked layer.
+
+    Examples:
+        >>> print(optim.lars(0.1).init({"w": jnp.ones(2)}).velocity["w"])
+        [0. 0.]
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
     velocity: PyTree
-    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+    trust_ratios: PyTree
 
 
 def lars(

@@ -15,9 +15,18 @@ from optim._rules import as_transform, check_state
 
 
 class MasterWeightsState(NamedTuple):
-    """The state of `with_master_weights`."""
+    """The state of `with_master_weights`.
 
-    weights: PyTree  # The parameters, in at least float32.
+    Attributes:
+        weights: The parameters, in at least float32.
+        inner_state: That of the wrapped transform.
+
+    Examples:
+        >>> print(optim.with_master_weights(optax.sgd(0.1)).init(jnp.float16(1)).weights.dtype)
+        float32
+    """
+
+    weights: PyTree
     inner_state: Any
 
 

@@ -20,11 +20,21 @@ from optim._splits import Layout, checked_layout
 
 
 class PsgldState(NamedTuple):
-    """The state of `psgld`."""
+    """The state of `psgld`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
-    key: Array  # The noise stream, as uint32 data.
-    nu: PyTree  # The moving average of the squared gradients.
+    Attributes:
+        count: Steps taken, as int32.
+        key: The noise stream, as uint32 data.
+        nu: The moving average of the squared gradients.
+
+    Examples:
+        >>> print(optim.psgld(0.1, key=jax.random.key(0)).init(jnp.ones(2)).nu)
+        [1. 1.]
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
+    key: Array
+    nu: PyTree
 
 
 def psgld(

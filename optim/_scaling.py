@@ -19,9 +19,17 @@ from optim._trust import layer_norms, layer_splits, per_layer, ratio_limit, trus
 
 
 class TrustRatioState(NamedTuple):
-    """The state of `scale_by_trust_ratio`."""
+    """The state of `scale_by_trust_ratio`.
 
-    trust_ratios: PyTree  # Those of the last step: a scalar per leaf, or one per stacked layer.
+    Attributes:
+        trust_ratios: Those of the last step: a scalar per leaf, or one per stacked layer.
+
+    Examples:
+        >>> print(optim.scale_by_trust_ratio().init(jnp.ones(2)).trust_ratios)
+        1.0
+    """
+
+    trust_ratios: PyTree
 
 
 def scale_by_trust_ratio(

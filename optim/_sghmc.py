@@ -19,10 +19,20 @@ from optim._splits import Layout, checked_layout
 
 
 class SghmcState(NamedTuple):
-    """The state of `sghmc`."""
+    """The state of `sghmc`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
-    key: Array  # The noise stream, as uint32 data.
+    Attributes:
+        count: Steps taken, as int32.
+        key: The noise stream, as uint32 data.
+        velocity: The momentum, shaped as the parameters.
+
+    Examples:
+        >>> print(optim.sghmc(0.1, key=jax.random.key(0)).init(jnp.ones(2)).velocity)
+        [0. 0.]
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
+    key: Array
     velocity: PyTree
 
 

@@ -19,10 +19,19 @@ from optim._splits import Layout, checked_layout
 
 
 class LangevinState(NamedTuple):
-    """The state of `sgld` and of `add_langevin_noise`."""
+    """The state of `sgld` and of `add_langevin_noise`.
 
-    count: Array  # Steps taken, as int32.  # pyright: ignore[reportIncompatibleMethodOverride]
-    key: Array  # The noise stream, as uint32 data.
+    Attributes:
+        count: Steps taken, as int32.
+        key: The noise stream, as uint32 data.
+
+    Examples:
+        >>> print(optim.sgld(0.1, key=jax.random.key(0)).init(jnp.ones(2)).key.shape)
+        (4,)
+    """
+
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
+    key: Array
 
 
 def sgld(

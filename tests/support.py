@@ -3,10 +3,16 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 seeds = st.integers(0, 2**16)
+
+
+def flax_nnx():
+    """The module, or a skip: it reads JAX's internals, and so may not import on the newest jax."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 def quick_jit(function):

@@ -66,6 +66,14 @@ def unsplit(x: Array) -> Array:
     return whole_along(x, *range(np.ndim(x)))
 
 
+def unsplit_reshape(x: Array, shape: Sequence[int]) -> Array:
+    """A reshape to a result that is not split. Under `vmap`, jax 0.10.2 must be told so."""
+    mesh = jax.typeof(x).sharding.mesh
+    return jnp.reshape(
+        x, shape, out_sharding=NamedSharding(mesh, jax.P()) if mesh.explicit_axes else None
+    )
+
+
 def merge_axes(x: Array, axis: int) -> Array:
     """Reshapes `axis` and the next one into one, which takes over the sharding of the first."""
     if (sharding := explicit_sharding(x)) is None:
@@ -91,7 +99,7 @@ def likely_shards(x: Array, axis: int, most: int) -> int:
     sharding, length = jax.typeof(x).sharding, x.shape[axis]
     if (names := sharding.spec[axis]) is not None:
         return math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(names))
-    sizes = [sharding.mesh.shape[name] for name in sharding.mesh.auto_axes]
+    sizes = [n for name in sharding.mesh.auto_axes if (n := sharding.mesh.shape[name]) > 1]
     if not sizes or not isinstance(length, int):
         return 1
     common = math.gcd(length, math.prod(sizes))

@@ -1,6 +1,5 @@
 """Running a batched step over a batch, one chunk at a time."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +11,8 @@ from fnops._core.collectives import varying
 from fnops._core.compiler import recomputed
 from fnops._core.errors import ArgumentError
 from fnops._core.shapes import cut_by_shard, is_larger, likely_shards, merge_axes, rows_like
+from fnops.loops._shards import Step, guarded, is_split, most_split, split_alike
 from fnops.tree._paths import PyTree, paths
-
-# From a chunk to what has an entry per example, and what is summed over the chunk.
-Step = Callable[[PyTree], tuple[PyTree, PyTree]]
 
 
 def batch_size(name: str, batch: PyTree) -> int:
@@ -43,13 +40,14 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
     A backward pass computes each chunk again, and so is bounded in memory too. On a mesh, a chunk
     takes equally many examples, and at least one, from each shard of the batch.
     """
+    step, batch = guarded(step), split_alike(batch)
     length = jax.tree.leaves(batch)[0].shape[0]
     if size is None or not is_larger(length, size):
         return step(batch)
     batch = jax.tree.map(jnp.asarray, batch)
-    widest = max(jax.tree.leaves(batch), key=lambda x: (likely_shards(x, 0, size), _is_split(x)))
+    widest = most_split(batch, size)
     shards = likely_shards(widest, 0, size)
-    if shards == 1 and not _is_split(widest):
+    if shards == 1 and not is_split(widest):  # A scan refuses a split axis 0.
         return _scanned(step, batch, size, 0)
 
     def cut(x: Array) -> Array:
@@ -61,11 +59,6 @@ def over_chunks(step: Step, batch: PyTree, size: int | None) -> tuple[PyTree, Py
 
     rows, sums = _scanned(step_on_runs, jax.tree.map(cut, batch), max(size // shards, 1), 1)
     return jax.tree.map(lambda x: merge_axes(x, 0), rows), sums
-
-
-def _is_split(x: Array) -> bool:
-    """Whether an Explicit axis splits axis 0. A scan refuses that even on a mesh of one device."""
-    return jax.typeof(x).sharding.spec[0] is not None
 
 
 def _scanned(step: Step, batch: PyTree, size: int, axis: int) -> tuple[PyTree, PyTree]:

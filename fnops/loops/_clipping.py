@@ -27,11 +27,21 @@ from fnops.tree._paths import PyTree
 
 
 class ClipInfo(NamedTuple):
-    """What `clipped_grad` saw of each example. Masked examples have zeros."""
+    """What `clipped_grad` saw of each example. Masked examples have zeros.
 
-    losses: Array  # (B,), in at least float32.
-    norms: Array  # (B,), before clipping, in at least float32. Not finite if the gradient is not.
-    aux: PyTree  # What `loss` returned beside its value, stacked, or None.
+    Attributes:
+        losses: (B,), in at least float32.
+        norms: (B,), before clipping, in at least float32. Not finite if the gradient is not.
+        aux: What `loss` returned beside its value, stacked, or None.
+
+    Examples:
+        >>> print(fnops.clipped_grad(jnp.dot, 1.0)(jnp.ones(2), jnp.array([[0.0, 8.0]]))[1].norms)
+        [8.]
+    """
+
+    losses: Array
+    norms: Array
+    aux: PyTree
 
 
 def per_example_grad_norm(

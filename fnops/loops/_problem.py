@@ -13,6 +13,7 @@ from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.loops._chunks import batch_size
+from fnops.loops._shards import split_alike
 from fnops.tree._boxes import inherits, is_flax_box
 from fnops.tree._paths import PyTree
 
@@ -113,6 +114,7 @@ def example_gradient(
             )
         return value, aux
 
+    batch = split_alike(batch)
     # Left replicated inside `shard_map`, each example's gradient would be summed across shards.
     weights = vary_as_result(lambda w: jax.vmap(scalar, (None, 0))(w, batch)[0], params.weights)
     return lambda example: jax.value_and_grad(scalar, has_aux=True)(weights, example)

@@ -3,6 +3,8 @@
 import ast
 import importlib
 import inspect
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -55,9 +57,14 @@ def test_every_public_op_has_a_row():
     assert public_objects().keys() >= NOT_OPS
 
 
-def test_every_public_function_has_an_example():
-    functions = {name: f for name, f in public_objects().items() if inspect.isfunction(f)}
-    assert [name for name, f in functions.items() if ">>>" not in (f.__doc__ or "")] == []
+def test_every_public_name_has_an_example():
+    assert [name for name, f in public_objects().items() if ">>>" not in (f.__doc__ or "")] == []
+
+
+def test_importing_starts_no_backend():
+    """Starting one would fail, since no platform has this name."""
+    environment = os.environ | {"JAX_PLATFORMS": "none"}
+    subprocess.run([sys.executable, "-c", "import fnops, optim"], env=environment, check=True)
 
 
 def test_layers_import_only_from_those_before_them():

@@ -4,30 +4,32 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import fnops
 from tests.loops.support import assert_matches_vmap, forms
-from tests.support import normal
+from tests.support import flax_nnx, normal
 
 pytestmark = pytest.mark.extended
 
 TOKENS, IMAGES = np.random.default_rng(0).integers(20, size=(3, 4)), normal(3, 12, 12, 2)
 
 
-class FlaxModel(nnx.Module):
-    def __init__(self):
-        rngs = nnx.Rngs(0)
-        self.embedding = nnx.Embed(20, 16, rngs=rngs)
-        self.norm = nnx.LayerNorm(16, rngs=rngs)
-        self.attention = nnx.MultiHeadAttention(2, 16, decode=False, rngs=rngs)
-        self.dense = nnx.Linear(16, 16, rngs=rngs)
-        self.convolution = nnx.Conv(2, 16, (3, 3), rngs=rngs)
-        self.groups = nnx.GroupNorm(16, 4, rngs=rngs)
+def flax_model(nnx):
+    class FlaxModel(nnx.Module):
+        def __init__(self):
+            rngs = nnx.Rngs(0)
+            self.embedding = nnx.Embed(20, 16, rngs=rngs)
+            self.norm = nnx.LayerNorm(16, rngs=rngs)
+            self.attention = nnx.MultiHeadAttention(2, 16, decode=False, rngs=rngs)
+            self.dense = nnx.Linear(16, 16, rngs=rngs)
+            self.convolution = nnx.Conv(2, 16, (3, 3), rngs=rngs)
+            self.groups = nnx.GroupNorm(16, 4, rngs=rngs)
 
-    def __call__(self, tokens, image):
-        x = self.embedding(tokens) + self.groups(self.convolution(image[None])).max((1, 2))
-        return self.embedding.attend(self.dense(x + self.attention(self.norm(x))))
+        def __call__(self, tokens, image):
+            x = self.embedding(tokens) + self.groups(self.convolution(image[None])).max((1, 2))
+            return self.embedding.attend(self.dense(x + self.attention(self.norm(x))))
+
+    return FlaxModel()
 
 
 class EquinoxModel(eqx.Module):
@@ -67,7 +69,8 @@ def check(loss, params):
 
 
 def test_flax():
-    graph, params = nnx.split(FlaxModel())
+    nnx = flax_nnx()
+    graph, params = nnx.split(flax_model(nnx))
     with jax.numpy_rank_promotion("allow"):
         check(lambda params, *example: model_loss(nnx.merge(graph, params), *example), params)
 
@@ -90,6 +93,7 @@ def test_an_equinox_modules_python_floats_are_settings():
 
 
 def test_a_whole_flax_module_must_hold_only_parameters():
+    nnx = flax_nnx()
     norms = fnops.per_example_grad_norm(lambda model, x: model(x).sum())
     assert norms(nnx.Linear(2, 1, use_bias=False, rngs=nnx.Rngs(0)), np.float32([[3, 4]])) == 5
     with pytest.raises(TypeError, match=r"pass the `params` of .*nnx.split"):

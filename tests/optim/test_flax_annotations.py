@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
-from flax import linen, nnx, serialization
+from flax import linen, serialization
 from jax.sharding import AxisType
 
 import optim
-from tests.support import assert_close, mesh, normal
+from tests.support import assert_close, flax_nnx, mesh, normal
 
 X = normal(4, 4)
 layerwise = pytest.mark.parametrize(
@@ -23,6 +23,7 @@ layerwise = pytest.mark.parametrize(
 
 
 def nnx_step(optimizer, annotate):
+    nnx = flax_nnx()
     model = nnx.Linear(4, 8, rngs=nnx.Rngs(0), kernel_init=annotate(nnx.initializers.ones))
     wrapped = nnx.Optimizer(model, optimizer, wrt=nnx.Param)
     step = nnx.jit(lambda m, o: o.update(m, nnx.grad(lambda m: jnp.sin(m(X)).sum())(m)))
@@ -33,6 +34,7 @@ def nnx_step(optimizer, annotate):
 @layerwise
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_nnx(optimizer, kind):
+    nnx = flax_nnx()
     expected = nnx_step(optimizer, lambda init: init)
     with jax.set_mesh(mesh(kind=kind)):
         assert_close(
@@ -63,6 +65,8 @@ def test_reported_ratios_have_the_parameters_structure():
 
 
 def test_masks_match_by_path_whatever_the_containers():
+    nnx = flax_nnx()
+
     def step(mask):
         return nnx_step(
             optim.lamb(0.1, weight_decay=1.0, weight_decay_mask=mask), lambda init: init

@@ -6,11 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import optim
 from tests.optim.support import FIRST, GRADIENTS, OPTIMIZERS, PARAMS, SAMPLERS, SCHEDULE, run
-from tests.support import assert_close, normal
+from tests.support import assert_close, flax_nnx, normal
 
 every = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 
@@ -150,6 +149,7 @@ def test_an_equinox_model_may_be_passed_whole(make):
 
 @every
 def test_flax_nnx_takes_the_same_steps(make):
+    nnx = flax_nnx()
     model = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
     model.kernel[...], model.bias[...] = PARAMS["kernel"], PARAMS["bias"]
     optimizer = nnx.Optimizer(model, make(0.1), wrt=nnx.Param)
@@ -169,6 +169,7 @@ def test_flax_nnx_takes_the_same_steps(make):
 
 @pytest.mark.parametrize("make", [optim.lamb, optim.lars])
 def test_selectors_match_the_paths_of_real_models(make):
+    nnx = flax_nnx()
     layers = nnx.Sequential(nnx.Linear(2, 2, rngs=nnx.Rngs(0)), nnx.LayerNorm(2, rngs=nnx.Rngs(0)))
     mlp = eqx.nn.MLP(2, 1, 3, 1, key=jax.random.key(0))
     for params, pattern in [

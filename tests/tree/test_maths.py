@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from hypothesis import given
 from jax import P
 
@@ -16,6 +15,7 @@ from tests.support import (
     assert_hard_case,
     assert_precise,
     finite_to_second_order,
+    flax_nnx,
     float64,
     mesh,
     normal,
@@ -115,6 +115,7 @@ def test_sums_accumulate_in_float32():
 
 
 def test_real_models():
+    nnx = flax_nnx()
     mlp = eqx.nn.MLP(2, 3, 4, 1, key=jax.random.key(0))
     for params in eqx.filter(mlp, eqx.is_array), nnx.state(nnx.Linear(8, 3, rngs=nnx.Rngs(0))):
         assert tree.size(params) == tree.size(jax.eval_shape(lambda p=params: p)) == 27

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import fnops
 from fnops.tree import exclude, include, paths
+from tests.support import flax_nnx
 
 # Each leaf adds its own digit to the penalty, which so spells the leaves that were chosen.
 PARAMS = {"body": {"bias": 1.0, "kernel": 10.0}, "head": [100.0], "frozen": None}
@@ -25,6 +25,7 @@ def chosen(mask):
 
 
 def test_paths_of_flax_variables_drop_value():
+    nnx = flax_nnx()
     model = nnx.Dict(value=nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
     assert paths(nnx.state(model)) == ["value/bias", "value/kernel"]
     assert paths({"kernel": nn.Partitioned(jnp.ones(2), ("x",))}) == ["kernel"]

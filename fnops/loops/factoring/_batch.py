@@ -11,7 +11,7 @@ from jax import Array
 
 from fnops._core.collectives import varying, varying_axes
 from fnops._core.dtypes import wide_dtype, widen, widen_alike
-from fnops._core.shapes import unsplit
+from fnops._core.shapes import unsplit, unsplit_reshape
 from fnops._core.values import masked_rows
 from fnops.loops.factoring._cancellation import factored_norms
 from fnops.loops.factoring._graph import Value
@@ -86,13 +86,12 @@ def _factors(term: Term, known: Mapping[Value, Any], dtype: np.dtype) -> tuple[A
 
     def arranged(x: Array, side: str) -> Array:
         axes = [axis for axis in term.axes if axis.side in (side, BOTH)]
-        x = x.astype(dtype).reshape(term.rows, *(axis.size for axis in axes))
+        x = unsplit_reshape(x.astype(dtype), (term.rows, *(axis.size for axis in axes)))
         groups, own = (
             [1 + i for i, axis in enumerate(axes) if axis.side == s] for s in (BOTH, side)
         )
-        return x.transpose(*groups, 0, *own).reshape(
-            width(axes, BOTH), term.rows, width(axes, side)
-        )
+        shape = width(axes, BOTH), term.rows, width(axes, side)
+        return unsplit_reshape(x.transpose(*groups, 0, *own), shape)
 
     left, right = term.left.of(known), term.right.of(known)
     return left[None] if term.is_lookup else arranged(left, LEFT), arranged(right, RIGHT)
