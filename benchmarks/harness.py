@@ -109,7 +109,8 @@ def check_agreement(case: Case, contestants: Sequence[Contestant]) -> None:
         if peer.result is None:
             continue
         for i, (a, b) in enumerate(zip(ours.result, peer.result, strict=True)):
-            error = np.linalg.norm(a - b) / np.linalg.norm(a) if a.shape == b.shape else np.inf
+            size = np.linalg.norm(a) or 1
+            error = np.linalg.norm(a - b) / size if a.shape == b.shape else np.inf
             if not error <= case.tolerance:
                 raise SystemExit(f"{case.name}: result {i} of {peer.name} differs by {error:.1e}")
 

@@ -20,7 +20,7 @@ def machine() -> str:
     packages = ("jax", "flax", "optax", "torch")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     return (
-        f"JAX runs on: {jax.devices()[0].device_kind}. PyTorch runs on the CPU: {processor}, "
+        f"JAX runs on: {jax.devices()[0].device_kind}. The CPU is {processor}, "
         f"{os.cpu_count()} cores.\nPython {platform.python_version()}, {versions}."
     )
 

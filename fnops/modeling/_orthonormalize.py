@@ -12,9 +12,11 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import partitioned_by_xla, whole_along
 from fnops._core.values import masked, nan_unless
+from fnops.modeling import _tiny_matrices as tiny
 from fnops.numerics._magnitudes import shrink_for
 
 _product = functools.partial(jnp.matmul, precision="highest")
+_solved = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
 
 
 @op()
@@ -56,6 +58,8 @@ def _basis(rows: Array) -> Array:
 @jax.custom_jvp
 def _factored(rows: Array) -> tuple[Array, Array]:
     """`rows` as `lower @ basis`, with no negative entry on the diagonal of `lower`."""
+    if rows.shape[-1] <= tiny.WIDEST:
+        return tiny.factored(rows)
     q, r = jnp.linalg.qr(rows.mT)
     signs = jnp.where(jnp.diagonal(r, 0, -2, -1) < 0, -1, 1).astype(rows.dtype)
     return r.mT * signs[..., None, :], q.mT * signs[..., None]
@@ -65,12 +69,13 @@ def _factored(rows: Array) -> tuple[Array, Array]:
 def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """JAX's own rule for QR multiplies at the default precision, and divides by a zero diagonal."""
     (lower, basis), (move,) = _factored(*primals), tangents
+    is_tiny = basis.shape[-1] <= tiny.WIDEST
+    product, solved = (tiny.product, tiny.solved) if is_tiny else (_product, _solved)
     eye = jnp.expand_dims(jnp.eye(lower.shape[-1], dtype=bool), range(lower.ndim - 2))
     dependent = eye & (lower == 0)
     move = masked(~dependent.any(-1, keepdims=True), move)
-    divisor = jnp.where(dependent, 1, lower)
-    relative = lax.linalg.triangular_solve(divisor, move, left_side=True, lower=True)
-    within = _product(relative, basis.mT)
+    relative = solved(jnp.where(dependent, 1, lower), move)
+    within = product(relative, basis.mT)
     # The basis turns within its span by the skew matrix that has this upper triangle.
     stretch = jnp.tril(within) + jnp.triu(within, 1).mT
-    return (lower, basis), (_product(lower, stretch), relative - _product(stretch, basis))
+    return (lower, basis), (product(lower, stretch), relative - product(stretch, basis))

@@ -35,9 +35,9 @@ def rodrigues(axis_angle: ArrayLike) -> Array:
     axis_angle = floating("axis_angle", axis_angle)
     if axis_angle.shape[-1:] != (3,):
         raise ArgumentError(f"`axis_angle` has shape {axis_angle.shape}; pass (..., 3)")
-    x, y, z = jnp.unstack(whole_along(widen(axis_angle), axis_angle.ndim - 1) / 2, axis=-1)
-    w, scale = _cos_and_sinc(x * x + y * y + z * z)
-    x, y, z = x * scale, y * scale, z * scale  # With `w`, a unit quaternion.
+    half = whole_along(widen(axis_angle), axis_angle.ndim - 1) / 2
+    w, scale = _cos_and_sinc(jnp.sum(half * half, -1))
+    x, y, z = jnp.unstack(half * scale[..., None], axis=-1)  # With `w`, a unit quaternion.
     entries = [
         *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
         *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),

@@ -8,6 +8,7 @@ import functools
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from fnops._core.values import masked
@@ -30,10 +31,10 @@ def nearest(points: Array, codes: Array) -> Array:
 
 
 def _in_blocks(block: int, points: Array, codes: Array) -> Array:
-    finite = jnp.isfinite(codes).all(1, keepdims=True)
-    centre = jnp.sum(masked(finite, codes) / finite.sum(dtype=codes.dtype), 0, keepdims=True)
-    centred = masked(finite, codes - centre)
-    halves = jnp.where(finite.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
+    usable = jnp.isfinite(codes).all(1, keepdims=True) & ~_repeats(codes)[:, None]
+    centre = jnp.sum(masked(usable, codes) / usable.sum(dtype=codes.dtype), 0, keepdims=True)
+    centred = masked(usable, codes - centre)
+    halves = jnp.where(usable.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
     (indices, doubtful), _ = over_chunks(
         lambda rows: (_by_product(rows - centre, centred.T, halves), None),
         points,
@@ -43,6 +44,15 @@ def _in_blocks(block: int, points: Array, codes: Array) -> Array:
     size = max(min(block // codes.size, count // _MOST_ROUNDS), 1)
     doubtful &= jnp.isfinite(jnp.sum(points * 0, 1))
     return on_selected(lambda rows: _by_differences(rows, codes), points, doubtful, indices, size)
+
+
+def _repeats(codes: Array) -> Array:
+    """Codes that equal an earlier one, and would put all its points in doubt. It may miss some."""
+    weights = np.linspace(1, 2, codes.shape[1], dtype=codes.dtype)[None] ** 0.5
+    order = jnp.argsort(jnp.sum(codes * weights, 1), stable=True)
+    ordered = jnp.take(codes, order, 0, mode="clip")
+    repeats = jnp.pad((ordered[1:] == ordered[:-1]).all(1), (1, 0))
+    return jnp.zeros_like(repeats).at[order].set(repeats, mode="promise_in_bounds")
 
 
 def _by_product(points: Array, columns: Array, halves: Array) -> tuple[Array, Array]:

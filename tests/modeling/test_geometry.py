@@ -29,25 +29,27 @@ def test_orthonormalize_at_any_magnitude(seed, shape):
     assert_close(fnops.orthonormalize(vectors), true.orthonormalize(float64(vectors)), 1e-4)
 
 
-@given(seeds, st.sampled_from([1e-3, 1e-5, 1e-7, 0]))
-def test_nearly_dependent_rows_stay_orthonormal_and_keep_their_spans(seed, spread):
-    vectors = np.float32(normal(1, 9, seed=seed) + spread * normal(6, 9, seed=seed + 1))
+@given(seeds, st.sampled_from([1e-3, 1e-5, 1e-7, 0]), st.sampled_from([(3, 3), (6, 9)]))
+def test_nearly_dependent_rows_stay_orthonormal_and_keep_their_spans(seed, spread, shape):
+    vectors = np.float32(normal(1, shape[1], seed=seed) + spread * normal(*shape, seed=seed + 1))
     basis = float64(fnops.orthonormalize(vectors))
-    assert_close(basis @ basis.T, np.eye(6), atol=1e-6)
+    assert_close(basis @ basis.T, np.eye(shape[0]), atol=1e-6)
     assert_close(np.tril(vectors @ basis.T) @ basis, vectors, 1e-6)
 
 
 @pytest.mark.parametrize("small", [1e-4, 1e-10])
-def test_lauchlis_matrix(small):
-    """Classical Gram-Schmidt leaves the last two rows at 60 degrees."""
-    vectors = np.hstack([np.ones((3, 1)), small * np.eye(3)]).astype("f4")
+@pytest.mark.parametrize("rows", [3, 5])
+def test_lauchlis_matrix(small, rows):
+    """Classical Gram-Schmidt leaves the later rows at 60 degrees."""
+    vectors = np.hstack([np.ones((rows, 1)), small * np.eye(rows)]).astype("f4")
     assert_close(fnops.orthonormalize(vectors), true.orthonormalize(float64(vectors)))
 
 
-def test_zero_rows_and_nan():
-    vectors = np.float32([[0, 2, 0], [0, 0, 0], [0, 1, 0]])
+@pytest.mark.parametrize("width", [3, 7])
+def test_zero_rows_and_nan(width):
+    vectors = np.float32([[2], [0], [1]]) * np.eye(width, dtype="f4")[1:2]
     basis = fnops.orthonormalize(vectors)
-    assert_close([basis[0], basis @ basis.T], [np.eye(3)[1], np.eye(3)])
+    assert_close([basis[0], basis @ basis.T], [np.eye(width)[1], np.eye(3)])
     assert finite_to_second_order(fnops.orthonormalize, vectors)
     both = fnops.orthonormalize([[[1.0, np.inf]], [[0.0, 3.0]]])
     assert_close(both, [[[np.nan, np.nan]], [[0, 1]]])

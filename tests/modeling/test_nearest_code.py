@@ -46,7 +46,7 @@ def test_ties_take_the_lowest_index(seed, offset):
 
 def test_several_blocks_with_a_remainder_and_many_doubtful_rows():
     codebook = normal(2000, 2, seed=1)
-    codebook[1000:] = codebook[:1000]
+    codebook[1000:] = codebook[:1000] + np.float32(1e-4) * (np.arange(1000) % 2)[:, None]
     check(normal(1031, 2), codebook)
 
 

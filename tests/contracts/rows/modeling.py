@@ -49,6 +49,12 @@ ROWS = [
         rounds_to_input=True,
     ),
     Row("fnops.orthonormalize", lambda ops, x: ops.orthonormalize(x), (normal(4, 3, 5),)),
+    Row(
+        "fnops.orthonormalize tiny",
+        lambda ops, x: ops.orthonormalize(x),
+        (normal(4, 2, 3),),
+        extended=True,
+    ),
     Row("fnops.rodrigues", lambda ops, x: ops.rodrigues(x), (1.5 * normal(8, 3),)),
     Row("fnops.simhash_decompose", _simhash, (MATRIX,), integers=None),
     Row("fnops.sobel_magnitude", lambda ops, x: ops.sobel_magnitude(x), (normal(4, 5, 4, 2),)),
