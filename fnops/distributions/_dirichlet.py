@@ -92,7 +92,8 @@ class Dirichlet(Family):
         return self._off_the_simplex(x) | (x < 0).any(-1)
 
     def _value(self, x: Array) -> Array:
-        a, total, mass = self.concentration, self.concentration.sum(-1), x.sum(-1, keepdims=True)
+        a, total = self.concentration, self.concentration.sum(-1)
+        mass = jnp.abs(x).sum(-1, keepdims=True)  # NaN only if an entry is.
         excess = product_minus(self._total() / mass, x, a)  # As `excesses`, less a common rounding.
         terms = jnp.where(x < 0, -jnp.inf, shape_term(a, x, self._mean() * mass, excess))
         constant = stirling(total) - stirling(a).sum(-1) + (a.shape[-1] - 1) * jnp.log(total)
@@ -143,7 +144,7 @@ class Dirichlet(Family):
         return terms.sum(-1) - shape_divergence(a.sum(-1), b.sum(-1), (b - a).sum(-1))
 
     def _off_the_simplex(self, x: Array) -> Array:
-        return jnp.abs(x.sum(-1) - 1) > 1e-4
+        return jnp.abs(jnp.abs(x).sum(-1) - 1) > 1e-4
 
     def _total(self) -> Array:
         return self.concentration.sum(-1, keepdims=True)

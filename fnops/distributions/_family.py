@@ -60,22 +60,26 @@ class Family(Distribution):
             return _sample(self, checked_key(key), checked_sample_shape(sample_shape))
 
     def mean(self) -> Array:
-        return _statistic(self, "_mean", self.event_shape)
+        return self._statistic("mean", self.event_shape)
 
     def variance(self) -> Array:
-        return _statistic(self, "_variance", self.event_shape)
+        return self._statistic("variance", self.event_shape)
 
     def mode(self) -> Array:
-        return _statistic(self, "_mode", self.event_shape)
+        return self._statistic("mode", self.event_shape)
 
     def entropy(self) -> Array:
-        return _statistic(self, "_entropy", ())
+        return self._statistic("entropy", ())
 
     def cdf(self, x: ArrayLike) -> Array:
         if type(self)._cdf is Family._cdf:
             self._lacks("cdf")
         with blame(f"{type(self).__name__}.cdf"):
             return _cdf(self, checked_event(x, ()))
+
+    def _statistic(self, name: str, event_shape: Shape) -> Array:
+        with blame(f"{type(self).__name__}.{name}"):
+            return _statistic(self, f"_{name}", event_shape)
 
     # What a family defines.
 
