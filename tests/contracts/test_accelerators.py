@@ -8,6 +8,8 @@ import pytest
 from tests.contracts import harness as h
 from tests.support import assert_close, quick_jit
 
+pytestmark = pytest.mark.extended
+
 
 def exported(row, platform, **options):
     def both(*inputs):
@@ -17,7 +19,7 @@ def exported(row, platform, **options):
 
 
 @h.rows()
-@pytest.mark.parametrize("platform", ["cuda", pytest.param("tpu", marks=pytest.mark.extended)])
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_without_float64_callbacks_or_rough_products(row, platform):
     """Serializing fails if the op has a side effect, which would also slow every dispatch."""
     with jax.default_matmul_precision(None):
@@ -30,7 +32,6 @@ def test_lowers_without_float64_callbacks_or_rough_products(row, platform):
 
 
 @h.rows()
-@pytest.mark.extended
 def test_the_tpus_program_is_right_on_the_cpu(row):
     """A GPU takes the same branches, but its program calls kernels that the CPU lacks."""
     program = exported(row, "tpu", disabled_checks=[jax.export.DisabledSafetyCheck.platform()])

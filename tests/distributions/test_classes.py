@@ -51,6 +51,7 @@ def test_shapes_and_dtypes_when_one_parameter_has_a_batch(form):
 
 
 @pytest.mark.parametrize("form", f.FORMS, ids=str)
+@pytest.mark.extended
 def test_in_and_out_of_transforms(form):
     d = form.cls(**f.stacked(f.parameter_sets(form, 3, (2, 9))))
     assert ["x", *inspect.signature(form.cls).parameters] == list(

@@ -16,6 +16,8 @@ from tests.distributions import families as f
 from tests.reference.distributions import distributions as true
 from tests.support import assert_close, normal, quick_jit
 
+pytestmark = pytest.mark.extended
+
 FORMS = [form for form in f.FORMS if form.name not in ("Logistic", "StudentT")]
 
 
@@ -76,7 +78,6 @@ def test_against_the_definition(form):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
-@pytest.mark.extended
 def test_gradients_and_large_parameters_against_float64(form):
     ps = f.parameter_sets(form, 20)
     rng = np.random.default_rng(0)

@@ -12,6 +12,8 @@ from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.support import assert_close, quick_jit
 
+pytestmark = pytest.mark.extended
+
 KEY, DRAWS, LEVEL = jax.random.key(0), 20_000, 1e-4
 
 
@@ -89,7 +91,6 @@ EXTREME = [
 
 
 @pytest.mark.parametrize(("d", "twin"), EXTREME, ids=[type(row[0]).__name__ for row in EXTREME])
-@pytest.mark.extended
 def test_many_draws_at_extreme_parameters(d, twin):
     assert fit(np.asarray(d.sample(KEY, 300_000)), twin) > LEVEL
 
@@ -110,7 +111,6 @@ def test_certain_outcomes():
 
 
 @pytest.mark.parametrize("name", ["Gamma", "InverseGamma", "TruncatedNormal"])
-@pytest.mark.extended
 def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
     form = f.BY_NAME[name]
     sets = f.parameter_sets(form, 30, (0.3, 1e2 if name == "TruncatedNormal" else 1e6))
@@ -136,7 +136,6 @@ def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
 @pytest.mark.parametrize(
     "form", [x for x in f.FORMS if not x.is_discrete and x.name != "Cauchy"], ids=str
 )
-@pytest.mark.extended
 def test_gradients_of_draws_are_unbiased(form):
     (parameters,) = f.parameter_sets(form, 1, (6, 9))
     move = jax.tree.map(
@@ -159,7 +158,6 @@ def test_gradients_of_draws_are_unbiased(form):
         ).all()
 
 
-@pytest.mark.extended
 def test_second_derivatives_of_gamma_draws():
     def second_moment(a):
         return jnp.mean(fd.Gamma(a, 1).sample(KEY, DRAWS) ** 2)  # a * (a + 1)

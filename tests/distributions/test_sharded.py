@@ -13,6 +13,8 @@ from tests.distributions import families as f
 from tests.distributions.test_classes import everything
 from tests.support import assert_close, mesh, normal, quick_jit
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 SPECS = {"scale": P(), "rows": P("i"), "columns": P("j"), "cells": P("i", "j")}
 VALUES = {
@@ -131,7 +133,6 @@ def test_mistakes():
 
 
 @pytest.mark.parametrize("form", f.FORMS, ids=str)
-@pytest.mark.extended
 def test_every_method_traces_on_a_mesh(form):
     """The contract table runs the log-probs there."""
     d = form.cls(**f.stacked(f.parameter_sets(form, 4, (2, 9))))

@@ -12,6 +12,8 @@ from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.support import assert_close, quick_jit
 
+pytestmark = pytest.mark.extended
+
 NO_ENTROPY = ("Poisson", "Binomial", "NegativeBinomial", "Multinomial")
 SCALAR_FORMS = [form for form in f.FORMS if not form.is_vector]
 
@@ -77,7 +79,7 @@ def test_modes_at_an_end_or_undefined():
 
 
 @pytest.mark.parametrize("form", SCALAR_FORMS, ids=str)
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.extended)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_cdf_matches_scipy_and_keeps_the_lower_tails_digits(form, dtype):
     # Above 1e5, SciPy's lower tail of a gamma is off by up to 1e-6 of itself.
     cases = f.cases(form, 25, (0.1, 1e6 if dtype == "float32" else 1e5))
@@ -97,7 +99,6 @@ def test_cdf_matches_scipy_and_keeps_the_lower_tails_digits(form, dtype):
 
 
 @pytest.mark.parametrize("form", [x for x in SCALAR_FORMS if not x.is_discrete], ids=str)
-@pytest.mark.extended
 def test_the_slope_of_the_cdf_is_the_density(form):
     arguments = f.stacked(f.cases(form, 6, (0.5, 1e3)))
 

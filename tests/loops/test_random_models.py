@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
@@ -10,6 +11,8 @@ from jax import lax
 import fnops
 from tests.loops.support import assert_matches_vmap
 from tests.support import normal, seeds
+
+pytestmark = pytest.mark.extended
 
 # Every weight has 36 entries, and every layer maps (rows, 6) to the same.
 VIEWS = {

@@ -13,6 +13,7 @@ from tests.support import assert_close
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
+@pytest.mark.extended
 def test_a_new_process_continues_bit_for_bit(tmp_path):
     middle = runs.half(runs.start(), 0)
     runs.save(tmp_path, middle)
