@@ -1,7 +1,5 @@
 """Checks on values cost nothing outside `checkify`, whichever use comes first."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import pytest
@@ -14,21 +12,27 @@ def loss(logits):
     return fnops.softmax_cross_entropy(logits, 7)
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.grad, jax.checkpoint])
-def test_plain_and_checked_calls_may_alternate(transform):
+def scanned(function):
+    def body(carry, x):
+        return carry, function(x)
+
+    return lambda x: jax.lax.scan(body, None, x[None])[1]
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.grad, jax.checkpoint, scanned])
+def test_plain_and_checked_calls_of_one_function_may_alternate(transform):
+    function, x = jax.jit(transform(loss)), jnp.zeros(3)
     for _ in range(2):
-        assert not jax.make_jaxpr(transform(lambda x: loss(x)))(jnp.zeros(3)).effects
-        error, _ = checkify.checkify(transform(lambda x: loss(x)))(jnp.zeros(3))
-        assert "must be ids" in error.get()
+        assert "must be ids" in checkify.checkify(function)(x)[0].get()
+        assert jax.export.export(function)(x).serialize()  # It refuses a check's effect.
 
 
-def test_a_function_that_was_jitted_before_reports_or_says_how_to():
-    step = jax.jit(loss)
-    step(jnp.zeros(4))
-    with warnings.catch_warnings(record=True, action="always") as seen:
-        error, _ = checkify.checkify(step)(jnp.zeros(4))
-    if error.get() is None:
-        assert "clear_caches" in str(seen[0].message)
-        jax.clear_caches()
-        error, _ = checkify.checkify(step)(jnp.zeros(4))
-    assert "must be ids" in error.get()
+def test_vmap_inside_or_outside():
+    def losses(label):
+        return fnops.softmax_cross_entropy(jnp.zeros(3), label)
+
+    labels = jnp.array([0, 7])
+    assert "must be ids" in checkify.checkify(jax.vmap(losses))(labels)[0].get()
+    message = jax.vmap(checkify.checkify(losses))(labels)[0].get()
+    assert "index 1" in message
+    assert "index 0" not in message

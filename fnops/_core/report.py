@@ -2,16 +2,12 @@
 
 `checkify.debug_check` alone would mark the user's whole program as having a side effect. That
 takes it off jit's fast dispatch, and `jax.export` then cannot serialize it. So the check sits in
-the `call_jaxpr` of an identity primitive that declares no effect: `checkify` looks inside any such
-parameter, and lowering ignores it.
-
-From jax 0.12.2, `checkify` no longer looks. There the check is made only while `checkify` is on the
-call stack, and the primitive stays in other traces to warn if `checkify` is given one of those.
+the `call_jaxpr` of an identity primitive that declares no effect. Lowering ignores it. Up to jax
+0.12.1, `checkify` looks inside any such parameter. Later it looks only inside the primitives of its
+own table, so ours answers to that look-up as a plain call, which it is.
 """
 
-import contextlib
-import inspect
-import warnings
+import sys
 from typing import Any
 
 import jax
@@ -19,14 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import checkify
 from jax.extend.core import Primitive
+from jax.extend.core.primitives import closed_call_p
 from jax.interpreters import ad, batching, mlir
-
-_LOOKS_INSIDE = jax.__version_info__ < (0, 12, 2)
-_checking = jax.make_user_context(False)  # Part of the key of every cache of traces.
-_STALE = (
-    "fnops's checks are off in a jitted function that was traced before `checkify` saw it; call "
-    "`jax.clear_caches()` first, or pass `checkify` the function without its `jit`"
-)
 
 
 def reported(valid: Array, message: str) -> Array:
@@ -36,21 +26,7 @@ def reported(valid: Array, message: str) -> Array:
         checkify.debug_check(jnp.all(valid), message)
         return valid
 
-    if _LOOKS_INSIDE:
-        return _report.bind(valid, message=message, call_jaxpr=jax.make_jaxpr(check)(valid))[0]
-    return check(valid) if _under_checkify() else _report.bind(valid, message=message)[0]
-
-
-def own_traces() -> contextlib.AbstractContextManager:
-    """Keeps the traces that have checks apart from those that have none."""
-    return _checking(True) if _under_checkify() else contextlib.nullcontext()
-
-
-def _under_checkify() -> bool:
-    frame, module = None if _LOOKS_INSIDE else inspect.currentframe(), checkify.checkify.__module__
-    while frame and frame.f_globals.get("__name__") != module:
-        frame = frame.f_back
-    return frame is not None
+    return _report.bind(valid, message=message, call_jaxpr=jax.make_jaxpr(check)(valid))[0]
 
 
 class _Report(Primitive):
@@ -59,12 +35,18 @@ class _Report(Primitive):
     def bind(self, *args: Any, **params: Any) -> Any:
         if "subfuns" in params:  # From `checkify`: the check, rewritten to return its error.
             return params["subfuns"][0].call_wrapped(*args)
-        if _under_checkify():
-            warnings.warn(_STALE, stacklevel=1)
         return super().bind(*args, **params)
 
+    def __hash__(self) -> int:
+        return hash(closed_call_p)
 
-def _batch(args: tuple, axes: tuple, *, message: str, **_: Any) -> tuple:
+    def __eq__(self, other: object) -> bool:
+        # To anyone else, the rules of a plain call would bring the effect back.
+        asker = sys._getframe(1).f_globals.get("__name__")
+        return other is self or (other is closed_call_p and asker == checkify.checkify.__module__)
+
+
+def _batch(args: tuple, axes: tuple, *, message: str, call_jaxpr: Any) -> tuple:
     return [reported(args[0], message)], axes
 
 

@@ -98,7 +98,7 @@ class Formula(Bijector):
             value = parameter(name, value)
             shapes = {field: jnp.shape(x) for field, x in vars(self).items()}
             broadcast_shape(**shapes, **{name: value.shape})
-            return _apply(self, method, value)
+        return _apply(self, method, value)
 
 
 def aligned(*trees: Any) -> Any:

@@ -28,7 +28,7 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
         p, q = checked_bijector("p", p), checked_bijector("q", q)
         x, y = wide_input("x", x), wide_input("y", y)
         broadcast_shape(x=x.shape, y=y.shape)
-        return gaps(_checked_path(p, x), _checked_path(q, y))[0]
+    return gaps(_checked_path(p, x), _checked_path(q, y))[0]
 
 
 class Path(NamedTuple):

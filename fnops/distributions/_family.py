@@ -60,26 +60,22 @@ class Family(Distribution):
             return _sample(self, checked_key(key), checked_sample_shape(sample_shape))
 
     def mean(self) -> Array:
-        return self._statistic("mean", self.event_shape)
+        return _statistic(self, "_mean", self.event_shape)
 
     def variance(self) -> Array:
-        return self._statistic("variance", self.event_shape)
+        return _statistic(self, "_variance", self.event_shape)
 
     def mode(self) -> Array:
-        return self._statistic("mode", self.event_shape)
+        return _statistic(self, "_mode", self.event_shape)
 
     def entropy(self) -> Array:
-        return self._statistic("entropy", ())
+        return _statistic(self, "_entropy", ())
 
     def cdf(self, x: ArrayLike) -> Array:
         if type(self)._cdf is Family._cdf:
             self._lacks("cdf")
         with blame(f"{type(self).__name__}.cdf"):
             return _cdf(self, checked_event(x, ()))
-
-    def _statistic(self, name: str, event_shape: Shape) -> Array:
-        with blame(f"{type(self).__name__}.{name}"):
-            return _statistic(self, f"_{name}", event_shape)
 
     # What a family defines.
 

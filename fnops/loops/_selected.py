@@ -11,6 +11,15 @@ from fnops._core.shapes import cut_by_shard, likely_shards, merge_axes, rows_lik
 from fnops.tree._paths import PyTree
 
 
+@jax.custom_batching.custom_vmap
+def _any_at_all(flags: Array) -> Array:
+    """Over `vmap`'s axes too, since `checkify` refuses a loop whose condition is batched."""
+    return flags.any()
+
+
+_any_at_all.def_vmap(lambda size, batched, flags: (_any_at_all(flags), False))
+
+
 def on_selected(
     step: Callable[[PyTree], PyTree], batch: PyTree, wanted: Array, results: PyTree, size: int = 1
 ) -> PyTree:
@@ -47,5 +56,5 @@ def on_selected(
 
     start = vary_alike(jax.tree.map(in_lanes, (wanted, results)))
     start = vary_as_result(next_of_each_lane, start)
-    _, results = lax.while_loop(lambda carry: carry[0].any(), next_of_each_lane, start)
+    _, results = lax.while_loop(lambda carry: _any_at_all(carry[0]), next_of_each_lane, start)
     return jax.tree.map(in_rows, results)

@@ -33,8 +33,8 @@ def adversarial_perturbation(
 
     From 0, each step adds `step_size * g / |g|` for the gradient `g` there, and scales `delta` back
     if it is too long (Madry et al., arXiv:1706.06083). The gradient of a confident model is tiny,
-    and still gives a whole step; one of exactly 0 gives none. One norm spans all of `x`, so `vmap`
-    this for an attack on each example.
+    and still gives a whole step; one of exactly 0 gives none, as does one that underflows a float16
+    `x`. One norm spans all of `x`, so `vmap` this for an attack on each example.
 
     The result can be differentiated. Adversarial training usually takes it as a constant, which
     is also cheaper: wrap it in `lax.stop_gradient`.

@@ -50,7 +50,9 @@ def shake_shake(
         [0.5 0.5]
     """
     arrays = [floating("branches", x) for x in as_arrays("branches", branches)]
-    first, count, dtype = arrays[0], len(arrays), jnp.result_type(*arrays)
+    first, count = arrays[0], len(arrays)
+    with jax.numpy_dtype_promotion("standard"):
+        dtype = jnp.result_type(*arrays)
     if not first.ndim or any(x.shape != first.shape for x in arrays):
         raise ArgumentError(
             f"`branches` have the shapes {[x.shape for x in arrays]}; pass a list of arrays of one "

@@ -102,7 +102,5 @@ def test_strict_promotion(row):
 @h.rows()
 @pytest.mark.extended
 def test_checkify_finds_nothing_in_good_input(row):
-    """A plain trace comes first, which the checked one must not reuse."""
-    h.plain(row).eval_shape(*row.inputs)
     error, _ = quick_jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None

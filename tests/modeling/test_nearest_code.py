@@ -82,6 +82,12 @@ def test_values_that_are_not_finite():
     assert np.isnan(fnops.nearest_code([1.0], [[1.0], [np.nan]])[0]).all()
 
 
+def test_under_vmap_and_checkify_with_doubt_in_some_rows():
+    x, codebook = np.float32([[[0], [1]], [[3], [4]]]), np.float32([[2], [0], [4]])
+    error, (_, indices) = checkify.checkify(jax.vmap(fnops.nearest_code, (0, None)))(x, codebook)
+    assert (error.get(), indices.tolist()) == (None, [[1, 0], [0, 2]])
+
+
 def test_one_vector_none_and_integers():
     assert fnops.nearest_code([4, 1], [[0, 0], [5, 0]])[0].dtype == "float32"
     assert fnops.nearest_code([4, 1], [[0, 0], [5, 0]])[1] == 1
