@@ -59,7 +59,10 @@ class Categorical(ManyOutcomes):
         return jnp.where(self._outside(x) | (value == -jnp.inf), -jnp.inf, value)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return jax.random.categorical(key, self._log_chances(), shape=shape)
+        # `jax.random.categorical` may refuse a replicated key beside logits that differ by shard.
+        logits = self._log_chances()
+        noise = jax.random.gumbel(key, (*shape, logits.shape[-1]), logits.dtype)
+        return jnp.argmax(logits + noise, -1)
 
     def _mean(self) -> Array:
         return (self._chances() * self._ids().astype(self._dtype)).sum(-1)
