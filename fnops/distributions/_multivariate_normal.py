@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from fnops._core.shapes import cut_by_shard, likely_shards
 from fnops.distributions._family import Family
 from fnops.distributions._normal import LOG_ROOT_2PI, spread_divergence
 from fnops.numerics._quotients import logarithm
@@ -47,12 +46,13 @@ class MultivariateNormal(Family):
 def whitened(factor: Array, vectors: Array) -> Array:
     """`inverse(factor) @ vector` for each vector, without repeating a factor that they share."""
     solve = functools.partial(solve_triangular, lower=True)
-    if all(size == 1 for size in factor.shape[:-2]):  # The general way would transpose the result.
-        rows = vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
-        factor, shards = factor.reshape(factor.shape[-2:]), likely_shards(rows, 0, rows.size)
-        if shards == 1:
-            return solve(factor, rows.T).T.reshape(vectors.shape)
-        # XLA splits a batch of systems between devices, but gathers the columns of one.
-        factors = jnp.broadcast_to(factor, (shards, *factor.shape))
-        return solve(factors, cut_by_shard(rows, 0, shards).mT).mT.reshape(vectors.shape)
-    return jnp.vectorize(solve, signature="(d,d),(d)->(d)")(factor, vectors)
+    if any(size != 1 for size in factor.shape[:-2]):
+        return jnp.vectorize(solve, signature="(d,d),(d)->(d)")(factor, vectors)
+    width, count = vectors.shape[-1], math.prod(vectors.shape[:-1])
+    factor = factor.reshape(width, width)
+    if isinstance(count, int) and count < width:
+        return solve(factor, vectors.reshape(count, width).T).T.reshape(vectors.shape)
+    # A product is faster, and leaves a sharded batch in place. Solving for the inverse's rows, and
+    # not its columns, gives it the error bound of a solve.
+    inverse_t = solve(factor, jnp.eye(width, dtype=factor.dtype), trans="T")
+    return jnp.matmul(vectors, inverse_t, precision="highest")

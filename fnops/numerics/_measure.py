@@ -81,11 +81,16 @@ def _measure(kind: str, extent: Extent, arrays: list[Array], p: Any) -> Norm:
     def scaled(arrays: list[Array]) -> tuple[Array, Array]:
         return _scaled(kind, extent, arrays, p)
 
+    def rescued(arrays: list[Array]) -> tuple[Array, Array]:
+        # The CPU would write `scaled_square` to memory, and reserve that even for an unused branch.
+        shrink = shrink_for(extent.peak(map(jnp.abs, arrays)))
+        return jnp.sqrt(extent.sum(abs_square(x * shrink.astype(x.dtype)) for x in arrays)), shrink
+
     def plain_first(arrays: list[Array]) -> tuple[Array, Array]:
         plain = jnp.sqrt(extent.sum(map(abs_square, arrays)))
         trusted = (plain > 2.0 ** (jnp.finfo(plain.dtype).minexp // 4)) & (plain < jnp.inf)
         shrink = shrink_for(plain)
-        return lax.cond(trusted.all(), lambda _: (plain * shrink, shrink), scaled, arrays)
+        return lax.cond(trusted.all(), lambda _: (plain * shrink, shrink), rescued, arrays)
 
     if kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
         # An accelerator would stall on the branch.

@@ -202,5 +202,7 @@ def test_mistakes(call, message):
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])
-def test_the_norm_of_what_the_compiler_knows_to_be_constant(size):
-    assert_close(jax.jit(lambda: fnops.norm(size * jnp.array([3.0, 4.0])))(), 5 * size)
+@pytest.mark.parametrize("side", [1, 200])
+def test_the_norm_of_what_the_compiler_knows_to_be_constant(size, side):
+    norm = jax.jit(lambda: fnops.norm(size * jnp.tile(jnp.array([3.0, 4.0]), side**2)))()
+    assert_close(norm, 5 * side * size)
