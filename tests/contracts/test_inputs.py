@@ -13,7 +13,9 @@ from tests.support import assert_close, quick_jit
 
 
 @h.rows()
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param("float16", marks=pytest.mark.extended), "bfloat16", "float64"]
+)
 def test_float_dtypes(row, dtype):
     with jax.enable_x64(dtype == "float64"):
         inputs = [jnp.asarray(x, dtype) for x in row.inputs]

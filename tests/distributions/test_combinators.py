@@ -11,6 +11,8 @@ from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.support import assert_close, normal, quick_jit
 
+pytestmark = pytest.mark.extended
+
 KEY, INF = jax.random.key(0), np.inf
 STANDARD, HALVES = fd.Normal(0, 1), fd.Categorical(probs=[1, 1])
 

@@ -12,6 +12,8 @@ from tests.distributions import families as f
 from tests.reference.distributions import BIJECTORS
 from tests.support import assert_close, assert_hard_case, normal, quick_jit
 
+pytestmark = pytest.mark.extended
+
 NAMES = "Normal HalfNormal MultivariateNormalDiag Laplace Exponential Gamma"
 NAMES += " Poisson Bernoulli Binomial Categorical"
 CLOSED = [form for form in f.FORMS if form.name in NAMES.split()]
@@ -58,7 +60,6 @@ def test_small_changes_and_large_ones(form):
 
 
 @pytest.mark.parametrize("form", CLOSED, ids=str)
-@pytest.mark.extended
 def test_a_million_terms(form):
     for parameters in f.parameter_sets(form, 2, (0.5, 5)) + f.parameter_sets(form, 2, (1e3, 1e6)):
         values = f.values_for(form, parameters, np.linspace(0.01, 0.49, 20))
