@@ -52,6 +52,23 @@ def both(first: Array | None, second: Array) -> Array:
     return second if first is None else first & second
 
 
+@jax.custom_batching.custom_vmap
+def any_at_all(flags: Array) -> Array:
+    """Over `vmap`'s axes too, since `checkify` refuses a loop whose condition is batched."""
+    return flags.any()
+
+
+any_at_all.def_vmap(lambda size, batched, flags: (any_at_all(flags), False))
+
+
+def is_positive(x: Array) -> Array:
+    return (x > 0) & (x < jnp.inf)
+
+
+def is_count(x: Array) -> Array:
+    return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
+
+
 def unless_rounding(x: Array) -> Array:
     """`x`, or 0 if it is just below 0. A compiled linear schedule can end at -5e-11 for 0."""
     return jnp.where((x < 0) & (x > -ROUNDING), 0, x)

@@ -10,16 +10,10 @@ from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._masses import entropy_of
-from fnops.distributions._sampling import (
-    open_uniform,
-)
+from fnops.distributions._sampling import open_uniform
 from fnops.distributions._two_outcomes import TwoOutcomes
 from fnops.numerics._logistic import sigmoid, softplus
-from fnops.numerics._logs import (
-    is_zero,
-    log_and_deviance,
-    log_quotient,
-)
+from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
 from fnops.numerics._products import times
 from fnops.numerics._quotients import reciprocal
 

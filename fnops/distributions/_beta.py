@@ -7,21 +7,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
+from fnops._core.values import is_positive
 from fnops.distributions._dirichlet import Dirichlet
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
-from fnops.distributions._gamma_terms import (
-    is_positive,
-    shape_term,
-    slope_in_shape,
-    slope_in_x,
-)
+from fnops.distributions._gamma_terms import shape_term, slope_in_shape, slope_in_x
 from fnops.numerics._exact import product_minus, two_sum
 from fnops.numerics._quotients import logarithm, reciprocal
-from fnops.numerics._stirling import (
-    digamma_gap,
-    stirling,
-)
+from fnops.numerics._stirling import digamma_gap, stirling
 from fnops.numerics._tails import beta_tail
 
 

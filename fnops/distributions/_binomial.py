@@ -8,26 +8,15 @@ from jax.typing import ArrayLike
 
 from fnops._core.collectives import vary_alike
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import is_count, masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._masses import for_equal_counts, is_count
-from fnops.distributions._sampling import (
-    FEW,
-    by_inversion,
-    by_transformed_rejection,
-    spread,
-)
+from fnops.distributions._masses import for_equal_counts
+from fnops.distributions._sampling import FEW, by_inversion, by_transformed_rejection, spread
 from fnops.distributions._two_outcomes import TwoOutcomes
-from fnops.numerics._logs import (
-    deficit,
-)
+from fnops.numerics._logs import deficit
 from fnops.numerics._products import times
-from fnops.numerics._stirling import (
-    digamma_gap,
-    lgamma_gap,
-    stirling_of_count,
-)
+from fnops.numerics._stirling import digamma_gap, lgamma_gap, stirling_of_count
 
 
 @op()

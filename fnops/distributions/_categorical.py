@@ -14,9 +14,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._many_outcomes import VALID_CHANCES, ManyOutcomes
 from fnops.distributions._masses import entropy_of
 from fnops.numerics._exact import difference_gap
-from fnops.numerics._logs import (
-    log_quotient,
-)
+from fnops.numerics._logs import log_quotient
 
 
 @op()

@@ -7,21 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops.numerics._exact import product_minus, sum_parts
-from fnops.numerics._logs import (
-    is_zero,
-    log_and_deviance,
-    log_quotient,
-)
+from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import reciprocal
-from fnops.numerics._stirling import (
-    digamma_gap,
-    stirling,
-    stirling_gap,
-)
-
-
-def is_positive(x: Array) -> Array:
-    return (x > 0) & (x < jnp.inf)
+from fnops.numerics._stirling import digamma_gap, stirling, stirling_gap
 
 
 def shape_term(a: Array, x: Array, mean: Array, excess: Array) -> Array:

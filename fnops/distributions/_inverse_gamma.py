@@ -7,29 +7,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import is_positive, masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._gamma import Gamma
-from fnops.distributions._gamma_terms import (
-    entropy_term,
-    is_positive,
-)
-from fnops.distributions._sampling import (
-    positive,
-    relative_log_gamma,
-)
+from fnops.distributions._gamma_terms import entropy_term
+from fnops.distributions._sampling import positive, relative_log_gamma
 from fnops.numerics._exact import product_minus
-from fnops.numerics._logs import (
-    is_zero,
-    log_and_deviance,
-    log_quotient,
-)
+from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
-from fnops.numerics._stirling import (
-    digamma_gap,
-    stirling,
-)
+from fnops.numerics._stirling import digamma_gap, stirling
 from fnops.numerics._tails import gamma_tail
 
 

@@ -13,10 +13,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.numerics._exponentials import exp_remainder
-from fnops.numerics._logs import (
-    deficit,
-    log_quotient,
-)
+from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 
 

@@ -13,13 +13,8 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal import LOG_ROOT_2PI, Normal
-from fnops.distributions._sampling import (
-    positive,
-)
-from fnops.numerics._logs import (
-    is_zero,
-    log_minus,
-)
+from fnops.distributions._sampling import positive
+from fnops.numerics._logs import is_zero, log_minus
 from fnops.numerics._quotients import reciprocal
 
 

@@ -11,9 +11,7 @@ from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
-from fnops.distributions._sampling import (
-    open_uniform,
-)
+from fnops.distributions._sampling import open_uniform
 from fnops.numerics._logistic import sigmoid
 from fnops.numerics._quotients import logarithm
 

@@ -5,16 +5,11 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.values import masked
+from fnops._core.values import is_positive, masked
 from fnops.distributions._family import Family
-from fnops.distributions._gamma_terms import (
-    is_positive,
-)
 from fnops.distributions._masses import divergence_term
 from fnops.numerics._exponentials import subtract_top
-from fnops.numerics._logs import (
-    log_quotient,
-)
+from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import reciprocal
 
 VALID_CHANCES = "`probs` must be at least 0 and not all 0, and `logits` neither NaN nor all -inf"

@@ -7,10 +7,6 @@ from fnops._core.values import masked, nan_unless
 from fnops.numerics._exponentials import exp_remainder
 
 
-def is_count(x: Array) -> Array:
-    return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
-
-
 def entropy_of(p: Array, log_p: Array) -> Array:
     """`-p * log(p)`, and 0 at 0."""
     return -p * masked(log_p != -jnp.inf, log_p)

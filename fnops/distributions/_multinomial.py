@@ -9,30 +9,20 @@ from jax.typing import ArrayLike
 
 from fnops._core.collectives import vary_alike
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import is_count, masked
 from fnops.distributions._binomial import draw_binomial
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._gamma_terms import (
-    excesses,
-)
+from fnops.distributions._gamma_terms import excesses
 from fnops.distributions._many_outcomes import VALID_CHANCES, ManyOutcomes
-from fnops.distributions._masses import for_equal_counts, is_count
-from fnops.distributions._sampling import (
-    spread,
-)
+from fnops.distributions._masses import for_equal_counts
+from fnops.distributions._sampling import spread
 from fnops.numerics._exact import product_minus, two_sum
 from fnops.numerics._exponentials import exp_parts, least_exponent, subtract_top
-from fnops.numerics._logs import (
-    is_zero,
-    log_and_deviance,
-)
+from fnops.numerics._logs import is_zero, log_and_deviance
 from fnops.numerics._products import times
 from fnops.numerics._quotients import reciprocal, share
-from fnops.numerics._stirling import (
-    digamma_gap,
-    stirling_of_count,
-)
+from fnops.numerics._stirling import digamma_gap, stirling_of_count
 
 
 @op()
@@ -154,10 +144,8 @@ class Multinomial(ManyOutcomes):
         """Weights kept from underflow, what that adds to their logs, and the true ones in parts."""
         if self.probs is not None:
             return self.probs, jnp.zeros_like(self.probs), self.probs, jnp.zeros_like(self.probs)
-        shifted, lost = (
-            subtract_top(self.logits, self._top()),
-            two_sum(self.logits, -self._top())[1],
-        )
+        shifted = subtract_top(self.logits, self._top())
+        lost = two_sum(self.logits, -self._top())[1]
         clipped, (high, low) = jnp.maximum(shifted, least_exponent(shifted)), exp_parts(shifted)
         low += (high + low) * masked(jnp.isfinite(lost), lost)
         return jnp.exp(clipped), clipped - shifted, high, low

@@ -8,24 +8,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import is_positive, masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._gamma_terms import (
-    is_positive,
-)
 from fnops.distributions._masses import for_equal_counts
 from fnops.distributions._poisson import Poisson
-from fnops.distributions._sampling import (
-    relative_log_gamma,
-)
+from fnops.distributions._sampling import relative_log_gamma
 from fnops.distributions._two_outcomes import TwoOutcomes
 from fnops.numerics._exact import two_sum
-from fnops.numerics._stirling import (
-    digamma_gap,
-    stirling,
-    stirling_of_count,
-)
+from fnops.numerics._stirling import digamma_gap, stirling, stirling_of_count
 
 
 @op()

@@ -14,10 +14,7 @@ from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
-from fnops.numerics._logs import (
-    deficit,
-    log_quotient,
-)
+from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2

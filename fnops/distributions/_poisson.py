@@ -10,24 +10,10 @@ from fnops._core.jit import op
 from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
-from fnops.distributions._sampling import (
-    FEW,
-    by_inversion,
-    by_transformed_rejection,
-    spread,
-)
-from fnops.numerics._logs import (
-    deviance,
-    is_zero,
-    log_and_deviance,
-    log_quotient,
-)
+from fnops.distributions._sampling import FEW, by_inversion, by_transformed_rejection, spread
+from fnops.numerics._logs import deviance, is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import reciprocal
-from fnops.numerics._stirling import (
-    digamma_gap,
-    lgamma_gap,
-    stirling_of_count,
-)
+from fnops.numerics._stirling import digamma_gap, lgamma_gap, stirling_of_count
 from fnops.numerics._tails import gamma_tail
 
 

@@ -4,9 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.compiler import fused
-from fnops.numerics._logs import (
-    log_and_deviance,
-)
+from fnops.numerics._logs import log_and_deviance
 from fnops.numerics._quotients import reciprocal
 
 _FAR = 1e9  # From here on, 1 + u**2 is u**2 in any dtype.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
 from fnops._core.collectives import varying, varying_axes
+from fnops._core.values import any_at_all
 from fnops.distributions._distribution import Shape
 from fnops.numerics._logs import deficit
 from fnops.numerics._stirling import digamma_gap
@@ -49,7 +49,7 @@ def by_inversion(key: Array, first: Array, growth: Callable[[Array], Array]) -> 
         return count + going.astype(count.dtype), mass, total + mass, going
 
     start = jnp.zeros_like(first), first, first, first < target
-    return lax.while_loop(lambda state: _any(state[-1]), step, start)[0].astype(jnp.int32)
+    return lax.while_loop(lambda state: any_at_all(state[-1]), step, start)[0].astype(jnp.int32)
 
 
 def by_transformed_rejection(
@@ -74,15 +74,6 @@ def by_transformed_rejection(
     return jnp.where(jnp.maximum(whole, whole + offset) < 2.0**31, exact, 2**31 - 1)
 
 
-@custom_vmap
-def _any(flags: Array) -> Array:
-    """Under `vmap` too, this is one flag, since `checkify` refuses a loop with one per example."""
-    return flags.any()
-
-
-_any.def_vmap(lambda size, batched, flags: (_any(flags), False))
-
-
 def _until_accepted(key: Array, like: Array, propose: Callable) -> Array:
     """The first draw per entry that `propose` does not reject."""
 
@@ -93,7 +84,7 @@ def _until_accepted(key: Array, like: Array, propose: Callable) -> Array:
 
     start = jnp.int32(0), jnp.zeros_like(like), jnp.ones_like(like, bool)
     # Valid parameters accept two proposals of three. Invalid ones must not loop for ever.
-    return lax.while_loop(lambda state: _any(state[2]) & (state[0] < 64), attempt, start)[1]
+    return lax.while_loop(lambda state: any_at_all(state[2]) & (state[0] < 64), attempt, start)[1]
 
 
 def _marsaglia_tsang(key: Array, a: Array) -> Array:

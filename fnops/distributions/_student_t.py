@@ -13,19 +13,11 @@ from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal import LOG_ROOT_2PI
 from fnops.distributions._power_tails import log1p_square, shares
-from fnops.distributions._sampling import (
-    relative_log_gamma,
-)
-from fnops.numerics._logs import (
-    deficit,
-    log_quotient,
-)
+from fnops.distributions._sampling import relative_log_gamma
+from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._series import by_precision
-from fnops.numerics._stirling import (
-    digamma_gap,
-    half_step,
-)
+from fnops.numerics._stirling import digamma_gap, half_step
 from fnops.numerics._tails import beta_tail
 
 
@@ -66,10 +58,8 @@ class StudentT(LocationScale):
 
     def _density(self, x: Array) -> Array:
         df, offset = self._finite_df(), x - self.loc
-        z, decay = (
-            fused(offset / self.scale),
-            log1p_square(offset, self.scale * fused(jnp.sqrt(df))),
-        )
+        z = fused(offset / self.scale)
+        decay = log1p_square(offset, self.scale * fused(jnp.sqrt(df)))
         decay = jnp.where(self.df == jnp.inf, 0.5 * z * z, (df + 1) / 2 * decay)
         return (half_step(df / 2) - jnp.log(self.scale) - LOG_ROOT_2PI) - decay
 

@@ -15,9 +15,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal_piece import Piece, distance_to_fall
-from fnops.distributions._sampling import (
-    open_uniform,
-)
+from fnops.distributions._sampling import open_uniform
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._series import by_precision
 
@@ -129,10 +127,8 @@ class TruncatedNormal(LocationScale):
         """A draw from a uniform `u`: its quantile, counted from the end where the mass is."""
         piece = self._piece()
         sign = jnp.where(piece.start + piece.end < 0, -1, 1).astype(u.dtype)
-        start, end = (
-            jnp.minimum(sign * piece.start, sign * piece.end),
-            jnp.maximum(sign * piece.start, sign * piece.end),
-        )
+        start = jnp.minimum(sign * piece.start, sign * piece.end)
+        end = jnp.maximum(sign * piece.start, sign * piece.end)
         slope, width = sign * piece.slope, end - start
         # Invert the normal CDF, from whichever side is the smaller.
         above = (1 - u) * ndtr(-slope - start) + u * ndtr(-slope - end)

@@ -12,12 +12,7 @@ from fnops.distributions._masses import divergence_term
 from fnops.numerics._exact import product_minus
 from fnops.numerics._exponentials import exp_parts, least_exponent
 from fnops.numerics._logistic import sigmoid, softplus
-from fnops.numerics._logs import (
-    deviance,
-    is_zero,
-    log_and_deviance,
-    log_quotient,
-)
+from fnops.numerics._logs import deviance, is_zero, log_and_deviance, log_quotient
 from fnops.numerics._products import times
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._tails import beta_tail

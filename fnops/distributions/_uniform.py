@@ -8,13 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
+from fnops._core.values import is_positive
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
-from fnops.distributions._gamma_terms import is_positive
 from fnops.numerics._exact import difference_gap
-from fnops.numerics._logs import (
-    log_quotient,
-)
+from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 
 

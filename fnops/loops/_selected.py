@@ -8,16 +8,8 @@ from jax import Array, lax
 
 from fnops._core.collectives import vary_alike, vary_as_result
 from fnops._core.shapes import cut_by_shard, likely_shards, merge_axes, rows_like, split_axes
+from fnops._core.values import any_at_all
 from fnops.tree._paths import PyTree
-
-
-@jax.custom_batching.custom_vmap
-def _any_at_all(flags: Array) -> Array:
-    """Over `vmap`'s axes too, since `checkify` refuses a loop whose condition is batched."""
-    return flags.any()
-
-
-_any_at_all.def_vmap(lambda size, batched, flags: (_any_at_all(flags), False))
 
 
 def on_selected(
@@ -56,5 +48,5 @@ def on_selected(
 
     start = vary_alike(jax.tree.map(in_lanes, (wanted, results)))
     start = vary_as_result(next_of_each_lane, start)
-    _, results = lax.while_loop(lambda carry: _any_at_all(carry[0]), next_of_each_lane, start)
+    _, results = lax.while_loop(lambda carry: any_at_all(carry[0]), next_of_each_lane, start)
     return jax.tree.map(in_rows, results)

@@ -54,10 +54,8 @@ def distillation_loss(
     )
     if not student.shape[-1]:
         raise ArgumentError(f"`student_logits` {student.shape} has no classes; pass at least one")
-    teacher, temperature = (
-        lax.stop_gradient(teacher),
-        scalar("temperature", temperature, student.dtype),
-    )
+    teacher = lax.stop_gradient(teacher)
+    temperature = scalar("temperature", temperature, student.dtype)
     student = nan_unless(
         temperature > 0, student, "distillation_loss: `temperature` must be above 0"
     )

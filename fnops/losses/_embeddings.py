@@ -6,7 +6,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
-from fnops._core.collectives import AxisName, shard_count
+from fnops._core.collectives import AxisName, axis_tuple, shard_count
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
@@ -142,6 +142,6 @@ def _gathered(x: Array, axis_name: AxisName) -> Array:
     if axis_name is None:
         return whole_along(x, 0)
     shard_count(axis_name)  # Checks the name.
-    for name in reversed(axis_name if isinstance(axis_name, tuple) else (axis_name,)):
+    for name in reversed(axis_tuple(axis_name)):
         x = lax.all_gather(x, name, tiled=True)  # Nested `vmap` axes cannot be gathered at once.
     return x

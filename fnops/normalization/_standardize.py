@@ -78,10 +78,8 @@ def standardize(
     shapes = [a.shape for a in (gain, scale, bias) if a is not None]
     if jnp.broadcast_shapes(*shapes) != x.shape:
         # Folding the parameters into the statistics halves the sums in the backward pass.
-        gain, offset = (
-            _times(gain, scale),
-            None if offset is None else _plus(_times(offset, scale), bias),
-        )
+        gain = _times(gain, scale)
+        offset = None if offset is None else _plus(_times(offset, scale), bias)
         scale = bias = None
     y = _affine(masked(where, x), lax.stop_gradient(found.pivot), gain, offset, scale, bias)
     return masked(where, y).astype(x.dtype)

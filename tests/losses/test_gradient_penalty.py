@@ -8,13 +8,7 @@ from jax import P
 from scipy import stats
 
 import fnops
-from tests.support import (
-    assert_close,
-    finite_to_second_order,
-    mesh,
-    normal,
-    value_and_pullback,
-)
+from tests.support import assert_close, finite_to_second_order, mesh, normal, value_and_pullback
 
 KEY = np.array([0, 7], np.uint32)
 

@@ -11,13 +11,7 @@ from jax.experimental import checkify
 
 import fnops
 from tests.reference import losses as reference
-from tests.support import (
-    assert_close,
-    mesh,
-    normal,
-    seeds,
-    value_and_pullback,
-)
+from tests.support import assert_close, mesh, normal, seeds, value_and_pullback
 
 HEAD = normal(6, 4), normal(4, 12, seed=1), normal(12, seed=2)
 IDS = np.array([0, 11, 5, 3, 8, 9])

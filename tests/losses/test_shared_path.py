@@ -11,14 +11,7 @@ from jax.sharding import AxisType
 import fnops
 from tests.contracts.rows.losses import BOXES, LOGITS, MATRIX, PROBABILITIES
 from tests.reference import losses as reference
-from tests.support import (
-    assert_close,
-    float64,
-    mesh,
-    normal,
-    numerical_gradient,
-    quick_jit,
-)
+from tests.support import assert_close, float64, mesh, normal, numerical_gradient, quick_jit
 
 KERNEL, KEY = normal(5, 7), np.array([0, 7], np.uint32)
 CALLS = {

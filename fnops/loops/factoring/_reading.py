@@ -87,10 +87,8 @@ def _unchanged(value: Value) -> list[Term]:
 
 
 def _transposed(value: Value) -> list[Term]:
-    order, operand = (
-        value.params.get("permutation", value.params.get("dimensions")),
-        value.inputs[0],
-    )
+    order = value.params.get("permutation", value.params.get("dimensions"))
+    operand = value.inputs[0]
     terms = _terms_of(operand)
     return terms if order is None else [term.transposed(operand.shape, order) for term in terms]
 

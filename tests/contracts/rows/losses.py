@@ -2,13 +2,7 @@ import functools
 
 import numpy as np
 
-from tests.contracts.rows.row import (
-    IMAGES,
-    LOGITS,
-    MATRIX,
-    SCALE,
-    Row,
-)
+from tests.contracts.rows.row import IMAGES, LOGITS, MATRIX, SCALE, Row
 from tests.optim.support import KEY
 from tests.support import normal
 

@@ -1,16 +1,6 @@
 import numpy as np
 
-from tests.contracts.rows.row import (
-    BIAS,
-    EPS,
-    IMAGES,
-    KEEP,
-    MATRIX,
-    MEAN,
-    SCALE,
-    VARIANCE,
-    Row,
-)
+from tests.contracts.rows.row import BIAS, EPS, IMAGES, KEEP, MATRIX, MEAN, SCALE, VARIANCE, Row
 from tests.support import normal
 
 ROWS = [

@@ -2,12 +2,7 @@ import functools
 
 import numpy as np
 
-from tests.contracts.rows.row import (
-    LOGITS,
-    MATRIX,
-    SCALE,
-    Row,
-)
+from tests.contracts.rows.row import LOGITS, MATRIX, SCALE, Row
 from tests.support import normal
 
 Wide = functools.partial(Row, dtypes=("wide",))

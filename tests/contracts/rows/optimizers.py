@@ -5,13 +5,7 @@ import optax
 
 import optim
 from fnops._core.collectives import varying, varying_axes
-from tests.contracts.rows.row import (
-    EPS,
-    LOGITS,
-    MATRIX,
-    RATE,
-    Row,
-)
+from tests.contracts.rows.row import EPS, LOGITS, MATRIX, RATE, Row
 from tests.optim.support import KEY, SAMPLERS, noise_of
 from tests.reference import optimizers
 from tests.support import normal

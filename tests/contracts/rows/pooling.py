@@ -1,9 +1,6 @@
 import numpy as np
 
-from tests.contracts.rows.row import (
-    IMAGES,
-    Row,
-)
+from tests.contracts.rows.row import IMAGES, Row
 
 ROWS = [
     Row(
