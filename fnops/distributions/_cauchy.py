@@ -13,6 +13,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._power_tails import log1p_square, shares
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 
@@ -43,7 +44,7 @@ class Cauchy(LocationScale):
         return cauchy_log_prob(x, self.loc, self.scale)
 
     def _density(self, x: Array) -> Array:
-        return -log1p_square(x - self.loc, self.scale) - (jnp.log(self.scale) + math.log(math.pi))
+        return -log1p_square(x - self.loc, self.scale) - (quick_log(self.scale) + math.log(math.pi))
 
     def _slopes(self, x: Array) -> Slopes:
         outer, inner, pull = shares(x - self.loc, self.scale)

@@ -12,6 +12,7 @@ from fnops._core.values import is_positive
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.numerics._logs import deficit, log_quotient
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 
@@ -52,7 +53,7 @@ class Exponential(Family):
         return 0.0, None
 
     def _density(self, x: Array) -> Array:
-        return jnp.log(self.rate) - self.rate * x
+        return quick_log(self.rate) - self.rate * x
 
     def _slopes(self, x: Array) -> Slopes:
         return {"x": -self.rate, "rate": reciprocal(self.rate) - x}

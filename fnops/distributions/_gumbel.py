@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -15,6 +16,7 @@ from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._sampling import open_uniform
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._logs import log_quotient
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm
 from fnops.numerics._stirling import lgamma_gap
 
@@ -45,9 +47,10 @@ class Gumbel(LocationScale):
     def log_prob(self, x: ArrayLike) -> Array:
         return gumbel_log_prob(x, self.loc, self.scale)
 
-    def _density(self, x: Array) -> Array:
-        z = jnp.maximum((x - self.loc) / self.scale, -1e30)
-        return -z - jnp.exp(-z) - jnp.log(self.scale)
+    def _value(self, x: Array) -> Array:
+        rise = fused((self.loc - x) / self.scale)
+        value = rise - jnp.exp(rise) - quick_log(self.scale)
+        return jnp.where(self._outside(x) | (rise == jnp.inf), -jnp.inf, value)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

@@ -14,6 +14,7 @@ from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._logs import deficit, log_quotient
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 
@@ -44,7 +45,7 @@ class Laplace(LocationScale):
         return laplace_log_prob(x, self.loc, self.scale)
 
     def _density(self, x: Array) -> Array:
-        return -jnp.abs(x - self.loc) / self.scale - (jnp.log(self.scale) + math.log(2))
+        return -jnp.abs(x - self.loc) / self.scale - (quick_log(self.scale) + math.log(2))
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

@@ -15,6 +15,7 @@ from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal import LOG_ROOT_2PI, Normal
 from fnops.distributions._sampling import positive
 from fnops.numerics._logs import is_zero, log_minus
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import reciprocal
 
 
@@ -52,7 +53,7 @@ class LogNormal(LocationScale):
 
     def _density(self, x: Array) -> Array:
         z = fused(log_minus(x, self.loc) / self.scale)
-        return -z * (0.5 * z + self.scale) - (self.loc + jnp.log(self.scale) + LOG_ROOT_2PI)
+        return -z * (0.5 * z + self.scale) - (self.loc + quick_log(self.scale) + LOG_ROOT_2PI)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

@@ -13,6 +13,7 @@ from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._sampling import open_uniform
 from fnops.numerics._logistic import sigmoid
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm
 
 
@@ -44,7 +45,7 @@ class Logistic(LocationScale):
 
     def _density(self, x: Array) -> Array:
         distance = fused(jnp.abs(x - self.loc) / self.scale)
-        return -distance - 2 * jnp.log(1 + jnp.exp(-distance)) - jnp.log(self.scale)
+        return -distance - 2 * jnp.log(1 + jnp.exp(-distance)) - quick_log(self.scale)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

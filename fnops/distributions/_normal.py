@@ -4,7 +4,6 @@ import math
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
@@ -15,6 +14,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.numerics._logs import deficit, log_quotient
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
@@ -48,7 +48,7 @@ class Normal(LocationScale):
 
     def _density(self, x: Array) -> Array:
         z = fused((x - self.loc) / self.scale)
-        return -0.5 * z * z - (jnp.log(self.scale) + LOG_ROOT_2PI)
+        return -0.5 * z * z - (quick_log(self.scale) + LOG_ROOT_2PI)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

@@ -13,6 +13,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import log_quotient
+from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 
@@ -54,7 +55,7 @@ class Uniform(Family):
         return self.low, self.high
 
     def _density(self, x: Array) -> Array:
-        return 0 * x - jnp.log(self.high - self.low)
+        return 0 * x - quick_log(self.high - self.low)
 
     def _slopes(self, x: Array) -> Slopes:
         height = reciprocal(self.high - self.low)
