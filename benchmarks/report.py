@@ -1,6 +1,7 @@
 """Benchmark results as Markdown."""
 
 import importlib.metadata
+import importlib.util
 import math
 import os
 import platform
@@ -17,7 +18,7 @@ def machine() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     processor = model[1] if model else platform.processor() or platform.machine()
-    packages = ("jax", "flax", "optax", "torch")
+    packages = filter(importlib.util.find_spec, ("jax", "flax", "optax", "torch"))
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     return (
         f"JAX runs on: {jax.devices()[0].device_kind}. The CPU is {processor}, "
