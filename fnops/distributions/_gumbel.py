@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -47,10 +46,9 @@ class Gumbel(LocationScale):
     def log_prob(self, x: ArrayLike) -> Array:
         return gumbel_log_prob(x, self.loc, self.scale)
 
-    def _value(self, x: Array) -> Array:
-        rise = fused((self.loc - x) / self.scale)
-        value = rise - jnp.exp(rise) - quick_log(self.scale)
-        return jnp.where(self._outside(x) | (rise == jnp.inf), -jnp.inf, value)
+    def _density(self, x: Array) -> Array:
+        rise = jnp.minimum((self.loc - x) / self.scale, 1e30)
+        return rise - jnp.exp(rise) - quick_log(self.scale)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)

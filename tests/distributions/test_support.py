@@ -159,3 +159,11 @@ def test_valid_input_does_not_trip_debug_nans():
     with jax.debug_nans(True):
         for d in fd.Gamma(1, 2), fd.Beta(1, 2), fd.Poisson(2), fd.Binomial(3, probs=0.5):
             assert np.isfinite(jax.grad(lambda x, d=d: d.log_prob(x))(0.0))
+
+
+@pytest.mark.parametrize("x", [-100.0, -3e38, -np.inf])
+def test_the_gumbels_left_tail_overflows_cleanly(x):
+    log_prob = checkify.checkify(fd.gumbel_log_prob, checkify.nan_checks)
+    error, value = log_prob(np.float32(x), 0.0, 1.0)
+    assert error.get() is None
+    assert value == fd.gumbel_log_prob(np.float32(x), 0.0, 1.0) == -np.inf
