@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.rules import custom_jvp
+
 F = TypeVar("F", bound=Callable)
 
 
@@ -32,7 +34,7 @@ def unshared(x: Array, use: str) -> Array:
     return lax.platform_dependent(x, cpu=disguise, default=lambda x: x)
 
 
-@jax.custom_jvp
+@custom_jvp
 def stored(x: Array) -> Array:
     """`x`, computed once and written to memory. For CPU code only; integers must be below 127.
 

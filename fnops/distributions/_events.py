@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from fnops._core.collectives import is_tracked, shard_count
 from fnops._core.dtypes import widen_alike
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import same_rank
 from fnops.distributions._distribution import Distribution, Shape
 
@@ -63,7 +64,7 @@ def draw_for(batch_shape: Shape, source: Distribution, key: Array, sample_shape:
     return jnp.squeeze(draws, tuple(spare))
 
 
-@jax.custom_jvp
+@custom_jvp
 def _without_derivatives(x: Array) -> Array:
     return x
 

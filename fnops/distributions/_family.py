@@ -20,6 +20,7 @@ from fnops._core.dtypes import parameter, widen_alike
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.keys import checked_key
 from fnops._core.report import reported
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import broadcast_shape, padded, partitioned_by_xla
 from fnops._core.values import masked, nan_unless
 from fnops.distributions._arguments import checked_event, checked_sample_shape
@@ -240,7 +241,7 @@ def batch_like(family: Family, x: Array) -> Array:
     return family._zeros() + x.sum(range(x.ndim - len(family.event_shape), x.ndim))
 
 
-@jax.custom_jvp
+@custom_jvp
 def _with_slopes(family: Family, x: Array) -> Array:
     return family._value(x)
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from fnops._core.collectives import vary_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import broadcast_shape, partitioned_by_xla
 from fnops._core.values import masked
 from fnops.bijectors._bijector import aligned
@@ -149,7 +150,7 @@ def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
     return _refined(*vary_alike((ours - theirs, functools.reduce(jnp.add, terms), usable)))
 
 
-@jax.custom_jvp
+@custom_jvp
 def _refined(rough: Array, precise: Array, usable: Array) -> Array:
     """`precise` where it is usable, with the derivatives of `rough`."""
     return jnp.where(usable, precise, rough)

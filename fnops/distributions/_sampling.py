@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from fnops._core.collectives import varying, varying_axes
+from fnops._core.rules import custom_jvp
 from fnops._core.values import any_at_all
 from fnops.distributions._distribution import Shape
 from fnops.numerics._logs import deficit
@@ -104,7 +105,7 @@ def _marsaglia_tsang(key: Array, a: Array) -> Array:
     return value + jnp.where(a < 1, jnp.log(open_uniform(boost_key, a.shape, a.dtype)) / a, 0)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _reparameterized(a: Array, draw: Array) -> Array:
     """`draw`, moving with `a` so that its quantile stays (Figurnov et al., arXiv:1805.08498)."""
     return draw

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.collectives import vary_alike
 from fnops._core.jit import op
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
@@ -151,7 +152,7 @@ def _height_at(piece: Piece, bound: Array) -> Array:
     )
 
 
-@jax.custom_jvp
+@custom_jvp
 def _reparameterized(family: TruncatedNormal, draw: Array) -> Array:
     """`draw`, moving with the parameters so that its quantile stays."""
     return draw

@@ -1,6 +1,5 @@
 """Losses for yes-or-no labels."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,6 +8,7 @@ from fnops._core.arguments import broadcastable, scalar, strength
 from fnops._core.collectives import AxisName
 from fnops._core.dtypes import real
 from fnops._core.jit import op
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked, nan_unless
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
@@ -133,7 +133,7 @@ def _is_probability(x: Array) -> Array:
     return (x >= 0) & (x <= 1)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _cross_entropy(logits: Array, yes: Array, no: Array) -> Array:
     """`yes * softplus(-logits) + no * softplus(logits)`, with one logarithm."""
     size = jnp.abs(logits)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
@@ -13,6 +12,7 @@ from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.compiler import recomputed
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import explicit_sharding
 from fnops._core.values import both, masked
 
@@ -66,7 +66,7 @@ class Classes:
         )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+@functools.partial(custom_jvp, nondiff_argnums=(2,))
 def _gather(x: Array, ids: Array, classes: Classes) -> Array:
     return jnp.take_along_axis(x, ids, classes.axis, mode="clip")
 

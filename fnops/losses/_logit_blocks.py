@@ -10,6 +10,7 @@ from jax import Array, lax
 from fnops._core.blocks import take_block
 from fnops._core.compiler import recomputed
 from fnops._core.dtypes import wide_dtype
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops.losses._classes import Classes
 from fnops.losses._log_softmax import lowest
@@ -31,7 +32,7 @@ class RowSums(NamedTuple):
     mean: Array  # The mean of `logit - top`.
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+@functools.partial(custom_jvp, nondiff_argnums=(2,))
 def row_sums(head: Head, ids: Array, size: int) -> RowSums:
     """The sums, from blocks of `size` classes. Derivatives compute each block again."""
     count = head.kernel.shape[1]

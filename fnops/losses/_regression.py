@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,6 +10,7 @@ from fnops._core.arguments import option, scalar
 from fnops._core.collectives import AxisName
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked, nan_unless
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
@@ -193,7 +193,7 @@ def _errors(
     return predictions - targets, where
 
 
-@jax.custom_jvp
+@custom_jvp
 def _log_cosh(x: Array) -> Array:
     size = jnp.abs(x)
     growth = jnp.expm1(jnp.minimum(size, 1))
@@ -201,7 +201,7 @@ def _log_cosh(x: Array) -> Array:
     return jnp.where(size < 1, near, size - math.log(2) + softplus(-2 * size))
 
 
-@jax.custom_jvp
+@custom_jvp
 def _tanh(x: Array) -> Array:
     return jnp.tanh(x)
 

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -10,6 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import partitioned_by_xla, whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.modeling import _tiny_matrices as tiny
@@ -55,7 +55,7 @@ def _basis(rows: Array) -> Array:
     return nan_unless(finite, _factored(rows)[1], "orthonormalize: `vectors` must be finite")
 
 
-@jax.custom_jvp
+@custom_jvp
 def _factored(rows: Array) -> tuple[Array, Array]:
     """`rows` as `lower @ basis`, with no negative entry on the diagonal of `lower`."""
     if rows.shape[-1] <= tiny.WIDEST:

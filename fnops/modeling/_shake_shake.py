@@ -13,6 +13,7 @@ from fnops._core.dtypes import floating, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.keys import checked_key, example_keys
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import rows_like, sharded_like
 
 
@@ -79,7 +80,7 @@ def _combined(arrays: list[Array], weights: list[Array]) -> Array:
     return sum(rest, first)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _shaken(arrays: list[Array], alpha: list[Array], beta: list[Array]) -> Array:
     return _combined(arrays, alpha)
 

@@ -1,6 +1,5 @@
 """Edge strength by the Sobel operator."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -8,6 +7,7 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import whole_along
 from fnops.numerics._magnitudes import shrink_for
 from fnops.numerics._quotients import reciprocal
@@ -58,7 +58,7 @@ def _neighbours(x: Array, axis: int) -> list[Array]:
     return [lax.slice_in_dim(x, i, x.shape[axis] - 2 + i, axis=axis) for i in range(3)]
 
 
-@jax.custom_jvp
+@custom_jvp
 def _hypot(a: Array, b: Array) -> Array:
     shrink = shrink_for(jnp.maximum(jnp.abs(a), jnp.abs(b)))
     return jnp.sqrt(scaled_square(a, shrink) + scaled_square(b, shrink)) / shrink

@@ -2,7 +2,6 @@
 
 from typing import overload
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -11,6 +10,7 @@ from fnops._core.arguments import scalar
 from fnops._core.compiler import recomputed, unshared
 from fnops._core.dtypes import real, wide_dtype, widen
 from fnops._core.errors import ArgumentError
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._statistics import Statistics
 
@@ -42,7 +42,7 @@ def inverse_std(name: str, variance: Array, eps: ArrayLike) -> Array:
     return nan_unless(eps >= 0, _rsqrt(variance + eps), message)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _rsqrt(x: Array) -> Array:
     return lax.rsqrt(x)
 
@@ -85,7 +85,7 @@ def standardize(
     return masked(where, y).astype(x.dtype)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _affine(
     x: Array,
     pivot: Array,

@@ -7,19 +7,19 @@ scaled by a power of two. `measure` is the general norm, and takes a pass for th
 import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.placement import by_placement
+from fnops._core.rules import custom_jvp
 from fnops.numerics._squares import abs_square, scaled_square
 
 SMALL = 4096  # Up to this size, the CPU compiles a kernel for each sum.
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+@functools.partial(custom_jvp, nondiff_argnums=(1, 2))
 def euclidean_norm(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) -> Array:
     """The norm along `axes` and the named axes, with gradient 0 at 0."""
     if axis_name is not None:

@@ -2,16 +2,16 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops.numerics._exact import high_half, product_minus, to_bits
 from fnops.numerics._series import LOG_2_HIGH, LOG_2_LOW, by_precision, polynomial
 
 
-@jax.custom_jvp
+@custom_jvp
 def subtract_top(logits: Array, top: Array) -> Array:
     """`logits - top` for a constant `top`, and 0 rather than NaN where both are infinite."""
     return jnp.where(logits == top, 0, logits - top)

@@ -1,11 +1,12 @@
 """The logistic function and its integral, with all derivatives precise in both tails."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.rules import custom_jvp
 
-@jax.custom_jvp
+
+@custom_jvp
 def sigmoid(x: Array) -> Array:
     """`1 / (1 + exp(-x))`."""
     # Not spelled as in `softplus`: XLA would store a shared exponential, which is slower than two.
@@ -16,7 +17,7 @@ def sigmoid(x: Array) -> Array:
 sigmoid.defjvps(lambda dx, y, x: dx * (y * sigmoid(-x)))
 
 
-@jax.custom_jvp
+@custom_jvp
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))`."""
     return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))

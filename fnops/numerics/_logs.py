@@ -7,11 +7,11 @@ its first term, so both together cost about one logarithm.
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.compiler import fused
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops.numerics._exact import to_bits
 from fnops.numerics._quotients import reciprocal
@@ -58,7 +58,7 @@ def deficit(top: Array, bottom: Array, gap: Array | None = None) -> Array:
     return jnp.where(near, t * s - _odd_terms(s), excess - log_quotient(top, bottom, gap))
 
 
-@jax.custom_jvp
+@custom_jvp
 def log_minus(x: Array, c: Array) -> Array:
     """`log(x) - c` for a finite `x`, without first rounding the logarithm."""
     twos, upper, lower = _reduced(x, jnp.ones((), x.dtype))
@@ -72,7 +72,7 @@ def _log_minus_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return log_minus(*primals), tangents[0] * reciprocal(primals[0]) - tangents[1]
 
 
-@jax.custom_jvp
+@custom_jvp
 def _log_quotient(top: Array, bottom: Array, gap: Array) -> Array:
     log, _ = log_and_deviance(top, bottom, bottom, gap)
     falls, rises = is_zero(top) | (bottom == jnp.inf), is_zero(bottom) | (top == jnp.inf)
@@ -87,7 +87,7 @@ def _log_quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return log, dtop * reciprocal(top) - dbottom * reciprocal(bottom) + jnp.zeros_like(log)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _deviance(count: Array, mean: Array, gap: Array) -> Array:
     _, value = log_and_deviance(mean, count, count, gap)
     return jnp.where(is_zero(mean) & (count > 0), jnp.inf, value)

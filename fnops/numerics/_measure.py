@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +12,7 @@ from jax.core import Tracer
 
 from fnops._core.arguments import scalar
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._extent import Extent
@@ -76,7 +76,7 @@ def unit(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
     return measure([x], Extent(axes), order).unit(x)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
 def _measure(kind: str, extent: Extent, arrays: list[Array], p: Any) -> Norm:
     def scaled(arrays: list[Array]) -> tuple[Array, Array]:
         return _scaled(kind, extent, arrays, p)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from fnops._core.compiler import recomputed, unshared
 from fnops._core.dtypes import widen
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 
 MIN_FOLDED_SIZE = 2**16  # A smaller array stays in cache, and a second pass costs little.
@@ -21,7 +22,7 @@ def sliceable_axis(x: Array, axes: tuple[int, ...]) -> int | None:
     return next((axis for axis in whole if isinstance(x.shape[axis], int)), None)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+@functools.partial(custom_jvp, nondiff_argnums=(3,))
 def power_sums(
     x: Array, pivot: Array, where: Array | None, axes: tuple[int, ...]
 ) -> tuple[Array, Array]:

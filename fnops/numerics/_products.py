@@ -1,11 +1,12 @@
 """Products that stay finite where a zero weight meets an infinity."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.rules import custom_jvp
 
-@jax.custom_jvp
+
+@custom_jvp
 def times(weight: Array, x: Array) -> Array:
     """`weight * x`, and exactly 0 where `weight` is 0, even if `x` is infinite.
 

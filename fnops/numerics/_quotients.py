@@ -3,12 +3,13 @@
 JAX differentiates `1 / x` through `x**-2`, which leaves float32 once `x` is below 1e-19.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.rules import custom_jvp
 
-@jax.custom_jvp
+
+@custom_jvp
 def reciprocal(x: Array) -> Array:
     """`1 / x`, and 0 with all its derivatives at 0."""
     return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
@@ -17,7 +18,7 @@ def reciprocal(x: Array) -> Array:
 reciprocal.defjvps(lambda dx, y, _: -(dx * y) * y)
 
 
-@jax.custom_jvp
+@custom_jvp
 def logarithm(x: Array) -> Array:
     """`log(x)`, with all derivatives 0 at 0."""
     return jnp.log(x)
@@ -26,7 +27,7 @@ def logarithm(x: Array) -> Array:
 logarithm.defjvps(lambda dx, _, x: dx * reciprocal(x))
 
 
-@jax.custom_jvp
+@custom_jvp
 def share(part: Array, rest: Array) -> Array:
     """`part / (part + rest)` for amounts that are not negative, and 0 if both are 0."""
     total = part + rest

@@ -8,11 +8,11 @@ import functools
 import math
 import operator
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.compiler import fused
+from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops.numerics._logs import deviance, is_zero, log_quotient
 from fnops.numerics._quotients import reciprocal
@@ -22,7 +22,7 @@ from fnops.numerics._series import by_precision, polynomial
 _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
-@jax.custom_jvp
+@custom_jvp
 def stirling(a: Array) -> Array:
     """`lgamma(a + 1) - a * log(a) + a`, which is about `log(2 pi a) / 2`, for `a` from 0."""
     steps, small, b = _raised(a)

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from fnops._core.compiler import recomputed, stored
+from fnops._core.rules import custom_jvp
 from fnops.pooling import _native
 from fnops.pooling._passes import MAX_TAPS, passes
 from fnops.pooling._taps import reduce_taps, tap_positions, winning_taps
@@ -48,7 +48,7 @@ def _in_passes(x: Array, window: Window, unrolled: Reduction, native: Reduction)
     return x
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _sum(x: Array, window: Window) -> Array:
     return reduce_taps(x, window, lax.add, np.zeros((), x.dtype))
 
@@ -58,7 +58,7 @@ def _sum_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Ar
     return _sum(*primals, window), recomputed(lambda dx: sum_tiles(dx, window))(*tangents)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _max(x: Array, window: Window) -> Array:
     return reduce_taps(x, window, lax.max, _native.lowest(x.dtype))
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.linear import linear_map
+from fnops._core.rules import custom_jvp
 from fnops.pooling._window import Window, per_axis
 
 
@@ -24,7 +25,7 @@ def window_sum(x: Array, window: Window) -> Array:
     return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **_geometry(x, window))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
 def window_max(x: Array, window: Window) -> Array:
     return _plain_max(x, window)
 

@@ -80,6 +80,21 @@ def test_gradients_through_vmap_scan_and_checkpoint(row):
         assert_close(gradients, expected, 1e-4)
 
 
+@h.rows()
+@pytest.mark.extended
+def test_derivative_rules_outlast_a_gradient_of_scan(row):
+    move, total = h.direction(row), h.objective(row, h.product(row))
+
+    def scanned(inputs):
+        return jax.lax.map(lambda x: total(*x), [x[None] for x in inputs]).sum()
+
+    def both_ways(*inputs):
+        functions = scanned, lambda inputs: total(*inputs)
+        return [jax.jvp(jax.value_and_grad(f), (inputs,), (move,))[1] for f in functions]
+
+    assert_close(*quick_jit(both_ways)(*row.inputs), 1e-4)
+
+
 @h.rows(lambda row: row.any_batch)
 @pytest.mark.extended
 def test_gradient_exports_with_a_symbolic_batch(row):

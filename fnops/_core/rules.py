@@ -1,0 +1,38 @@
+"""`jax.custom_jvp`, with a rule that outlasts a gradient of `scan`.
+
+When jax 0.10.2 takes a gradient of `scan`, it replaces each `custom_jvp` call in the body by its
+function. A second derivative then goes through that function, which may not be differentiable, and
+is silently wrong. jax 0.12.2 keeps the rule.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+
+R = TypeVar("R")
+
+
+class _Doubled(jax.custom_jvp[R]):
+    """Its function is a second call with the same rule, in a `checkpoint`, which JAX leaves whole.
+
+    Unless the outer rule is dropped, nothing differentiates that, and so nothing is recomputed.
+    """
+
+    def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
+        @functools.wraps(fun)
+        def sheltered(*args: Any) -> R:
+            return jax.checkpoint(lambda: self._spare(*args), prevent_cse=False)()
+
+        super().__init__(sheltered, nondiff_argnums)
+        self._spare = jax.custom_jvp(fun, nondiff_argnums)
+
+    def defjvp(
+        self, jvp: Callable[..., tuple[R, R]], symbolic_zeros: bool = False
+    ) -> Callable[..., tuple[R, R]]:
+        self._spare.defjvp(jvp, symbolic_zeros)
+        return super().defjvp(jvp, symbolic_zeros)
+
+
+custom_jvp = _Doubled if jax.__version_info__ < (0, 12, 2) else jax.custom_jvp
