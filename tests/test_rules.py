@@ -43,3 +43,10 @@ def test_a_rule_that_the_inner_gradient_does_not_use():
         return jax.grad(lambda v: LOOPS["map"](lambda step: v * opaque_exp(w * step)))(1.0)
 
     assert_close(quick_jit(jax.grad(slope))(0.3), np.sum(STEPS * np.exp(0.3 * STEPS)))
+
+
+def test_an_eager_call_is_not_traced_again():
+    steps = jnp.asarray(STEPS)
+    opaque_exp(steps)
+    with jax.no_tracing(True):
+        assert_close(opaque_exp(steps), np.exp(STEPS))

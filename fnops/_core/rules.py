@@ -5,9 +5,8 @@ function. A second derivative then goes through that function, which may not be 
 is silently wrong. jax 0.12.2 keeps the rule.
 """
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
@@ -21,12 +20,11 @@ class _Doubled(jax.custom_jvp[R]):
     """
 
     def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
-        @functools.wraps(fun)
-        def sheltered(*args: Any) -> R:
-            return jax.checkpoint(lambda: self._spare(*args), prevent_cse=False)()
-
-        super().__init__(sheltered, nondiff_argnums)
         self._spare = jax.custom_jvp(fun, nondiff_argnums)
+        sheltered = jax.checkpoint(
+            self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums)
+        )
+        super().__init__(sheltered, nondiff_argnums)
 
     def defjvp(
         self, jvp: Callable[..., tuple[R, R]], symbolic_zeros: bool = False
