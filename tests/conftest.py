@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import time
 
 import jax
 import pytest
@@ -31,6 +32,12 @@ def pytest_collection_modifyitems(items):
         return "" if row is None else row.name
 
     items.sort(key=row_name)
+
+
+def pytest_runtest_setup():
+    """`.ci/run` gives the extended tests a deadline, as a Unix time."""
+    if time.time() > float(os.environ.get("SKIP_TESTS_AFTER", "inf")):
+        pytest.skip("NOT RUN, out of time: `make test-extended` runs them all")
 
 
 @pytest.fixture(autouse=True)
