@@ -112,6 +112,8 @@ def _run(
     inputs: dict[str, Any],
     previous: Array | None,
 ) -> list[Array]:
+    # Python numbers stay as they are under `jax.disable_jit`.
+    gradient, state, inputs = jax.tree.map(jnp.asarray, (gradient, state, inputs))
     widest = max((gradient, *state), key=lambda x: jnp.finfo(x.dtype).bits)
     dtype = wide_dtype(jnp.finfo(widest.dtype).dtype)
 

@@ -116,6 +116,14 @@ def test_strict_promotion(row):
 
 @h.rows()
 @pytest.mark.extended
+def test_with_jit_disabled(row):
+    """Python numbers then reach the inner functions as they are."""
+    function = jax.disable_jit()(h.product(row))
+    assert_close(quick_jit(function)(*row.inputs), h.reference(row)(*row.inputs))
+
+
+@h.rows()
+@pytest.mark.extended
 def test_checkify_finds_nothing_in_good_input(row):
     error, _ = quick_jit(checkify.checkify(h.gradient(row, h.product(row))))(*row.inputs)
     assert error.get() is None
