@@ -47,8 +47,9 @@ class Gumbel(LocationScale):
         return gumbel_log_prob(x, self.loc, self.scale)
 
     def _density(self, x: Array) -> Array:
-        rise = jnp.minimum((self.loc - x) / self.scale, 1e30)
-        return rise - jnp.exp(rise) - quick_log(self.scale)
+        rise = (self.loc - x) / self.scale
+        # The cap avoids inf - inf. It is faster beside `exp` than before it.
+        return jnp.minimum(rise, 1e30) - jnp.exp(rise) - quick_log(self.scale)
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)
