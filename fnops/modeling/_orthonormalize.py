@@ -52,14 +52,13 @@ def orthonormalize(vectors: ArrayLike) -> Array:
 def _basis(rows: Array) -> Array:
     rows *= shrink_for(jnp.max(jnp.abs(rows), -1, keepdims=True))
     finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
-    return nan_unless(finite, _factored(rows)[1], "orthonormalize: `vectors` must be finite")
+    basis = tiny.basis(rows) if rows.shape[-1] <= tiny.WIDEST else _factored(rows)[1]
+    return nan_unless(finite, basis, "orthonormalize: `vectors` must be finite")
 
 
 @custom_jvp
 def _factored(rows: Array) -> tuple[Array, Array]:
     """`rows` as `lower @ basis`, with no negative entry on the diagonal of `lower`."""
-    if rows.shape[-1] <= tiny.WIDEST:
-        return tiny.factored(rows)
     q, r = jnp.linalg.qr(rows.mT)
     signs = jnp.where(jnp.diagonal(r, 0, -2, -1) < 0, -1, 1).astype(rows.dtype)
     return r.mT * signs[..., None, :], q.mT * signs[..., None]
@@ -69,13 +68,11 @@ def _factored(rows: Array) -> tuple[Array, Array]:
 def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """JAX's own rule for QR multiplies at the default precision, and divides by a zero diagonal."""
     (lower, basis), (move,) = _factored(*primals), tangents
-    is_tiny = basis.shape[-1] <= tiny.WIDEST
-    product, solved = (tiny.product, tiny.solved) if is_tiny else (_product, _solved)
     eye = jnp.expand_dims(jnp.eye(lower.shape[-1], dtype=bool), range(lower.ndim - 2))
     dependent = eye & (lower == 0)
     move = masked(~dependent.any(-1, keepdims=True), move)
-    relative = solved(jnp.where(dependent, 1, lower), move)
-    within = product(relative, basis.mT)
+    relative = _solved(jnp.where(dependent, 1, lower), move)
+    within = _product(relative, basis.mT)
     # The basis turns within its span by the skew matrix that has this upper triangle.
     stretch = jnp.tril(within) + jnp.triu(within, 1).mT
-    return (lower, basis), (product(lower, stretch), relative - product(stretch, basis))
+    return (lower, basis), (_product(lower, stretch), relative - _product(stretch, basis))

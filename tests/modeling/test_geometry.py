@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import fnops
+from fnops.modeling._tiny_matrices import WIDEST
 from tests.reference import modeling as true
 from tests.support import (
     assert_close,
@@ -43,6 +44,23 @@ def test_lauchlis_matrix(small, rows):
     """Classical Gram-Schmidt leaves the later rows at 60 degrees."""
     vectors = np.hstack([np.ones((rows, 1)), small * np.eye(rows)]).astype("f4")
     assert_close(fnops.orthonormalize(vectors), true.orthonormalize(float64(vectors)))
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (5, 1, 4), (2, 3, 2, 3), pytest.param((4, 4), marks=pytest.mark.extended)]
+)
+def test_tiny_matrices_match_wide_ones_to_second_order(shape):
+    def padded(vectors):
+        wide = jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, WIDEST)])
+        return fnops.orthonormalize(wide)[..., : shape[-1]]
+
+    def derivatives(fn):
+        gradient = jax.grad(lambda vectors: jnp.vdot(fn(vectors), weights))
+        along = jax.jit(jax.jvp, static_argnums=0)
+        return [along(f, (vectors,), (move,)) for f in (fn, gradient)]
+
+    vectors, move, weights = (normal(*shape, seed=seed) for seed in range(3))
+    assert_close(derivatives(fnops.orthonormalize), derivatives(padded), 1e-4)
 
 
 @pytest.mark.parametrize("width", [3, 7])
