@@ -68,10 +68,13 @@ def _factored(rows: Array) -> tuple[Array, Array]:
 def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """JAX's own rule for QR multiplies at the default precision, and divides by a zero diagonal."""
     (lower, basis), (move,) = _factored(*primals), tangents
-    eye = jnp.expand_dims(jnp.eye(lower.shape[-1], dtype=bool), range(lower.ndim - 2))
+    count, width = basis.shape[-2:]
+    eye = jnp.expand_dims(jnp.eye(count, dtype=bool), range(lower.ndim - 2))
+    # The other rows of a square basis settle its last, up to sign.
+    free = jnp.expand_dims(jnp.arange(count) < width - 1, (*range(lower.ndim - 2), -1))
     dependent = eye & (lower == 0)
     move = masked(~dependent.any(-1, keepdims=True), move)
-    relative = _solved(jnp.where(dependent, 1, lower), move)
+    relative = _solved(jnp.where(free & ~dependent, lower, eye), masked(free, move))
     within = _product(relative, basis.mT)
     # The basis turns within its span by the skew matrix that has this upper triangle.
     stretch = jnp.tril(within) + jnp.triu(within, 1).mT

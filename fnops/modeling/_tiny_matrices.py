@@ -33,6 +33,10 @@ def _basis_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     value = basis(rows)
     units, relative, turns = _vectors(value), [], []
     for i, (row, step) in enumerate(zip(_vectors(rows), _vectors(move), strict=True)):
+        if i == len(row) - 1:  # The other rows of a square basis settle its last, up to sign.
+            shares = [_dot(earlier, units[i]) for earlier in relative]
+            turns += _less([jnp.zeros_like(x) for x in row], shares, units[:i])
+            break
         *lower, diagonal = (_dot(row, unit) for unit in units[: i + 1])
         step = _less([masked(diagonal != 0, x) for x in step], lower, relative)
         relative.append([x / jnp.where(diagonal == 0, 1, diagonal) for x in step])

@@ -63,6 +63,17 @@ def test_tiny_matrices_match_wide_ones_to_second_order(shape):
     assert_close(derivatives(fnops.orthonormalize), derivatives(padded), 1e-4)
 
 
+@pytest.mark.parametrize("width", [2, 6])
+def test_derivatives_of_a_square_basis_hold_as_its_last_row_nears_the_others(width):
+    def derivatives(vectors):
+        gradient = jax.grad(lambda vectors: jnp.vdot(fnops.orthonormalize(vectors), weights))
+        return jax.jvp(gradient, (vectors,), (move,))
+
+    apart, move, weights = (normal(width, width, seed=seed) for seed in range(3))
+    near = np.vstack([apart[:-1], apart[:1] + np.float32(1e-4) * apart[-1:]])
+    assert_close(*map(jax.jit(derivatives), (near, apart)))
+
+
 @pytest.mark.parametrize("width", [3, 7])
 def test_zero_rows_and_nan(width):
     vectors = np.float32([[2], [0], [1]]) * np.eye(width, dtype="f4")[1:2]
