@@ -32,6 +32,8 @@ def pytest_collection_modifyitems(items):
         return "" if row is None else row.name
 
     items.sort(key=row_name)
+    if os.environ.get("REVERSE_TESTS"):
+        items.reverse()
 
 
 def pytest_runtest_setup():
