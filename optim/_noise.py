@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
 
-from fnops._core.compiler import stored
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import partitioned_by_xla
+from fnops._tuning.hints import on_cpu, stored
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
@@ -87,7 +87,7 @@ def _draw_like(
         group = [i for i in small if split_over[i] == split]
         sizes = [arrays[i].size for i in group]
         draw = jax.random.normal(_as_key(_own_key(shared_key, split)), (sum(sizes),), jnp.float32)
-        parts = lax.split(lax.platform_dependent(draw, cpu=stored, default=lambda x: x), sizes)
+        parts = lax.split(on_cpu(stored, draw), sizes)
         noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
 

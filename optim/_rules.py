@@ -12,8 +12,8 @@ from jax.core import Tracer
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentTypeError, blame
-from fnops._core.placement import false_after
 from fnops._core.shapes import sharded_like
+from fnops._tuning.placement import false_after
 from fnops.tree._paths import PyTree
 from optim._leaves import Leaves
 

@@ -1,4 +1,4 @@
-"""`jax.custom_jvp`, with a rule that outlasts a gradient of `scan`.
+"""`jax.custom_jvp`, with a rule that keeps its implementation and outlasts a gradient of `scan`.
 
 When jax 0.10.2 takes a gradient of `scan`, it replaces each `custom_jvp` call in the body by its
 function. A second derivative then goes through that function, which may not be differentiable, and
@@ -6,21 +6,32 @@ is silently wrong. jax 0.12.2 keeps the rule.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+
+from fnops._core.setting import pinned
 
 R = TypeVar("R")
 
 
-class _Doubled(jax.custom_jvp[R]):
+class _Pinned(jax.custom_jvp[R]):
+    """JAX may trace a rule after the `with fnops.implementation(...)` around its call has ended."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> R:
+        call = jax.custom_jvp(self.fun, self.nondiff_argnums)
+        call.defjvp(pinned(self.jvp), self.symbolic_zeros)  # pyright: ignore[reportArgumentType]
+        return call(*args, **kwargs)
+
+
+class _Doubled(_Pinned[R]):
     """Its function is a second call with the same rule, in a `checkpoint`, which JAX leaves whole.
 
     Unless the outer rule is dropped, nothing differentiates that, and so nothing is recomputed.
     """
 
     def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
-        self._spare = jax.custom_jvp(fun, nondiff_argnums)
+        self._spare = _Pinned(fun, nondiff_argnums)
         sheltered = jax.checkpoint(
             self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums)
         )
@@ -33,4 +44,4 @@ class _Doubled(jax.custom_jvp[R]):
         return super().defjvp(jvp, symbolic_zeros)
 
 
-custom_jvp = _Doubled if jax.__version_info__ < (0, 12, 2) else jax.custom_jvp
+custom_jvp = _Doubled if jax.__version_info__ < (0, 12, 2) else _Pinned

@@ -13,7 +13,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._power_tails import log1p_square, shares
-from fnops.numerics._quick_log import quick_log
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 

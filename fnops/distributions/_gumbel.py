@@ -13,9 +13,9 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._sampling import open_uniform
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._logs import log_quotient
-from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm
 from fnops.numerics._stirling import lgamma_gap
 

@@ -7,15 +7,15 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import fused
 from fnops._core.jit import op
+from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal import LOG_ROOT_2PI, Normal
 from fnops.distributions._sampling import positive
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logs import is_zero, log_minus
-from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import reciprocal
 
 

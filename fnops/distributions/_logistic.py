@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import fused
 from fnops._core.jit import op
+from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._sampling import open_uniform
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logistic import sigmoid
-from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm
 
 

@@ -8,13 +8,13 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import fused
 from fnops._core.jit import op
+from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logs import deficit, log_quotient
-from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.compiler import fused
+from fnops._tuning.hints import fused
 from fnops.numerics._logs import log_and_deviance
 from fnops.numerics._quotients import reciprocal
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import fused
 from fnops._core.jit import op
 from fnops._core.values import masked
+from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale

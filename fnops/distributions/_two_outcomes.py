@@ -5,8 +5,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.compiler import fused
 from fnops._core.values import masked
+from fnops._tuning.hints import fused
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._masses import divergence_term
 from fnops.numerics._exact import product_minus

@@ -11,9 +11,9 @@ from fnops._core.jit import op
 from fnops._core.values import is_positive
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
+from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import log_quotient
-from fnops.numerics._quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
 
 

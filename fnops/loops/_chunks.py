@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from fnops._core.blocks import take_block
 from fnops._core.collectives import varying
-from fnops._core.compiler import recomputed
 from fnops._core.errors import ArgumentError
 from fnops._core.shapes import cut_by_shard, is_larger, likely_shards, merge_axes, rows_like
+from fnops._tuning.hints import recomputed
 from fnops.loops._shards import Step, guarded, is_split, most_split, split_alike
 from fnops.tree._paths import PyTree, paths
 

@@ -9,12 +9,13 @@ from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.arguments import scalar
 from fnops._core.collectives import AxisName, shard_count, sum_shards
-from fnops._core.compiler import recomputed
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import explicit_sharding
 from fnops._core.values import both, masked
+from fnops._tuning.choice import tuned
+from fnops._tuning.hints import recomputed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Classes:
         """Each row's entry for its class id, which must be in range."""
         if self.axis_name is not None or explicit_sharding(x) is not None:
             return self.select(x, ids)
-        return _gather(x, ids, self)
+        # A GPU fuses the masked sum into its other passes over `x`.
+        return tuned(self.select, cpu=lambda x, ids: _gather(x, ids, self))(x, ids)
 
     def select(self, x: Array, ids: Array) -> Array:
         """`pick` by a masked sum. It reads all of `x`, but suits any sharding."""

@@ -1,35 +1,27 @@
 """A linear layer and its softmax cross-entropy, without the logits."""
 
-import math
+import functools
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import checked_chunk_size
+from fnops._core.arguments import checked_chunk_size, option
 from fnops._core.collectives import AxisName, shard_count, vary_alike
-from fnops._core.dtypes import floating, real
+from fnops._core.dtypes import floating, real, wide_dtype
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.shapes import (
-    cut_by_shard,
-    explicit_axes,
-    is_larger,
-    likely_shards,
-    rows_like,
-    sharded_like,
-    whole_along,
-)
+from fnops._core.shapes import explicit_axes, rows_like, sharded_like, whole_along
 from fnops._core.values import masked, nan_unless
+from fnops._tuning.choice import tuned
+from fnops.losses._class_blocks import CPU, GPU, sums_by_run
 from fnops.losses._classes import Classes, class_ids, id_rule
+from fnops.losses._gpu import token_blocks
+from fnops.losses._head import Head, RowSums, sums_of
 from fnops.losses._log_softmax import Terms, regularized, surprise
-from fnops.losses._logit_blocks import Head, RowSums, row_sums
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
+from fnops.losses._reduce import REDUCTION_OPTIONS, REDUCTIONS, finish, finish_total, loss_mask
 from fnops.numerics._exponentials import subtract_top
-
-_BLOCK = 5 * 2**20  # Logits in a default block, as far as the limits on its classes allow.
-_NARROWEST, _WIDEST, _ALIGNMENT = 256, 8192, 128  # Narrow or unaligned products are slow.
 
 
 @op(static=("chunk_size", "class_axis_name", *REDUCTION_OPTIONS))
@@ -51,9 +43,10 @@ def linear_cross_entropy(
 ) -> Array:
     """`softmax_cross_entropy(hidden @ kernel + bias, labels)`, without ever holding all the logits.
 
-    They are computed for a block of classes at a time, and again for the gradient. Half-precision
-    products accumulate in float32, and their logits are not rounded back. PyTorch's `Linear` and
-    tied embeddings keep their weights as `(classes, width)`: pass the transpose.
+    They are computed for a block of classes at a time, and again for the gradient. On a GPU or a
+    TPU, a reduction over many tokens takes blocks of tokens, and computes each only once.
+    Half-precision products accumulate in float32, and their logits are not rounded back. PyTorch's
+    `Linear` and tied embeddings keep their weights as `(classes, width)`: pass the transpose.
 
     Args:
         hidden: Of shape `(..., width)`.
@@ -61,7 +54,7 @@ def linear_cross_entropy(
         labels: Integer class ids of shape `(...)`, or a scalar.
         bias: Of shape `(classes,)`. A class whose bias is `-inf` is ruled out.
         label_smoothing: As in `softmax_cross_entropy`, like all arguments not listed here.
-        chunk_size: Classes per block. It changes only memory, speed and rounding.
+        chunk_size: Classes per block, on any device. It changes only memory, speed and rounding.
         class_axis_name: `shard_map` or `vmap` axes over which `kernel` and `bias` are split.
 
     Returns:
@@ -85,21 +78,49 @@ def linear_cross_entropy(
     ids = masked(keep, sharded_like(ids[..., None], head.hidden))
 
     classes = Classes((*rows, count), len(rows), class_axis_name)
-    valid, rule = id_rule(ids, classes.count)
-    size = _block_size(checked_chunk_size(chunk_size), rows, count)
-    sums = _sums_by_run(*vary_alike((head, ids - classes.ids()[..., :1])), size)
+    row_losses, strengths = functools.partial(_row_losses, classes), (label_smoothing, z_loss)
+
+    def from_sums(sums: Callable[[Head, Array], RowSums]) -> Array:
+        found = sums(*vary_alike((head, ids - classes.ids()[..., :1])))
+        return finish(row_losses(found, ids, *strengths), weights, where, reduction, axis_name)
+
+    def on_whole_logits() -> Array:
+        return from_sums(lambda head, ids: sums_of(head.logits(), ids))
+
+    @functools.cache
+    def in_class_blocks(size: int) -> Callable[[], Array]:
+        return lambda: from_sums(functools.partial(sums_by_run, size=size))
+
+    def in_token_blocks() -> Array:
+        def total(factors: Array) -> Array:
+            return token_blocks.weighted_total(row_losses, head, ids, strengths, where, factors)
+
+        like = jnp.zeros_like(ids[..., 0], wide_dtype(head.hidden.dtype))
+        return finish_total(total, like, weights, where, reduction, axis_name)
+
+    size = checked_chunk_size(chunk_size)
+    cpu, gpu = (in_class_blocks(min(size or own.block_size(head), count)) for own in (CPU, GPU))
+    is_reduced = option("reduction", reduction, REDUCTIONS) != "none"
+    if is_reduced and size is None and class_axis_name is None and token_blocks.suit(head):
+        gpu = in_token_blocks
+    return tuned(on_whole_logits, cpu=cpu, gpu=gpu)()
+
+
+def _row_losses(
+    classes: Classes, sums: RowSums, ids: Array, label_smoothing: ArrayLike, z_loss: ArrayLike
+) -> Array:
+    """The losses, from the sums over each run of classes. The runs lie along the last axis."""
     top = classes.max(sums.top)
     drop = subtract_top(sums.top, top)
     chosen = subtract_top(classes.sum(sums.chosen), top)
     losses, log_total = surprise(chosen, classes.sum(sums.others * jnp.exp(drop)))
-    on_uniform = log_total - classes.sum(sums.mean + drop) / (
-        drop.shape[-1] * shard_count(class_axis_name)
-    )
+    runs = drop.shape[-1] * shard_count(classes.axis_name)
+    on_uniform = log_total - classes.sum(sums.mean + drop) / runs
 
     terms = Terms(losses, on_uniform, top, log_total)
     losses = regularized("linear_cross_entropy", terms, label_smoothing, z_loss)
-    losses = nan_unless(valid, losses, f"linear_cross_entropy: `labels` must be {rule}")
-    return finish(losses.squeeze(-1), weights, where, reduction, axis_name)
+    valid, rule = id_rule(ids, classes.count)
+    return nan_unless(valid, losses, f"linear_cross_entropy: `labels` must be {rule}").squeeze(-1)
 
 
 def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) -> Head:
@@ -122,35 +143,3 @@ def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) 
     if bias is not None:
         bias = rows_like(bias, kernel.T) if explicit_axes(kernel) else whole_along(bias, 0)
     return Head(hidden.astype(dtype), kernel.astype(dtype), bias)
-
-
-def _sums_by_run(head: Head, ids: Array, size: int) -> RowSums:
-    """`row_sums` of each run of classes that a device may hold, along the last axis."""
-    count = head.kernel.shape[1]
-    runs = likely_shards(head.kernel, 1, size)
-    if runs == 1 and not explicit_axes(head.kernel):
-        return row_sums(head, ids, size)
-
-    def one(run: tuple, first: Array) -> RowSums:
-        return row_sums(Head(*run), ids - first, max(size // runs, 1))
-
-    kernel, bias = jax.tree.map(lambda w: cut_by_shard(w, w.ndim - 1, runs), head[1:])
-    firsts = rows_like(jnp.arange(0, count, count // runs, dtype=jnp.int32), head.kernel.T)
-    hidden, axis = head.hidden, None
-    if explicit_axes(kernel):
-        # With a copy for each run, its gradient is all-reduced once rather than for every block.
-        sharding = jax.typeof(kernel).sharding
-        sharding = sharding.update(spec=jax.P(sharding.spec[1], *jax.typeof(hidden).sharding.spec))
-        hidden, axis = jnp.broadcast_to(hidden, (runs, *hidden.shape), out_sharding=sharding), 0
-    sums = jax.vmap(one, ((axis, 1, 0), 0), -1)((hidden, kernel, bias), firsts)
-    return jax.tree.map(lambda x: x[..., 0, :], sums)
-
-
-def _block_size(chunk_size: int | None, rows: tuple[int, ...], count: int) -> int:
-    if chunk_size is not None:
-        return min(chunk_size, count)
-    tokens = math.prod(rows)
-    most = min(_BLOCK // tokens if is_larger(tokens, 0) else 0, count // 16, _WIDEST)
-    multiples = max(most, _NARROWEST) // _ALIGNMENT
-    sizes = [_ALIGNMENT * k for k in range(multiples, multiples * 3 // 4, -1)]
-    return min(count, min(sizes, key=lambda size: -count % size))  # The least overlap at the end.

@@ -1,35 +1,20 @@
 """Sums over the logits `hidden @ kernel + bias`, which exist for one block of classes at a time."""
 
 import functools
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.blocks import take_block
-from fnops._core.compiler import recomputed
 from fnops._core.dtypes import wide_dtype
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
+from fnops._tuning.hints import recomputed
 from fnops.losses._classes import Classes
+from fnops.losses._head import Head, RowSums, with_bias
 from fnops.losses._log_softmax import lowest
 from fnops.numerics._exponentials import subtract_top
-
-
-class Head(NamedTuple):
-    hidden: Array  # (..., width)
-    kernel: Array  # (width, classes), in the dtype of `hidden`.
-    bias: Array | None  # (classes,)
-
-
-class RowSums(NamedTuple):
-    """Per row, with a last axis of size 1. `top` is a constant."""
-
-    top: Array  # The largest logit.
-    chosen: Array  # The label's logit, and 0 if the label is not among these classes.
-    others: Array  # The sum of `exp(logit - top)` over the other classes.
-    mean: Array  # The mean of `logit - top`.
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
@@ -39,7 +24,7 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
 
     def step(sums: RowSums, first: Array) -> tuple[RowSums, None]:
         start, columns, fresh = _block(first, size, count, ids.ndim)
-        logits = _logits(_sliced(head, start, size))
+        logits = _sliced(head, start, size).logits()
         top = jnp.maximum(sums.top, jnp.max(logits, -1, keepdims=True))
         shifted, drop = subtract_top(logits, top), subtract_top(sums.top, top)
         others = jnp.exp(jnp.where(fresh & (columns != ids), shifted, lowest(shifted)))
@@ -60,9 +45,7 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
 def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, RowSums]:
     (head, ids), (move, _) = primals, tangents
     sums, count = row_sums(head, ids, size), head.kernel.shape[1]
-    dtype = sums.top.dtype
-    # bfloat16 products are faster. In float16, small probabilities would underflow.
-    factors = jnp.bfloat16 if head.kernel.dtype == jnp.bfloat16 else dtype
+    dtype, factors = sums.top.dtype, head.gradient_dtype
 
     @recomputed
     def change(move: Head, first: Array) -> list[Array]:
@@ -70,9 +53,9 @@ def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, 
         block = _sliced(head, start, size)
         moved = (move.hidden.astype(factors) @ block.kernel.astype(factors)).astype(dtype)
         moved += jnp.tensordot(transposed, move.kernel.astype(factors), (0, 0)).astype(dtype)
-        moved = _with_bias(moved, move.bias)
+        moved = with_bias(moved, move.bias)
         moved, is_label = masked(fresh, moved), columns == ids
-        shifted = subtract_top(_logits(block), sums.top)
+        shifted = subtract_top(block.logits(), sums.top)
         others = jnp.exp(jnp.where(is_label, lowest(shifted), shifted))
         return [_total(masked(is_label, moved)), _total(others * moved), _total(moved) / count]
 
@@ -107,17 +90,6 @@ def _block(first: Array, size: int, count: int, rank: int) -> tuple[Array, Array
 def _sliced(head: Head, start: Array, size: int) -> Head:
     weights = jax.tree.map(lambda w: take_block(w, start, size)[1], head[1:])
     return Head(head.hidden, *weights)
-
-
-def _logits(head: Head) -> Array:
-    dtype = wide_dtype(head.hidden.dtype)
-    return _with_bias(jnp.matmul(head.hidden, head.kernel, preferred_element_type=dtype), head.bias)
-
-
-def _with_bias(logits: Array, bias: Array | None) -> Array:
-    if bias is None:
-        return logits
-    return logits + jnp.expand_dims(bias.astype(logits.dtype), range(logits.ndim - 1))
 
 
 def _pick(logits: Array, ids: Array) -> Array:

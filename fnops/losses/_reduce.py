@@ -1,6 +1,6 @@
 """The one path for masks, weights and reduction that all losses share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +15,7 @@ from fnops._core.values import masked
 from fnops.numerics._magnitudes import shrink_for
 
 REDUCTION_OPTIONS = ("reduction", "axis_name")
+REDUCTIONS = ("none", "sum", "mean", "weighted_mean")
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -64,25 +65,50 @@ def finish(
     label_weights: Array | None = None,
 ) -> Array:
     """`reduce_loss` for a checked mask. `label_weights` enter only the weighted mean's divisor."""
-    reduction = option("reduction", reduction, ("none", "sum", "mean", "weighted_mean"))
-    losses, shares = masked(where, losses), jnp.ones_like(losses)
-    if weights is not None:
-        weights = _per_loss("weights", real("weights", weights), losses.shape)
-        shares = masked(where, shares * weights.astype(losses.dtype))
-        losses *= shares
-    if reduction == "none":
-        return losses
+    losses = masked(where, losses)
+    if option("reduction", reduction, REDUCTIONS) == "none":
+        return losses if weights is None else losses * _shares(losses, weights, where)
+
+    def total(factors: Array) -> Array:
+        return jnp.sum(losses * factors)
+
+    return finish_total(total, losses, weights, where, reduction, axis_name, label_weights)
+
+
+def finish_total(
+    total: Callable[[Array], Array],
+    losses: Array,
+    weights: ArrayLike | None,
+    where: Array | None,
+    reduction: str,
+    axis_name: AxisName,
+    label_weights: Array | None = None,
+) -> Array:
+    """`finish` with a reduction, where `total(factors)` sums the kept losses times their factors.
+
+    Only the type of `losses` is used.
+    """
+    reduction = option("reduction", reduction, REDUCTIONS)
+    shares = _shares(losses, weights, where)
     if reduction == "sum":
-        return sum_shards(jnp.sum(losses), axis_name)
+        return sum_shards(total(shares), axis_name)
     if reduction == "mean" or (weights is None and label_weights is None):
         axes = tuple(range(losses.ndim))
         divisor = count_kept(losses.shape, axes, where, axis_name, losses.dtype).reshape(())
     else:
-        shares = shares if label_weights is None else shares * label_weights
-        divisor = sum_shards(jnp.sum(masked(where, shares)), axis_name)
+        mass = shares if label_weights is None else shares * label_weights
+        divisor = sum_shards(jnp.sum(masked(where, mass)), axis_name)
     shrink = shrink_for(jnp.abs(divisor))  # The sum may overflow where the mean does not.
-    total = sum_shards(jnp.sum(losses * shrink), axis_name)
-    return total / jnp.where(divisor == 0, jnp.inf, divisor * shrink)
+    divisor = jnp.where(divisor == 0, jnp.inf, divisor * shrink)
+    return sum_shards(total(shares * shrink), axis_name) / divisor
+
+
+def _shares(losses: Array, weights: ArrayLike | None, where: Array | None) -> Array:
+    """Each loss's weight. That of a masked one is finite."""
+    if weights is None:
+        return jnp.ones_like(losses)
+    weights = _per_loss("weights", real("weights", weights), losses.shape)
+    return masked(where, jnp.ones_like(losses) * weights.astype(losses.dtype))
 
 
 def _per_loss(name: str, value: Array, shape: Sequence[int]) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.values import masked
+from fnops._tuning.choice import tuned
 from fnops.loops._chunks import over_chunks
 from fnops.loops._selected import on_selected
 from fnops.numerics._magnitudes import shrink_for
@@ -26,8 +27,8 @@ def nearest(points: Array, codes: Array) -> Array:
     """For `(n, d)` and `(m, d)`, the index of the nearest finite code, and the lowest of a tie."""
     if points.shape[0] == 0:
         return jnp.zeros(0, jnp.int32)
-    cpu, default = (functools.partial(_in_blocks, block) for block in (_CPU_BLOCK, _BLOCK))
-    return lax.platform_dependent(points, codes, cpu=cpu, default=default)
+    cpu, plain = (functools.partial(_in_blocks, block) for block in (_CPU_BLOCK, _BLOCK))
+    return tuned(plain, cpu=cpu)(points, codes)
 
 
 def _in_blocks(block: int, points: Array, codes: Array) -> Array:

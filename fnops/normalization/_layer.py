@@ -1,5 +1,7 @@
 """Normalization over each example's features."""
 
+from typing import Any
+
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -7,6 +9,9 @@ from fnops._core.arguments import Axes, many_axes, mask_for
 from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating
 from fnops._core.jit import op
+from fnops._tuning.choice import tuned
+from fnops._tuning.transforms import unless_differentiated
+from fnops.normalization._gpu import rows
 from fnops.normalization._standardize import along, standardize
 from fnops.numerics._statistics import statistics
 
@@ -46,8 +51,7 @@ def layer_norm(
     x = floating("x", x)
     axes, where = many_axes("axis", axis, x.shape), mask_for(x, where)
     scale, bias = along("scale", scale, x, axes), along("bias", bias, x, axes)
-    found = statistics(x, axes, where, axis_name)
-    return standardize("layer_norm", x, found, scale, bias, eps, where)
+    return _normalized("layer_norm", x, axes, scale, bias, eps, where, axis_name, centred=True)
 
 
 @op(static=("axis", "axis_name"))
@@ -71,5 +75,28 @@ def rms_norm(
     x = floating("x", x)
     axes, where = many_axes("axis", axis, x.shape), mask_for(x, where)
     scale = along("scale", scale, x, axes)
-    found = statistics(x, axes, where, axis_name, centred=False)
-    return standardize("rms_norm", x, found, scale, None, eps, where, centred=False)
+    return _normalized("rms_norm", x, axes, scale, None, eps, where, axis_name, centred=False)
+
+
+def _normalized(
+    name: str,
+    x: Array,
+    axes: tuple[int, ...],
+    scale: Array | None,
+    bias: Array | None,
+    eps: ArrayLike,
+    where: Array | None,
+    axis_name: AxisName,
+    *,
+    centred: bool,
+) -> Array:
+    def plain(x: Array, scale: Any, bias: Any, eps: ArrayLike, where: Any = None) -> Array:
+        found = statistics(x, axes, where, axis_name, centred=centred)
+        return standardize(name, x, found, scale, bias, eps, where, centred=centred)
+
+    def gpu(x: Array, scale: Any, bias: Any, eps: ArrayLike) -> Array:
+        return rows.in_one_kernel(name, x, axes, scale, bias, eps, centred)
+
+    if where is None and axis_name is None and rows.suits(x, axes):
+        return unless_differentiated(tuned(plain, gpu=gpu), plain)(x, scale, bias, eps)
+    return plain(x, scale, bias, eps, where)

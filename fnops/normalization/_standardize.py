@@ -7,11 +7,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
-from fnops._core.compiler import recomputed, unshared
 from fnops._core.dtypes import real, wide_dtype, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked, nan_unless
+from fnops._tuning.choice import tuned
+from fnops.normalization._affine import lean_affine, plus, times
 from fnops.numerics._statistics import Statistics
 
 
@@ -54,8 +55,12 @@ _rsqrt.defjvps(lambda dx, y, _: dx * y * y * (-0.5 * y))
 def gain_of(name: str, found: Statistics, eps: ArrayLike) -> Array:
     """`inverse_std` of measured data. Nothing kept counts as variance 1, since `eps` may be 0."""
     gain = inverse_std(name, jnp.where(found.kept > 0, found.variance, 1), eps)
-    message = f"{name}: the variance overflows {gain.dtype}; scale the input down"
+    message = overflow_message(name, gain)
     return nan_unless(found.variance != jnp.inf, gain, message)  # Rather than a silent 0.
+
+
+def overflow_message(name: str, variance: Array) -> str:
+    return f"{name}: the variance overflows {variance.dtype}; scale the input down"
 
 
 def standardize(
@@ -73,60 +78,19 @@ def standardize(
 
     Without `centred`, there is neither a mean nor a bias.
     """
-    gain = gain_of(name, found, eps)
-    offset = -found.excess * gain if centred else None
-    shapes = [a.shape for a in (gain, scale, bias) if a is not None]
-    if jnp.broadcast_shapes(*shapes) != x.shape:
-        # Folding the parameters into the statistics halves the sums in the backward pass.
-        gain = _times(gain, scale)
-        offset = None if offset is None else _plus(_times(offset, scale), bias)
-        scale = bias = None
-    y = _affine(masked(where, x), lax.stop_gradient(found.pivot), gain, offset, scale, bias)
-    return masked(where, y).astype(x.dtype)
+    gain, excess = gain_of(name, found, eps), found.excess if centred else None
+    pivot = lax.stop_gradient(found.pivot)
+    apply = tuned(_affine, cpu=lean_affine, gpu=lean_affine)
+    return masked(where, apply(masked(where, x), pivot, excess, gain, scale, bias)).astype(x.dtype)
 
 
-@custom_jvp
 def _affine(
     x: Array,
     pivot: Array,
+    excess: Array | None,
     gain: Array,
-    offset: Array | None,
     scale: Array | None,
     bias: Array | None,
 ) -> Array:
-    """`((x - pivot) * gain + offset) * scale + bias`, where `pivot` is a constant."""
-    return _plus(_times(_plus((widen(x) - pivot) * gain, offset), scale), bias)
-
-
-@_affine.defjvp
-def _affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _affine(*primals), _affine_tangent(primals, tangents)
-
-
-@recomputed
-def _affine_tangent(primals: tuple, tangents: tuple) -> Array:
-    """The product rule, multiplied out so that its transpose is one fused sum per parameter."""
-    x, pivot, gain, offset, scale, _ = primals
-    dx, _, dgain, doffset, dscale, dbias = tangents
-
-    def own(a: Array | None, use: str) -> Array | None:
-        return None if a is None else unshared(a, use)
-
-    # The mask changes nothing, as a NaN gain spreads anyway. Without a select after that sum, the
-    # CPU would fuse it with all that follows, and write out the broadcasts that they share.
-    centred, dgain = widen(x) - unshared(pivot, "dgain"), masked(~jnp.isnan(gain), dgain)
-    dy = _times(widen(dx) * gain, scale) + _times(centred, own(scale, "dgain")) * dgain
-    if offset is not None:
-        dy += _times(doffset, own(scale, "doffset"))
-    if scale is not None:
-        centred = widen(x) - unshared(pivot, "dscale")
-        dy += _plus(centred * unshared(gain, "dscale"), own(offset, "dscale")) * dscale
-    return _plus(dy, dbias)
-
-
-def _times(x: Array, factor: Array | None) -> Array:
-    return x if factor is None else x * factor
-
-
-def _plus(x: Array, term: Array | None) -> Array:
-    return x if term is None else x + term
+    centred = widen(x) - pivot if excess is None else (widen(x) - pivot) - excess
+    return plus(times(centred * gain, scale), bias)

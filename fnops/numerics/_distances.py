@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops._core.compiler import recomputed
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import is_larger, whole_along
 from fnops._core.values import masked
+from fnops._tuning.hints import recomputed
 from fnops.numerics._measure import length
 
 _NEAR = 1 / 16  # A squared distance below this share of the squared lengths has lost digits.

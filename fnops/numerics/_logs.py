@@ -10,9 +10,9 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.compiler import fused
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
+from fnops._tuning.hints import fused
 from fnops.numerics._exact import to_bits
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._series import LOG_2_HIGH, LOG_2_LOW, by_precision, polynomial

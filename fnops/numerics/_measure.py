@@ -15,14 +15,17 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked, nan_unless
+from fnops._tuning.choice import tuned
+from fnops.numerics._cpu.norms import plain_first
 from fnops.numerics._extent import Extent
+from fnops.numerics._gpu.norms import in_one_pass
 from fnops.numerics._magnitudes import log_ratio, phase, shrink_for
 from fnops.numerics._quotients import reciprocal
-from fnops.numerics._squares import abs_square, scaled_square
+from fnops.numerics._squares import scaled_square
 
 Order = Any  # "1", "2" or "inf", which have code of their own, or any other order as a number.
 _NAMED = {1: "1", 2: "2", math.inf: "inf"}
-_LARGE = 2**16  # Entries from which a second pass over them costs more than a branch.
+_LARGE = 2**16  # Entries from which a second pass over them is worth avoiding.
 
 
 class Norm(NamedTuple):
@@ -78,25 +81,12 @@ def unit(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
 
 @functools.partial(custom_jvp, nondiff_argnums=(0, 1))
 def _measure(kind: str, extent: Extent, arrays: list[Array], p: Any) -> Norm:
-    def scaled(arrays: list[Array]) -> tuple[Array, Array]:
+    def plain(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:
         return _scaled(kind, extent, arrays, p)
 
-    def rescued(arrays: list[Array]) -> tuple[Array, Array]:
-        # The CPU would write `scaled_square` to memory, and reserve that even for an unused branch.
-        shrink = shrink_for(extent.peak(map(jnp.abs, arrays)))
-        return jnp.sqrt(extent.sum(abs_square(x * shrink.astype(x.dtype)) for x in arrays)), shrink
-
-    def plain_first(arrays: list[Array]) -> tuple[Array, Array]:
-        plain = jnp.sqrt(extent.sum(map(abs_square, arrays)))
-        trusted = (plain > 2.0 ** (jnp.finfo(plain.dtype).minexp // 4)) & (plain < jnp.inf)
-        shrink = shrink_for(plain)
-        return lax.cond(trusted.all(), lambda _: (plain * shrink, shrink), rescued, arrays)
-
-    if kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
-        # An accelerator would stall on the branch.
-        reduced, shrink = lax.platform_dependent(arrays, cpu=plain_first, default=scaled)
-    else:
-        reduced, shrink = scaled(arrays)
+    pays = kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE)
+    method = tuned(plain, cpu=plain_first, gpu=in_one_pass) if pays else plain
+    reduced, shrink = method(extent, arrays)
     return Norm(reduced / shrink, reduced, shrink)
 
 

@@ -9,7 +9,9 @@ from jax import Array, lax
 from fnops._core.collectives import AxisName, count_kept, sum_shards
 from fnops._core.dtypes import wide_dtype, widen
 from fnops._core.values import masked
-from fnops.numerics._power_sums import power_sums, sliceable_axis
+from fnops._tuning.choice import tuned
+from fnops.numerics._power_sums import power_sums
+from fnops.numerics._samples import an_eighth, small_sample
 
 
 class Statistics(NamedTuple):
@@ -56,16 +58,19 @@ def statistics(
         zero = jnp.zeros((1,) * x.ndim, dtype)
         return Statistics(zero, zero, mean(power_sums(x, zero, where, axes)[1], x), count(x))
 
-    sample = lax.stop_gradient(x if where is not None else _an_eighth(x, axes))
-    pivot = mean(jnp.sum(masked(where, widen(sample)), axes, keepdims=True), sample)
+    def mean_of(sample: Callable[[Array, tuple[int, ...]], Array]) -> Callable[[Array], Array]:
+        def estimate(x: Array) -> Array:
+            x = sample(x, axes)
+            return mean(jnp.sum(masked(where, widen(x)), axes, keepdims=True), x)
+
+        return estimate
+
+    estimate = mean_of(lambda x, _: x)
+    if where is None:
+        estimate = tuned(estimate, cpu=mean_of(an_eighth), gpu=mean_of(small_sample))
+    pivot = estimate(lax.stop_gradient(x))
     pivot = jnp.where(jnp.isfinite(pivot), pivot, 0)  # So that an infinite mean is not NaN.
     excess, square = (mean(sums, x) for sums in power_sums(x, pivot, where, axes))
     variance = square - excess * excess
     variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may dip below 0.
     return Statistics(pivot, excess, variance, count(x))
-
-
-def _an_eighth(x: Array, axes: tuple[int, ...]) -> Array:
-    """Any eighth has a mean within sqrt(7) standard deviations of the whole's: near enough."""
-    axis = sliceable_axis(x, axes)
-    return x if axis is None else lax.slice_in_dim(x, 0, -(-x.shape[axis] // 8), axis=axis)

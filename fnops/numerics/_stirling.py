@@ -11,9 +11,9 @@ import operator
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.compiler import fused
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
+from fnops._tuning.hints import fused
 from fnops.numerics._logs import deviance, is_zero, log_quotient
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._series import by_precision, polynomial

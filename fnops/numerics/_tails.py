@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.compiler import recomputed
+from fnops._tuning.hints import recomputed
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._series import by_precision
 

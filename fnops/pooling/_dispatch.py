@@ -1,21 +1,14 @@
 """Window reductions, each by the method that suits the platform it is compiled for."""
 
-from jax import Array, lax
+from fnops._tuning.choice import tuned
+from fnops.pooling import _reference, _unrolled
+from fnops.pooling._gpu.shifts import total_at_once
+from fnops.pooling._tiles import total_over_shifts
 
-from fnops.pooling import _cpu, _native
-from fnops.pooling._cpu import Reduction
-from fnops.pooling._window import Window
-
-
-def _by_platform(cpu: Reduction, native: Reduction) -> Reduction:
-    def reduce(x: Array, window: Window) -> Array:
-        return lax.platform_dependent(
-            x, cpu=lambda x: cpu(x, window), default=lambda x: native(x, window)
-        )
-
-    return reduce
-
-
-window_sum = _by_platform(_cpu.window_sum, _native.window_sum)
-window_max = _by_platform(_cpu.window_max, _native.window_max)
-window_argmax = _by_platform(_cpu.window_argmax, _native.window_argmax)
+window_sum = tuned(_reference.window_sum, cpu=_unrolled.window_sum)
+window_max = tuned(_reference.window_max, cpu=_unrolled.window_max, gpu=_unrolled.window_max)
+window_argmax = tuned(
+    _reference.window_argmax, cpu=_unrolled.window_argmax, gpu=_unrolled.window_argmax
+)
+# A TPU keeps the loop. It launches no kernels, and may write a reshaped view to memory.
+window_total = tuned(total_over_shifts, gpu=total_at_once, tpu=total_over_shifts)

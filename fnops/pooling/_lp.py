@@ -12,9 +12,8 @@ from fnops._core.jit import op
 from fnops._core.shapes import whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._magnitudes import as_divisor
-from fnops.pooling._dispatch import window_max
+from fnops.pooling._dispatch import window_max, window_total
 from fnops.pooling._passes import tidied
-from fnops.pooling._tiles import total_over_shifts
 from fnops.pooling._window import Padding, Sizes, resolve_window
 
 
@@ -58,13 +57,10 @@ def lp_pool(
 
     def powers(values: Array, divisor: Array) -> Array:
         ratio = values / divisor
-        kink = (jnp.where(power == 1, values, ratio) == 0) & (
-            power < 2
-        )  # Where a derivative is undefined.
+        # A derivative is undefined at a kink.
+        kink = (jnp.where(power == 1, values, ratio) == 0) & (power < 2)
         return masked(~kink, jnp.where(kink, 1, ratio) ** power)
 
-    total = total_over_shifts(
-        powers, masked(p != jnp.inf, size), divisor, tuple(map(tidied, slides))
-    )
+    total = window_total(powers, masked(p != jnp.inf, size), divisor, tuple(map(tidied, slides)))
     y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
     return jnp.where(p == jnp.inf, peak, y).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""Windows as strided slices, one per tap: the CPU's fast way forward."""
+"""Windows as strided slices, one per tap: the fast way forward."""
 
 import functools
 import itertools
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.compiler import stored
-from fnops.pooling._native import lowest
+from fnops._tuning.hints import stored
+from fnops.pooling._reference import lowest
 from fnops.pooling._regions import Region, has_few_edges, pad
 from fnops.pooling._window import Slide, Window, per_axis, tap_count
 

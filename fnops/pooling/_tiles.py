@@ -1,4 +1,4 @@
-"""Windows as shifted tiles: the CPU's fast way backward.
+"""Windows as shifted tiles: the fast way backward.
 
 Each spatial axis is cut into tiles one stride long, so that position `i` becomes tile
 `i // stride` and phase `i % stride`. Output `o` then reads some phases of tile `o + shift`, for a
@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.compiler import recomputed
 from fnops._core.shapes import split_axes
 from fnops._core.values import masked
+from fnops._tuning.hints import recomputed
 from fnops.pooling._regions import Region, has_few_edges, pad
 from fnops.pooling._window import Slide, Window, per_axis
 
@@ -63,12 +63,7 @@ def total_over_shifts(
     The shifts are a loop, so neither memory nor compile time grows with the window.
     """
     phases, firsts = phase_axes(window), [min(_shifts(slide)) for slide in window]
-    tile_window = _on_tiles(window)
-    pads = [
-        (-first, max(_shifts(slide)) + slide.outputs - _tile_count(slide))
-        for slide, first in zip(window, firsts, strict=True)
-    ]
-    tiles = pad(split(x, window), tile_window, pads, np.zeros((), x.dtype))
+    tile_window, tiles = _on_tiles(window), padded_tiles(x, window)
     steps = [(np.subtract(shift, firsts), numbers >= 0) for shift, numbers in shifts(window)]
 
     @recomputed
@@ -84,6 +79,17 @@ def total_over_shifts(
         return total
     rest = tuple(np.stack(column) for column in zip(*steps[1:], strict=True))
     return lax.scan(lambda total, step: (total + one_shift(*step), None), total, rest)[0]
+
+
+def padded_tiles(x: Array, window: Window) -> Array:
+    """`split(x)`, from the first tile that any output reads to the last, with 0 for padding."""
+    pads = [(-min(_shifts(s)), max(_shifts(s)) + s.outputs - _tile_count(s)) for s in window]
+    return pad(split(x, window), _on_tiles(window), pads, np.zeros((), x.dtype))
+
+
+def is_tap(slide: Slide) -> np.ndarray:
+    """For each shift and each phase, whether the window reads it."""
+    return np.stack([_taps_at(slide, shift) >= 0 for shift in _shifts(slide)])
 
 
 def split(x: Array, window: Window) -> Array:
@@ -129,5 +135,5 @@ def _shifts(slide: Slide) -> list[int]:
 
 def _taps_at(slide: Slide, shift: int) -> np.ndarray:
     offsets = shift * slide.stride + np.arange(slide.stride) + slide.low
-    is_tap = (offsets >= 0) & (offsets < slide.span) & (offsets % slide.dilation == 0)
-    return np.where(is_tap, offsets // slide.dilation, -1)
+    is_read = (offsets >= 0) & (offsets < slide.span) & (offsets % slide.dilation == 0)
+    return np.where(is_read, offsets // slide.dilation, -1)

@@ -62,6 +62,7 @@ NOT_OPS = {
     "fnops.bijectors.Inverse",
     "fnops.ClipInfo",
     "fnops.RunningStats",
+    "fnops.implementation",
     "fnops.per_example_plan",
     "fnops.tree.Selector",
     "fnops.tree.exclude",

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 PUBLIC_MODULES = ("fnops", "fnops.tree", "fnops.distributions", "fnops.bijectors", "optim")
 LAYERS = [
     ["fnops._core"],
+    ["fnops._tuning"],
     ["fnops.numerics"],
     ["fnops.tree"],
     ["fnops.loops", "fnops.pooling", "fnops.bijectors"],

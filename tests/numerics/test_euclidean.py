@@ -6,7 +6,7 @@ from fnops.numerics import _euclidean
 from tests.support import assert_close, float64, normal
 
 
-@pytest.mark.parametrize("method", ["_in_one_round", "_in_one_loop", "_in_two_rounds"])
+@pytest.mark.parametrize("method", ["_in_one_round", "_in_one_loop", "in_two_rounds"])
 def test_every_method_at_every_magnitude(method):
     x = normal(75, 40) * (10.0 ** np.arange(-36, 39)[:, None] / 100).astype("f4")
     x = np.concatenate([x[2:], np.float32([[0] * 40, [np.inf] * 40, [np.nan] * 40])])

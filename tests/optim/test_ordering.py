@@ -8,7 +8,7 @@ from jax import P
 from jax.sharding import AxisType, NamedSharding
 
 import optim
-from fnops._core.placement import false_after
+from fnops._tuning.placement import false_after
 from tests.support import assert_close, mesh, normal
 
 PARAMS = [normal(256, 256, seed=i) for i in range(8)]

@@ -1,5 +1,7 @@
 """Pooling on the inputs that other libraries get wrong."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -153,15 +155,26 @@ def test_arguments_may_be_lists_arrays_and_any_case():
     assert_array_equal(fnops.max_pool(x, jnp.array([3, 3]), np.int64(2), [1, [1, 1]]), expected)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_accelerators_get_native_window_ops(platform):
-    def program(platform):
-        both = jax.jit(jax.value_and_grad(lambda x: fnops.max_pool(x, (3, 3), 2, 1).sum()))
-        return both.trace(normal(2, 8, 8, 3)).lower(lowering_platforms=(platform,)).as_text()
+def lowered(pool, platform):
+    both = jax.jit(jax.value_and_grad(lambda x: pool(x).sum()))
+    return both.trace(normal(2, 90, 8, 3)).lower(lowering_platforms=(platform,)).as_text()
 
-    for name in ("reduce_window", "select_and_scatter"):
-        assert name in program(platform)
-        assert name not in program("cpu")
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_only_the_plain_maximum_scatters_its_gradient(platform):
+    for name in ("auto", "reference"):
+        with fnops.implementation(name):
+            program = lowered(lambda x: fnops.max_pool(x, (3, 3), 2, 1), platform)
+        assert ("select_and_scatter" in program) == (name == "reference")
+
+
+@pytest.mark.parametrize("name", ["auto", "reference"])
+def test_a_tpu_gets_no_dilated_window_of_several_operands(name):
+    with fnops.implementation(name):
+        program = lowered(lambda x: fnops.max_pool(x, (29, 2), 2, dilation=3), "tpu")
+    variadic = re.findall(r'"stablehlo.reduce_window"\((?:%[\w#]+(?:, )?){4}\).*', program)
+    assert variadic
+    assert not any(re.search(r"window_dilations = array<[^>]*\b3\b", line) for line in variadic)
 
 
 @pytest.mark.parametrize("pool", [fnops.max_pool, fnops.avg_pool])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fnops
-from fnops.pooling import _cpu, _native
+from fnops.pooling import _reference, _unrolled
 from fnops.pooling._window import resolve_window
 from tests.pooling.strategies import awkward, settings
 from tests.reference import pooling as reference
@@ -96,10 +96,10 @@ def test_max_unpool(geometry, seed):
 
 
 @given(settings(), seeds)
-def test_native_max_that_accelerators_run(geometry, seed):
+def test_plain_max(geometry, seed):
     shape, options = geometry
     window = resolve_window(shape, **options)
-    check_max(lambda x: _native.window_max(x, window), awkward(shape, seed), options)
+    check_max(lambda x: _reference.window_max(x, window), awkward(shape, seed), options)
 
 
 @GEOMETRY
@@ -117,15 +117,15 @@ def test_avg_pool(geometry, data, count_include_pad):
 
 
 @given(SMALL | LARGE)
-def test_tuned_sum_matches_the_native_one(geometry):
+def test_tuned_sum_matches_the_plain_one(geometry):
     shape, options = geometry
     x, window = normal(*shape), resolve_window(shape, **options)
     cotangent = normal(*reference.avg_pool(x, **options).shape, seed=2)
-    tuned, native = (
+    tuned, plain = (
         value_and_pullback(lambda x, module=module: module.window_sum(x, window), x, cotangent)
-        for module in (_cpu, _native)
+        for module in (_unrolled, _reference)
     )
-    assert_close(tuned, native, atol=1e-4)
+    assert_close(tuned, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ ROWS = [
         integers="int32",
     ),
     Row(
-        "fnops.max_pool native",  # A prime size too large to unroll takes the accelerators' path.
+        "fnops.max_pool native",  # A prime size too large to unroll takes XLA's window ops.
         lambda ops, x: ops.max_pool(x, (29,), 7, 3, channel_axis=None),
         (IMAGES.reshape(4, 60),),
         integers="int32",

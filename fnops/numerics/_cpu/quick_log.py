@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._tuning.choice import tuned
 from fnops.numerics._exact import to_bits
 from fnops.numerics._logs import is_zero
 from fnops.numerics._series import polynomial
@@ -31,7 +32,7 @@ def quick_log(x: Array) -> Array:
     """
     if x.dtype != jnp.float32 or x.size == 1:
         return jnp.log(x)
-    return lax.platform_dependent(x, cpu=_from_bits, default=jnp.log)
+    return tuned(jnp.log, cpu=_from_bits)(x)
 
 
 def _from_bits(x: Array) -> Array:

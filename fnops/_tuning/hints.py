@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.rules import custom_jvp
+from fnops._tuning.choice import tuned
 
 F = TypeVar("F", bound=Callable)
 
@@ -17,6 +18,11 @@ F = TypeVar("F", bound=Callable)
 def recomputed(function: F) -> F:
     """Makes the backward pass keep only the arguments of `function`, and none of its insides."""
     return jax.checkpoint(function, prevent_cse=False)  # pyright: ignore[reportReturnType]
+
+
+def on_cpu(hint: Callable[[Array], Array], x: Array) -> Array:
+    """`hint(x)` in the CPU's implementation, and `x` in the others."""
+    return tuned(lambda x: x, cpu=hint)(x)
 
 
 def unshared(x: Array, use: str) -> Array:
@@ -31,16 +37,20 @@ def unshared(x: Array, use: str) -> Array:
         # Adds only to NaN. An `optimization_barrier` would not do: XLA merges those too.
         return x + jnp.where(jnp.isnan(x), zlib.crc32(use.encode()) % 2**20 + 1, 0).astype(x.dtype)
 
-    return lax.platform_dependent(x, cpu=disguise, default=lambda x: x)
+    return on_cpu(disguise, x)
 
 
 @custom_jvp
 def stored(x: Array) -> Array:
-    """`x`, computed once and written to memory. For CPU code only; integers must be below 127.
+    """`x`, computed once and written to memory. Integers must be below 127.
 
-    XLA would otherwise recompute `x` inside each loop that reads it, once per read. Some versions
-    drop an `optimization_barrier` before they fuse, but none repeats a division.
+    XLA would otherwise recompute `x` inside each loop that reads it, once per read.
     """
+    return tuned(lambda x: x, cpu=_divided_by_one)(x)
+
+
+def _divided_by_one(x: Array) -> Array:
+    """Some versions of the CPU's compiler drop a barrier before they fuse. None repeats this."""
     if jnp.issubdtype(x.dtype, jnp.floating):
         return x / jnp.where(jnp.isnan(x), x, 1)
     return lax.rem(x, np.array(127, x.dtype))
@@ -56,6 +66,4 @@ def fused(x: Array) -> Array:
     operation. Rounding it to the precision that it has is one, and XLA does not remove that.
     """
     info = jnp.finfo(x.dtype)
-    return lax.platform_dependent(
-        x, cpu=lambda x: lax.reduce_precision(x, info.nexp, info.nmant), default=lambda x: x
-    )
+    return on_cpu(lambda x: lax.reduce_precision(x, info.nexp, info.nmant), x)

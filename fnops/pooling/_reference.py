@@ -1,7 +1,8 @@
-"""Pooling by XLA's window ops. This is the plain version, and the one that GPUs and TPUs run."""
+"""Pooling by XLA's window ops: the plain version."""
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from jax import Array, lax
 
 from fnops._core.linear import linear_map
 from fnops._core.rules import custom_jvp
-from fnops.pooling._window import Window, per_axis
+from fnops._core.shapes import cut_by_shard, merge_axes
+from fnops.pooling._window import Slide, Window, per_axis
 
 
 def lowest(dtype: np.dtype) -> np.ndarray:
@@ -60,8 +62,34 @@ def window_argmax(x: Array, window: Window) -> Array:
         wins = lax.select(tie, a[1] < b[1], (a[0] > b[0]) | a_nan)
         return lax.select(wins, a[0], b[0]), lax.select(wins, a[1], b[1])
 
-    operands, identities = (x, positions(x, window)), (lowest(x.dtype), padding)
-    return lax.reduce_window(operands, identities, better, **_geometry(x, window))[1]
+    def best(pair: tuple[Array, Array], part: Window) -> tuple[Array, Array]:
+        return lax.reduce_window(pair, identities, better, **_geometry(pair[0], part))
+
+    # JAX's own tests skip a dilated `reduce_window` of several operands on TPUs, as unsupported.
+    identities = lowest(x.dtype), padding
+    pair = best((x, positions(x, window)), tuple(s for s in window if s.dilation == 1))
+    for slide in (s for s in window if s.dilation > 1):
+        pair = _without_dilation(best, pair, identities, slide)
+    return pair[1]
+
+
+def _without_dilation(reduce: Callable, arrays: tuple, fills: tuple, slide: Slide) -> tuple:
+    """`reduce(arrays, (slide,))`. In rows of `dilation` entries, a window is part of a column."""
+    reach = (slide.outputs - 1) * slide.stride + 1
+    starts = -(-reach // slide.dilation)
+    rows = starts + slide.size - 1
+
+    def in_rows(x: Array, fill: np.ndarray) -> Array:
+        edges = slide.low, rows * slide.dilation - slide.low - slide.length, 0
+        x = lax.pad(x, fill, per_axis((slide,), [edges], [(0, 0, 0)] * x.ndim))
+        return cut_by_shard(x, slide.axis, rows)
+
+    column = slide._replace(length=rows, stride=1, dilation=1, low=0, high=0, outputs=starts)
+    results = reduce(tuple(map(in_rows, arrays, fills)), (column,))
+    return tuple(
+        lax.slice_in_dim(merge_axes(y, slide.axis), 0, reach, slide.stride, slide.axis)
+        for y in results
+    )
 
 
 def positions(x: Array, window: Window) -> Array:

@@ -1,0 +1,123 @@
+"""Losses, beside optax."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+import fnops
+from benchmarks.gpu.work import KEY, Work, ids, normal, positive, shares, single, work
+
+
+def cross_entropies(shrink: int) -> Iterator[Work]:
+    """optax gets float32 logits, without which its losses have three digits."""
+    for shape in (8192 // shrink, 128256), (65536 // shrink, 1000):
+        yield work(
+            f"softmax_cross_entropy, {shape}",
+            fnops.softmax_cross_entropy,
+            normal(*shape),
+            ids(shape[1], shape[0]),
+            peer=("optax", lambda x, labels: _by_ids(x.astype(jnp.float32), labels)),
+            floor=0.98,
+            torch=lambda torch, x, labels: _in_torch(torch, x, labels, "none"),
+        )
+    shape = 8192 // shrink, 32000
+    yield work(
+        f"softmax_cross_entropy of probabilities, {shape}",
+        fnops.softmax_cross_entropy,
+        normal(*shape),
+        normal(*shape).then(jax.nn.softmax).fixed,
+        peer=("optax", lambda x, p: optax.softmax_cross_entropy(x.astype(jnp.float32), p)),
+        floor=0.98,
+    )
+    yield work(
+        f"sigmoid_cross_entropy, {shape}",
+        fnops.sigmoid_cross_entropy,
+        normal(*shape),
+        shares(*shape, dtype=jnp.bfloat16).fixed,
+        peer=("optax", lambda x, p: optax.sigmoid_binary_cross_entropy(x.astype(jnp.float32), p)),
+        floor=0.98,
+    )
+    yield _head(16384 // shrink, 4096 // shrink, 128256, "mean", floor=1, memory_floor=3.5)
+    yield _head(32768 // shrink, 768, 50257, "mean", floor=0.98)
+    yield _head(16384 // shrink, 4096 // shrink, 128256, "none")
+
+
+_by_ids = optax.softmax_cross_entropy_with_integer_labels
+
+
+def _in_torch(torch: Any, logits: Any, labels: Any, reduction: str) -> Any:
+    return torch.nn.functional.cross_entropy(logits.float(), labels.long(), reduction=reduction)
+
+
+def _head(tokens: int, width: int, classes: int, reduction: str, **options: Any) -> Work:
+    def on_whole_logits(hidden: Array, kernel: Array, labels: Array) -> Array:
+        losses = _by_ids((hidden @ kernel).astype(jnp.float32), labels)
+        return losses.mean() if reduction == "mean" else losses
+
+    return work(
+        f"linear_cross_entropy, {reduction}, {tokens} x {width} x {classes}",
+        functools.partial(fnops.linear_cross_entropy, reduction=reduction),
+        normal(tokens, width),
+        normal(width, classes).then(lambda w: w / width**0.5),
+        ids(classes, tokens),
+        peer=("optax", on_whole_logits),
+        torch=lambda torch, x, w, labels: _in_torch(torch, x @ w, labels, reduction),
+        **options,
+    )
+
+
+def others(shrink: int) -> Iterator[Work]:
+    shape = 4096 // shrink, 4096
+    x, y, p = normal(*shape), normal(*shape).fixed, shares(*shape, dtype=jnp.bfloat16)
+
+    def in_optax(name: str) -> tuple:
+        return "optax", lambda x, y: getattr(optax, name)(x.astype(jnp.float32), y)
+
+    for loss, inputs, peer in [
+        (fnops.reduce_loss, (x,), None),
+        (fnops.sigmoid_focal_loss, (x, p.fixed), in_optax("sigmoid_focal_loss")),
+        (fnops.hinge_loss, (x, y.then(lambda y: jnp.where(y < 0, -1, 1))), in_optax("hinge_loss")),
+        (fnops.squared_error, (x, y), in_optax("squared_error")),
+        (fnops.absolute_error, (x, y), None),
+        (fnops.log_cosh_loss, (x, y), in_optax("log_cosh")),
+        (fnops.huber_loss, (x, y), in_optax("huber_loss")),
+        (fnops.poisson_loss, (x, positive(*shape).fixed), None),
+        (fnops.reconstruction_loss, (x, y), None),
+        (fnops.contrastive_loss, (p, p.fixed), None),
+        (fnops.triplet_loss, (x, normal(*shape), normal(*shape)), None),
+        (fnops.nt_xent_loss, (x, normal(*shape)), None),
+        (fnops.distillation_loss, (x, y), None),
+        (fnops.l2_loss, (x,), None),
+        (fnops.l2_penalty, (single(*shape),), None),
+        (fnops.l1_penalty, (single(*shape),), None),
+    ]:
+        yield work(f"{loss.__name__}, {shape}", loss, *inputs, peer=peer)
+    yield work(f"dice_loss, {shape}", functools.partial(fnops.dice_loss, axis=1), p, p.fixed)
+    yield work(
+        f"multilevel_loss, two of {shape}",
+        lambda a, b, y: fnops.multilevel_loss(fnops.huber_loss, {3: a, 4: b}, {3: y, 4: y}),
+        *(x, normal(*shape), y),
+    )
+    yield work(
+        f"gradient_penalty, {shape}",
+        lambda w, x, y, key: fnops.gradient_penalty(lambda x: jnp.tanh(x @ w).sum(), x, y, key=key),
+        *(normal(4096, 1024), x.fixed, y, KEY),
+    )
+    boxes = [positive(2**20 // shrink, 4).then(lambda x: x.cumsum(1)) for _ in range(2)]
+    yield work("box_iou_loss, 1 M boxes", fnops.box_iou_loss, boxes[0], boxes[1].fixed)
+    shape = 32, 384, 512, 2
+    flow, target = normal(*shape), normal(*shape).fixed
+    yield work(f"endpoint_error, {shape}", fnops.endpoint_error, flow, target)
+    yield work(
+        f"flow_outlier_rate, {shape}", fnops.flow_outlier_rate, flow, target, gradients=False
+    )
+    yield work(
+        f"multiscale_endpoint_loss, {shape}",
+        lambda a, b, target: fnops.multiscale_endpoint_loss([a, b], target, [1.0, 0.5]),
+        *(normal(32, 96, 128, 2), normal(32, 48, 64, 2), target),
+    )

@@ -1,0 +1,43 @@
+"""All the work, by family."""
+
+import argparse
+from collections.abc import Iterator
+
+from benchmarks.gpu import distributions, layers, losses, numerics, training
+from benchmarks.gpu.work import Work
+
+# Each gives its work, with the large sizes divided by its argument.
+FAMILIES = {
+    "pooling": layers.pooling,
+    "normalization": layers.normalization,
+    "cross_entropies": losses.cross_entropies,
+    "losses": losses.others,
+    "optimizers": training.optimizers,
+    "per_example": training.per_example,
+    "numerics": numerics.numerics,
+    "log_probs": distributions.log_probs,
+    "samplers": distributions.cdfs_and_samplers,
+}
+
+
+def parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    """With the options that choose the work."""
+
+    def family(name: str) -> str:
+        if name not in FAMILIES:
+            raise argparse.ArgumentTypeError(
+                f"unknown family {name}; choose from {' '.join(FAMILIES)}"
+            )
+        return name
+
+    parser = argparse.ArgumentParser(
+        prog=f"python -m benchmarks.gpu.{module}", description=description
+    )
+    parser.add_argument("families", nargs="*", type=family, help=f"default: {' '.join(FAMILIES)}")
+    parser.add_argument("--only", default="", metavar="TEXT", help="work whose name holds TEXT")
+    return parser
+
+
+def chosen(args: argparse.Namespace, shrink: int = 1) -> Iterator[Work]:
+    for family in args.families or FAMILIES:
+        yield from (w for w in FAMILIES[family](shrink) if args.only.lower() in w.name.lower())

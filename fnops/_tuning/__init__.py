@@ -1,0 +1,1 @@
+"""The choice between plain and tuned code, and hints to XLA."""

@@ -1,0 +1,74 @@
+"""The one place where a plain formula or a tuned version of it is chosen."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
+
+import jax
+from jax import lax
+
+from fnops._core.setting import IMPLEMENTATION, checked_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def implementation(name: str) -> contextlib.AbstractContextManager[None]:
+    """Chooses the code that `fnops` and `optim` run inside a `with` block.
+
+    It changes only speed, memory and rounding. The choice is part of jit's cache key, so a jitted
+    function is traced again under another one. It holds for the current thread. The environment
+    variable `FNOPS_IMPLEMENTATION`, read on import, sets the default.
+
+    Args:
+        name: `"auto"` for the tuned code of the platform being compiled for, where a TPU gets the
+            GPU's. `"reference"` for the plain formulas. `"cpu"` or `"gpu"` for that tuning, on any
+            platform.
+
+    Examples:
+        >>> with fnops.implementation("reference"):
+        ...     print(fnops.layer_norm([1.0, 3.0], eps=0.0))
+        [-1.  1.]
+    """
+    return _in_force(checked_name("implementation: `name`", name))
+
+
+@contextlib.contextmanager
+def _in_force(name: str) -> Iterator[None]:
+    with IMPLEMENTATION(name):
+        yield
+
+
+def tuned(
+    reference: Callable[P, R],
+    *,
+    cpu: Callable[P, R] | None = None,
+    gpu: Callable[P, R] | None = None,
+    tpu: Callable[P, R] | None = None,
+) -> Callable[P, R]:
+    """The function that runs `reference` or a tuned version, as `implementation` says.
+
+    A platform without a version runs `reference`, except that a TPU runs the GPU's. All versions
+    must return arrays of the same types. Under "auto" each is traced, and one is lowered.
+    """
+    versions = {"reference": reference, "cpu": cpu or reference, "gpu": gpu or reference}
+    platforms = {"cpu": versions["cpu"], "tpu": tpu or versions["gpu"]}
+    special = {name: f for name, f in platforms.items() if f is not versions["gpu"]}
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if IMPLEMENTATION.value != "auto":
+            return versions[IMPLEMENTATION.value](*args, **kwargs)
+        if not special:
+            return versions["gpu"](*args, **kwargs)
+        thunks = {f: lambda f=f: f(*args, **kwargs) for f in (*special.values(), versions["gpu"])}
+        branches = {name: thunks[f] for name, f in special.items()}
+        return lax.platform_dependent(default=thunks[versions["gpu"]], **branches)
+
+    return call
+
+
+def local_implementation() -> str:
+    """The name in force, with "auto" read as the tuning for JAX's default backend."""
+    if IMPLEMENTATION.value != "auto":
+        return IMPLEMENTATION.value
+    return "cpu" if jax.default_backend() == "cpu" else "gpu"

@@ -1,0 +1,1 @@
+"""Losses tuned for GPUs."""

@@ -1,0 +1,142 @@
+"""A head's reduced loss from blocks of tokens, with its gradients formed in the forward pass.
+
+Under a reduction, each row's cotangent is known in advance, up to a factor that all rows share. A
+block with all its classes can therefore give its gradients while its logits exist. That takes three
+matrix products, where blocks of classes take four.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from fnops._core.collectives import vary_alike
+from fnops._core.rules import custom_jvp
+from fnops._core.shapes import is_larger
+from fnops._core.values import masked
+from fnops._tuning.hints import recomputed
+from fnops._tuning.transforms import sparse_jvp, unless_vmapped, with_derivative_of
+from fnops.losses._class_blocks import GPU, sums_by_run
+from fnops.losses._head import Head, RowSums, sums_of
+
+RowLosses = Callable[..., Array]  # `(sums, ids, *strengths)`
+
+_FEWEST = 1024  # With fewer tokens, adding to the kernel's gradient takes longer than the product.
+_LOGITS = 2**28  # In a block, unless that leaves it under twice the fewest tokens.
+
+
+class _Rows(NamedTuple):
+    """What the total depends on, beside the head."""
+
+    ids: Array  # (tokens, 1)
+    keep: Array  # (tokens,)
+    factors: Array  # (tokens,)
+    strengths: tuple
+
+
+def suit(head: Head) -> bool:
+    """Whether the kernel's gradient, in float32, is small beside the logits, and on one device.
+
+    On a mesh, every block would add up that gradient across the devices.
+    """
+    tokens, width = math.prod(head.hidden.shape[:-1]), head.kernel.shape[0]
+    meshes = [jax.typeof(x).sharding.mesh for x in head[:2]]
+    is_local = all(mesh.shape[n] == 1 for mesh in meshes for n in mesh.auto_axes)
+    is_local &= not any(mesh.explicit_axes for mesh in meshes)
+    return is_local and is_larger(tokens, max(_FEWEST, 2 * width - 1))
+
+
+def weighted_total(
+    row_losses: RowLosses,
+    head: Head,
+    ids: Array,
+    strengths: tuple,
+    where: Array | None,
+    factors: Array,
+) -> Array:
+    """The sum of the kept rows' losses times their `factors`."""
+    keep = jnp.broadcast_to(True if where is None else where, factors.shape)
+    head = head._replace(hidden=head.hidden.reshape(factors.size, -1))
+    rows = _Rows(ids.reshape(-1, 1), keep.ravel(), factors.ravel(), strengths)
+    head, rows = vary_alike((head, jax.tree.map(jnp.asarray, rows)))
+    row_losses = functools.partial(_flat, row_losses, factors.ndim)
+
+    def in_class_blocks(head: Head, rows: _Rows) -> tuple[Array, RowSums]:
+        sums = sums_by_run(head, rows.ids, GPU.block_size(head))
+        return _total(row_losses, sums, rows), sums
+
+    # Under `vmap`, each element would hold a gradient of the kernel.
+    fast = functools.partial(_in_token_blocks, row_losses)
+    total, sums = unless_vmapped(fast, in_class_blocks, head, rows)
+    # `checkify` cannot look inside that call, so the value is formed out here.
+    return with_derivative_of(total, _total(row_losses, *lax.stop_gradient((sums, rows))))
+
+
+def _flat(row_losses: RowLosses, rank: int, sums: RowSums, ids: Array, *strengths: Any) -> Array:
+    """`row_losses` for one axis of tokens, where it expects `rank` axes."""
+    sums, ids = jax.tree.map(lambda x: jnp.expand_dims(x, range(rank - 1)), (sums, ids))
+    return row_losses(sums, ids, *strengths).ravel()
+
+
+def _total(row_losses: RowLosses, sums: RowSums, rows: _Rows) -> Array:
+    return jnp.sum(masked(rows.keep, row_losses(sums, rows.ids, *rows.strengths)) * rows.factors)
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def _in_token_blocks(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple[Array, RowSums]:
+    """The total, and the sums as constants."""
+    sums, _ = _sums_and_gradients(row_losses, head, rows)  # JAX drops the unused gradients.
+    return _total(row_losses, sums, rows), sums
+
+
+@functools.partial(_in_token_blocks.defjvp, symbolic_zeros=True)
+def _in_token_blocks_jvp(row_losses: RowLosses, primals: tuple, tangents: tuple) -> tuple:
+    (head, rows), (move, rows_move) = primals, tangents
+    sums, gradients = _sums_and_gradients(row_losses, head, rows)
+    total, change = sparse_jvp(functools.partial(_total, row_losses, sums), (rows,), (rows_move,))
+    for gradient, dx in zip(gradients, move, strict=True):
+        if dx is not None and not isinstance(dx, SymbolicZero):
+            change += jnp.sum(gradient * dx.astype(gradient.dtype))
+    return (total, sums), (change, jax.tree.map(jnp.zeros_like, sums))
+
+
+def _sums_and_gradients(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple[RowSums, Head]:
+    tokens, wide = len(head.hidden), rows.factors.dtype
+    most = max(2 * _FEWEST, _LOGITS // head.kernel.shape[1])
+    blocks = -(-tokens // min(max(-(-tokens // 8), _FEWEST), most))
+    size = 8 * -(-tokens // (8 * blocks))
+
+    # A block takes every `blocks`-th token, so it spans any devices that `jit` splits them over.
+    def cut(x: Array) -> Array:
+        x = jnp.pad(x, [(0, blocks * size - tokens)] + [(0, 0)] * (x.ndim - 1))
+        return x.reshape(size, blocks, *x.shape[1:]).swapaxes(0, 1)
+
+    def joined(x: Array) -> Array:
+        return lax.collapse(x.swapaxes(0, 1), 0, 2)[:tokens]
+
+    def product(formula: str, *operands: Array) -> Array:
+        operands = tuple(x.astype(head.gradient_dtype) for x in operands)
+        return jnp.einsum(formula, *operands, preferred_element_type=wide)
+
+    @recomputed
+    def step(totals: tuple, block: tuple) -> tuple[tuple, tuple]:
+        hidden, own = block[0], _Rows(*block[1:], rows.strengths)
+
+        def total(logits: Array) -> tuple[Array, RowSums]:
+            sums = sums_of(logits, own.ids)
+            return _total(row_losses, sums, own), sums
+
+        dlogits, sums = jax.grad(total, has_aux=True)(head._replace(hidden=hidden).logits())
+        dkernel = totals[0] + product("tw,tc->wc", hidden, dlogits)
+        dbias = None if head.bias is None else totals[1] + dlogits.sum(0)
+        return (dkernel, dbias), (sums, product("tc,wc->tw", dlogits, head.kernel))
+
+    zeros = jax.tree.map(lambda w: jnp.zeros_like(w, wide), head[1:])
+    totals, per_row = lax.scan(step, zeros, tuple(map(cut, (head.hidden, *rows[:3]))))
+    sums, dhidden = jax.tree.map(joined, per_row)
+    return sums, Head(dhidden, *totals)

@@ -1,0 +1,42 @@
+"""Sums of squares at three scales, of which one is in range, however large or small the entries.
+
+This is the method of Blue (ACM TOMS 4, 1978). No sum waits for another, so it reads the entries
+once, and a mesh communicates once.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fnops.numerics._squares import scaled_square
+
+
+def limits(x: Array) -> tuple[float, float]:
+    """The scale, and the sum below which it is needed: 2**80 and 2**-60 in float32."""
+    exponent = jnp.finfo(x.dtype).maxexp
+    return 2.0 ** (exponent * 5 // 8), 2.0 ** (-exponent * 15 // 32)
+
+
+def three_sums(x: Array, axes: tuple[int, ...]) -> list[Array]:
+    """The sums along `axes` of the plain, the damped and the boosted squares."""
+    return [jnp.sum(squares, axes) for squares in _at_every_scale(x)]
+
+
+def three_sums_in_one_loop(x: Array, axes: tuple[int, ...]) -> list[Array]:
+    """`three_sums` as one reduction: a third of the kernels, but a mesh cannot all-reduce it."""
+    squares = _at_every_scale(x)
+    zeros = [np.zeros((), squares[0].dtype)] * len(squares)
+    return lax.reduce(squares, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
+
+
+def root_in_range(plain: Array, damped: Array, boosted: Array) -> tuple[Array, Array]:
+    """The norm times a scale, and that scale."""
+    boost, small = limits(plain)
+    under, over = plain < small, plain == jnp.inf
+    scale = jnp.where(under, boost, jnp.where(over, 1 / boost, 1)).astype(plain.dtype)
+    return jnp.sqrt(jnp.where(under, boosted, jnp.where(over, damped, plain))), scale
+
+
+def _at_every_scale(x: Array) -> list[Array]:
+    size, (boost, _) = jnp.abs(x), limits(x)
+    return [size * size, scaled_square(x, 1 / boost), scaled_square(x, boost)]

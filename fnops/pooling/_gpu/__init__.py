@@ -1,0 +1,1 @@
+"""Pooling tuned for GPUs."""
