@@ -1,5 +1,6 @@
 """Streams of Gaussian noise, kept in optimizer states as plain uint32 data."""
 
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import NamedSharding
+from jax.typing import DTypeLike
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import partitioned_by_xla
-from fnops._tuning.hints import on_cpu, stored
+from fnops._tuning.choice import tuned
+from fnops._tuning.hints import on_cpu, split_for_fusion, stored
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
+from optim._gpu import threefry
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
 from optim._rules import Rule, apply_rule
@@ -42,6 +46,20 @@ def _as_key(data: Array) -> Array:
     # XLA does not fuse a remainder into what repeats it. So the key is an argument of the long
     # kernel that uses it rather than a part, and leaves of one shape compile only one.
     return jax.random.wrap_key_data(lax.rem(data, np.uint32(2**32 - 1)), impl=GENERATOR)
+
+
+def _normal(data: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """The same draws in every implementation."""
+
+    def plain(data: Array) -> Array:
+        return jax.random.normal(_as_key(data), shape, dtype)
+
+    def fused(data: Array) -> Array:
+        return threefry.normal(data, shape)
+
+    size = math.prod(shape)
+    suits = dtype == jnp.float32 and isinstance(size, int) and size <= threefry.MOST
+    return tuned(plain, gpu=fused if suits else plain, tpu=plain)(data)
 
 
 def heat(temperature: Scalar, num_data: Scalar) -> Scalar:
@@ -86,8 +104,8 @@ def _draw_like(
     for split in dict.fromkeys(split_over[i] for i in small):
         group = [i for i in small if split_over[i] == split]
         sizes = [arrays[i].size for i in group]
-        draw = jax.random.normal(_as_key(_own_key(shared_key, split)), (sum(sizes),), jnp.float32)
-        parts = lax.split(on_cpu(stored, draw), sizes)
+        draw = _normal(_own_key(shared_key, split), (sum(sizes),), jnp.float32)
+        parts = split_for_fusion(on_cpu(stored, draw), sizes)
         noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
 
@@ -115,6 +133,6 @@ def _is_small(g: Array) -> bool:
 @jax.jit
 def _normal_like(key: Array, g: Array) -> Array:
     def draw(key: Array, g: Array) -> Array:
-        return jax.random.normal(_as_key(key), g.shape, wide_dtype(g.dtype))
+        return _normal(key, g.shape, wide_dtype(g.dtype))
 
     return partitioned_by_xla(draw, lambda _, g: g, key, g)  # Each device draws only its part.

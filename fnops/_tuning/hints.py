@@ -1,7 +1,7 @@
 """Hints to JAX and XLA. They change speed and memory, never a result."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -67,3 +67,24 @@ def fused(x: Array) -> Array:
     """
     info = jnp.finfo(x.dtype)
     return on_cpu(lambda x: lax.reduce_precision(x, info.nexp, info.nmant), x)
+
+
+def split_for_fusion(x: Array, sizes: Sequence[int]) -> list[Array]:
+    """`lax.split` along axis 0, such that a GPU can run the parts' readers as one kernel.
+
+    XLA merges kernels that read one array, unless it can see that they read different slices.
+    """
+
+    def at_hidden_offsets(x: Array) -> list[Array]:
+        zero, starts = (
+            lax.optimization_barrier(np.uint32(0)),
+            np.cumsum([0, *sizes[:-1]], dtype=np.uint32),
+        )
+        return [
+            lax.dynamic_slice_in_dim(x, zero + i, n) for i, n in zip(starts, sizes, strict=True)
+        ]
+
+    def plain(x: Array) -> list[Array]:
+        return list(lax.split(x, sizes))
+
+    return tuned(plain, gpu=at_hidden_offsets, tpu=plain)(x)

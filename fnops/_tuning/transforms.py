@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
@@ -24,7 +25,7 @@ def unless_differentiated(fast: Callable, general: Callable) -> Callable:
 @custom_jvp
 def with_derivative_of(twin: Array, value: Array) -> Array:
     """`value`, with the derivatives of `twin`, which is the same function computed another way."""
-    return value
+    return jnp.where(False, twin, value)  # Batched if either is. XLA drops the twin's value.
 
 
 with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[0]))

@@ -15,14 +15,14 @@ from fnops._core.dtypes import widen
 from fnops._core.errors import blame
 from fnops._core.jit import as_array
 from fnops._core.shapes import sharded_like
-from fnops._core.values import borrowed, both, masked, masked_rows
+from fnops._core.values import borrowed, masked_rows
 from fnops.loops._chunks import batch_size, over_chunks
+from fnops.loops._methods import by_method
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._batch import Gradients
-from fnops.loops.factoring._plan import Plan
+from fnops.loops.factoring._plan import Method, Plan
 from fnops.numerics._norms import clip_limit
-from fnops.numerics._quotients import reciprocal
 from fnops.tree._paths import PyTree
 
 
@@ -81,13 +81,15 @@ def clipped_grad(
     It gives `sum(g * min(1, max_norm / |g|) for g in per-example gradients)`, at about the cost
     of one ordinary gradient: where a weight's gradient is a product of two small factors, it is
     never multiplied out per example. `per_example_plan` shows where that applies. An example
-    whose gradient is not finite adds nothing. This alone is no privacy guarantee.
+    whose gradient is not finite adds nothing. At any matmul precision, no example adds more than
+    1.01 times `max_norm`. This alone is no privacy guarantee.
 
     Args:
         loss: `loss(params, *example)`, as in `per_example_grad`, like `has_aux`.
         max_norm: A scalar of at least 0, which may be traced.
         chunk_size: How many examples to take at a time. None takes as many as keeps the gradients
-            that must be materialized within 64 MB, or eight times the size of the weights.
+            that must be materialized within 64 MB (1 GB on a GPU or a TPU), or eight times the size
+            of the weights.
         axis_name: `shard_map` or `vmap` axes to sum over as well.
 
     Returns:
@@ -113,23 +115,17 @@ def clipped_grad(
     return clipped
 
 
-def _factors(norms: Array, limit: Array, keep: Array | None) -> Array:
-    """What each example's gradient is multiplied by: 0 if it is masked or not finite."""
-    finite = norms < jnp.inf
-    over = finite & ~(norms <= limit)  # A limit of NaN spreads.
-    factors = jnp.where(over, masked(over, limit) * reciprocal(masked(over, norms)), 1)
-    return masked(both(keep, finite), factors)
-
-
 def _per_example_grad_norm(
     loss: Callable, chunk_size: int | None, params: Params, batch: tuple
 ) -> Array:
-    plan = Plan.of(example_gradient(loss, False, params, batch), batch)
+    plan_for = Plan.of(example_gradient(loss, False, params, batch), batch)
 
-    def step(chunk: tuple) -> tuple[Array, None]:
-        return Gradients(plan, chunk).norms(), None
+    def run(method: Method) -> Array:
+        plan = plan_for(method)
+        size = chunk_size or plan.chunk_size(batch_size("batch", batch))
+        return over_chunks(lambda chunk: (Gradients(plan, chunk).norms(), None), batch, size)[0]
 
-    return over_chunks(step, batch, chunk_size or plan.chunk_size(batch_size("batch", batch)))[0]
+    return by_method(run)
 
 
 def _clipped_grad(
@@ -148,16 +144,19 @@ def _clipped_grad(
             broadcastable("where", boolean("where", where), (count,)), (count,)
         )
         batch = jax.tree.map(functools.partial(borrowed, where), batch)
-    plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
+    plan_for = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
 
-    def step(chunk: tuple) -> tuple[ClipInfo, list[Array]]:
+    def step(plan: Plan, chunk: tuple) -> tuple[ClipInfo, list[Array]]:
         gradients, keep = Gradients(plan, chunk[0]), chunk[1]
-        (losses, aux), norms = gradients.outputs, gradients.norms()
-        limit = clip_limit("clipped_grad", max_norm, norms.dtype)
-        info = ClipInfo(widen(losses), norms, aux)
-        info = jax.tree.map(functools.partial(masked_rows, keep), info)
-        return info, gradients.weighted_sum(_factors(norms, limit, keep))
+        norms, sums = gradients.clipped(clip_limit("clipped_grad", max_norm, gradients.dtype), keep)
+        info = ClipInfo(widen(gradients.outputs[0]), norms, gradients.outputs[1])
+        return jax.tree.map(functools.partial(masked_rows, keep), info), sums
 
-    info, sums = over_chunks(step, (batch, where), chunk_size or plan.chunk_size(count))
+    def run(method: Method) -> tuple[ClipInfo, list[Array]]:
+        plan = plan_for(method)
+        size = chunk_size or plan.chunk_size(count)
+        return over_chunks(functools.partial(step, plan), (batch, where), size)
+
+    info, sums = by_method(run)
     pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
     return params.like(sharded_like(total.astype(w.dtype), w) for total, w in pairs), info

@@ -8,7 +8,9 @@ import jax
 from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.errors import blame
 from fnops._core.text import table
+from fnops._tuning.choice import local_implementation
 from fnops.loops._chunks import over_chunks
+from fnops.loops._methods import METHODS
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._plan import Plan
@@ -51,7 +53,8 @@ def per_example_grad(
 def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., str]:
     """A function `(params, *batch)` that tells how `clipped_grad` will treat each leaf, and why.
 
-    It gives a table to print, and only traces `loss`. The wording may change between releases.
+    It gives a table to print, and only traces `loss`. The plan is that of the implementation in
+    force, on JAX's default backend. The wording may change between releases.
 
     Examples:
         >>> params = {"bias": jnp.zeros(20), "kernel": jnp.zeros((30, 20))}
@@ -67,10 +70,10 @@ def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Call
 
     @blame("per_example_plan")
     def describe(params: PyTree, *batch: PyTree) -> str:
-        rows = [["path", "shape", "form", "why"]]
+        rows, method = [["path", "shape", "form", "why"]], METHODS[local_implementation()]
 
         def trace(params: Params, batch: tuple) -> None:
-            plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
+            plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)(method)
             leaves = zip(
                 paths(params.like(params.weights)), params.weights, plan.leaves, strict=True
             )

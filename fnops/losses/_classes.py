@@ -16,6 +16,8 @@ from fnops._core.shapes import explicit_sharding
 from fnops._core.values import both, masked
 from fnops._tuning.choice import tuned
 from fnops._tuning.hints import recomputed
+from fnops._tuning.placement import on_one_device
+from fnops.losses._gpu.argmax import max_and_argmax
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +46,17 @@ class Classes:
         """The maximum, as a constant."""
         top = jnp.max(lax.stop_gradient(x), self.axis, keepdims=True)
         return top if self.axis_name is None else lax.pmax(top, self.axis_name)
+
+    def max_and_argmax(self, x: Array) -> tuple[Array, Array]:
+        """The maximum, as a constant, and the first class that has it."""
+
+        def in_two_passes(x: Array) -> tuple[Array, Array]:
+            top = self.max(x)
+            return top, -self.max(jnp.where(x == top, -self.ids(), -self.count))
+
+        if self.axis_name is not None:
+            return in_two_passes(x)
+        return on_one_device(in_two_passes, x, gpu=lambda x: max_and_argmax(x, self.axis))
 
     def pick(self, x: Array, ids: Array) -> Array:
         """Each row's entry for its class id, which must be in range."""

@@ -1,7 +1,7 @@
 """Softmax cross-entropy."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import one_axis
@@ -11,6 +11,7 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import sharded_like
 from fnops._core.values import masked, nan_unless
+from fnops._tuning.transforms import with_derivative_of
 from fnops.losses._classes import Classes, class_ids, id_rule
 from fnops.losses._log_softmax import Terms, lowest, regularized, surprise
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
@@ -77,13 +78,18 @@ def softmax_cross_entropy(
     keep = None if where is None else jnp.expand_dims(where, classes.axis)
 
     logits = masked(keep, logits)
-    top = classes.max(logits)
-    shifted = subtract_top(logits, top)
     if labels.shape == logits.shape:
+        top, likeliest = classes.max_and_argmax(logits)
+        shifted = subtract_top(logits, top)
         labels = masked(keep, sharded_like(labels.astype(logits.dtype), logits))
-        losses, log_total, label_weights = _by_probability(shifted, labels, class_weights, classes)
-        valid, rule = classes.max(-labels) <= 0, "probabilities, which are never negative"
+        losses, log_total, label_weights = _by_probability(
+            shifted, likeliest, labels, class_weights, classes
+        )
+        valid = classes.sum(jnp.minimum(lax.stop_gradient(labels), 0)) == 0
+        rule = "probabilities, which are never negative"
     else:
+        top = classes.max(logits)
+        shifted = subtract_top(logits, top)
         labels = masked(keep, sharded_like(jnp.expand_dims(labels, classes.axis), logits))
         losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
         valid, rule = id_rule(labels, classes.count)
@@ -131,20 +137,18 @@ def _checked_labels(
     )
 
 
-def _surprise(shifted: Array, ids: Array, classes: Classes) -> tuple[Array, Array, Array]:
-    """`-log_softmax(shifted)` at `ids`, the logit there, and `logsumexp(shifted)`."""
-    chosen = classes.pick(shifted, ids)
+def _surprise(shifted: Array, ids: Array, chosen: Array, classes: Classes) -> tuple[Array, Array]:
+    """`-log_softmax(shifted)` at `ids`, whose logit is `chosen`, and `logsumexp(shifted)`."""
     # Masking before the exponential leaves one full-size array, which the gradient then reuses.
     others = classes.sum(jnp.exp(jnp.where(classes.ids() == ids, lowest(shifted), shifted)))
-    losses, log_total = surprise(chosen, others)
-    return losses, chosen, log_total
+    return surprise(chosen, others)
 
 
 def _by_id(
     shifted: Array, ids: Array, class_weights: Array | None, classes: Classes
 ) -> tuple[Array, Array, Array | None]:
     """The losses, `logsumexp(shifted)`, and each label's class weight."""
-    losses, _, log_total = _surprise(shifted, ids, classes)
+    losses, log_total = _surprise(shifted, ids, classes.pick(shifted, ids), classes)
     label_weights = None
     if class_weights is not None:
         label_weights = classes.select(class_weights, ids)
@@ -153,13 +157,14 @@ def _by_id(
 
 
 def _by_probability(
-    shifted: Array, labels: Array, class_weights: Array | None, classes: Classes
+    shifted: Array, likeliest: Array, labels: Array, class_weights: Array | None, classes: Classes
 ) -> tuple[Array, Array, Array | None]:
     """As `_by_id`. Each class's surprise is the likeliest one's plus a gap, so nothing cancels."""
-    likeliest = -classes.max(jnp.where(shifted == 0, -classes.ids(), -classes.count))
-    least_surprise, top, log_total = _surprise(shifted, likeliest, classes)
-    gaps = masked(classes.ids() != likeliest, top - shifted)
+    top = classes.pick(shifted, likeliest)
+    top = with_derivative_of(top, jnp.zeros_like(top))  # Its value is known without a pass.
+    least_surprise, log_total = _surprise(shifted, likeliest, top, classes)
     mass = labels if class_weights is None else labels * class_weights
-    total_mass = classes.sum(mass)
-    losses = total_mass * least_surprise + classes.sum(times(mass, gaps))
+    total_mass, rest = classes.sum(mass), masked(classes.ids() != likeliest, mass)
+    gaps = classes.sum(rest) * top - classes.sum(times(rest, shifted))
+    losses = total_mass * least_surprise + gaps
     return losses, log_total, None if class_weights is None else total_mass

@@ -13,8 +13,8 @@ from jax import Array
 from fnops._core.collectives import AxisName, sum_shards
 from fnops._core.rules import custom_jvp
 from fnops._tuning.placement import on_one_device
-from fnops.numerics._cpu.norms import SMALL, in_two_rounds
-from fnops.numerics._scaled_squares import root_in_range, three_sums, three_sums_in_one_loop
+from fnops.numerics._cpu.norms import in_two_rounds
+from fnops.numerics._scaled_squares import SHORT, root_in_range, three_sums, three_sums_in_one_loop
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(1, 2))
@@ -22,7 +22,7 @@ def euclidean_norm(x: Array, axes: tuple[int, ...], axis_name: AxisName = None) 
     """The norm along `axes` and the named axes, with gradient 0 at 0."""
     if axis_name is not None:
         return _in_one_round(x, axes, axis_name)
-    cpu = _in_one_loop if x.size <= SMALL else in_two_rounds
+    cpu = _in_one_loop if x.size <= SHORT else in_two_rounds
     plain, cpu, gpu = (_along(method, axes) for method in (_in_one_round, cpu, _in_one_loop))
     return on_one_device(plain, x, cpu=cpu, gpu=gpu)
 

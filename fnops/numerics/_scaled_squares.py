@@ -4,11 +4,16 @@ This is the method of Blue (ACM TOMS 4, 1978). No sum waits for another, so it r
 once, and a mesh communicates once.
 """
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.shapes import is_larger
 from fnops.numerics._squares import scaled_square
+
+SHORT = 4096  # Entries that a CPU sums accurately in one loop, and quicker than it compiles more.
 
 
 def limits(x: Array) -> tuple[float, float]:
@@ -24,9 +29,16 @@ def three_sums(x: Array, axes: tuple[int, ...]) -> list[Array]:
 
 def three_sums_in_one_loop(x: Array, axes: tuple[int, ...]) -> list[Array]:
     """`three_sums` as one reduction: a third of the kernels, but a mesh cannot all-reduce it."""
-    squares = _at_every_scale(x)
-    zeros = [np.zeros((), squares[0].dtype)] * len(squares)
-    return lax.reduce(squares, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
+
+    def in_one_loop(x: Array) -> list[Array]:
+        squares = _at_every_scale(x)
+        zeros = [np.zeros((), squares[0].dtype)] * len(squares)
+        return lax.reduce(squares, zeros, lambda a, b: list(map(lax.add, a, b)), axes)
+
+    if not is_larger(math.prod(x.shape[axis] for axis in axes), SHORT):
+        return in_one_loop(x)
+    # Under any implementation, a CPU adds these terms in a row, and a long sum would lose digits.
+    return lax.platform_dependent(x, cpu=lambda x: three_sums(x, axes), default=in_one_loop)
 
 
 def root_in_range(plain: Array, damped: Array, boosted: Array) -> tuple[Array, Array]:

@@ -9,10 +9,12 @@ after the substitution `s = exp(t - exp(-t))` of Takahasi and Mori (Publ. RIMS 9
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._tuning.choice import tuned
 from fnops._tuning.hints import recomputed
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._series import by_precision
@@ -69,5 +71,11 @@ def _width(
         curved = jnp.minimum(s, _STRAIGHT)
         return node[1] * jnp.exp(-slope * curved - bend(curved) - final_slope * (s - curved))
 
-    start = jnp.zeros_like(unit + final_slope)
-    return unit * lax.scan(lambda total, node: (total + term(node), None), start, rule)[0]
+    def in_a_loop(unroll: int) -> Array:
+        start = jnp.zeros_like(unit + final_slope)
+        return lax.scan(lambda total, node: (total + term(node), None), start, rule)[0]
+
+    def at_once() -> Array:
+        return jax.checkpoint(lambda: jax.vmap(term, out_axes=-1)(rule).sum(-1))()
+
+    return unit * tuned(lambda: in_a_loop(1), gpu=at_once)()

@@ -12,7 +12,7 @@ from fnops._core.jit import op
 from fnops._core.shapes import whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._magnitudes import as_divisor
-from fnops.pooling._dispatch import window_max, window_total
+from fnops.pooling._dispatch import window_max, window_powers
 from fnops.pooling._passes import tidied
 from fnops.pooling._window import Padding, Sizes, resolve_window
 
@@ -54,13 +54,6 @@ def lp_pool(
     size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")
     peak = window_max(masked(size != 0, size), slides)
     power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), as_divisor(peak)
-
-    def powers(values: Array, divisor: Array) -> Array:
-        ratio = values / divisor
-        # A derivative is undefined at a kink.
-        kink = (jnp.where(power == 1, values, ratio) == 0) & (power < 2)
-        return masked(~kink, jnp.where(kink, 1, ratio) ** power)
-
-    total = window_total(powers, masked(p != jnp.inf, size), divisor, tuple(map(tidied, slides)))
+    total = window_powers(masked(p != jnp.inf, size), divisor, power, tuple(map(tidied, slides)))
     y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
     return jnp.where(p == jnp.inf, peak, y).astype(x.dtype)

@@ -24,7 +24,7 @@ def lowest(dtype: np.dtype) -> np.ndarray:
 
 
 def window_sum(x: Array, window: Window) -> Array:
-    return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **_geometry(x, window))
+    return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **geometry(x, window))
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
@@ -63,7 +63,7 @@ def window_argmax(x: Array, window: Window) -> Array:
         return lax.select(wins, a[0], b[0]), lax.select(wins, a[1], b[1])
 
     def best(pair: tuple[Array, Array], part: Window) -> tuple[Array, Array]:
-        return lax.reduce_window(pair, identities, better, **_geometry(pair[0], part))
+        return lax.reduce_window(pair, identities, better, **geometry(pair[0], part))
 
     # JAX's own tests skip a dilated `reduce_window` of several operands on TPUs, as unsupported.
     identities = lowest(x.dtype), padding
@@ -114,10 +114,11 @@ def take(x: Array, indices: Array, window: Window) -> Array:
 
 
 def _plain_max(x: Array, window: Window) -> Array:
-    return lax.reduce_window(x, lowest(x.dtype), lax.max, **_geometry(x, window))
+    return lax.reduce_window(x, lowest(x.dtype), lax.max, **geometry(x, window))
 
 
-def _geometry(x: Array, window: Window) -> dict[str, Any]:
+def geometry(x: Array, window: Window) -> dict[str, Any]:
+    """The arguments of `reduce_window`."""
     ones = [1] * x.ndim
     pads = [(s.low, max(0, s.overhang)) for s in window]
     return {

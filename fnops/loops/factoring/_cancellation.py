@@ -16,10 +16,16 @@ from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
 from fnops.numerics._squares import safe_sqrt
 
 _CANCELLED = 2**-8  # A square below this share of the rows' own has lost too many digits.
+_ROUNDINGS = 4  # Of each row: its weight's, its product's and its sum's, here and in the norm.
 
 
-def factored_norms(factors: Sequence[Balanced], lefts: Sequence[int]) -> list[Array]:
-    """For each weight, the norm per example. `lefts` has the size of each one's left side."""
+def factored_norms(
+    factors: Sequence[Balanced], lefts: Sequence[int]
+) -> tuple[list[Array], list[Array]]:
+    """For each weight, the norm per example. `lefts` has the size of each one's left side.
+
+    Also, for the weights that can cancel, how far rounding may take a product of their factors.
+    """
     sums = [squared_norms(f.parts) for f in factors]
     squares = [total for total, _ in sums]
     several = [i for i, f in enumerate(factors) if sum(r.weights.shape[2] for r in f.parts) > 1]
@@ -31,7 +37,10 @@ def factored_norms(factors: Sequence[Balanced], lefts: Sequence[int]) -> list[Ar
             square += squares[i] - lax.stop_gradient(squares[i])
             squares[i] = jnp.where(doubtful, square, squares[i])
     pairs = zip(factors, squares, strict=True)
-    return [f.scale * safe_sqrt(jnp.maximum(square, 0)) + f.flaw for f, square in pairs]
+    norms = [f.scale * safe_sqrt(jnp.maximum(square, 0)) + f.flaw for f, square in pairs]
+    unit = _ROUNDINGS * float(jnp.finfo(squares[0].dtype).eps)
+    errors = [factors[i].scale * (unit * jnp.sqrt(lax.stop_gradient(sums[i][1]))) for i in several]
+    return norms, errors
 
 
 def _cancelled(weights: Sequence[tuple[Balanced, Array, Array]]) -> Array:

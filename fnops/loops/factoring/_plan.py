@@ -4,9 +4,10 @@ import collections
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+from jax import Array
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import is_larger
@@ -15,8 +16,23 @@ from fnops.loops.factoring._graph import Graph, Value
 from fnops.loops.factoring._reading import read_gradient
 from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, merged, width
 
-_MULTIPLIES_PER_ENTRY = 64  # What it costs to write one entry of a gradient and to read it twice.
-_BUDGET = 2**26  # Bytes of materialized gradients in a default chunk, for small models.
+
+class Method(NamedTuple):
+    """What differs between the implementations.
+
+    Attributes:
+        multiplies_per_entry: What it costs to write one entry of a gradient and to read it twice.
+            With 0, every gradient is JAX's own.
+        budget: Bytes of materialized gradients in a default chunk, for small models.
+        takes_bfloat16: Whether factors may stay in that dtype.
+        norms: Like that of `_careful`, as is `clip`.
+    """
+
+    multiplies_per_entry: int
+    budget: int
+    takes_bfloat16: bool
+    norms: Callable[..., Array]
+    clip: Callable[..., tuple[Array, Array, list[Array]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,16 +67,18 @@ class Plan:
     graph: Graph
     outputs: Any  # `(loss, aux)`, as values of the graph.
     leaves: list[Leaf]
+    method: Method
 
     @classmethod
-    def of(cls, gradient: Callable[[tuple], tuple], batch: tuple) -> "Plan":
+    def of(cls, gradient: Callable[[tuple], tuple], batch: tuple) -> Callable[[Method], "Plan"]:
+        """The plan for any method, from one trace of `gradient`."""
         traced = []  # Under `vmap`, an example has its exact type even if the batch is empty.
         jax.vmap(
             lambda example: traced.extend(jax.make_jaxpr(gradient, return_shape=True)(example))
         )(split_alike(batch))
         graph = Graph(traced[0])
         outputs, gradients = jax.tree.structure(traced[1]).unflatten(graph.outputs)
-        return cls(graph, outputs, list(map(_choose, gradients)))
+        return lambda method: cls(graph, outputs, [_choose(g, method) for g in gradients], method)
 
     def chunk_size(self, count: int) -> int | None:
         """The default for a batch of `count`. It divides that if it can, which compiles faster."""
@@ -68,14 +86,16 @@ class Plan:
         multiplied = (leaf for leaf in self.leaves if leaf.form == "materialized")
         patches = (4 * t.rows * width(t.axes, LEFT) for leaf in multiplied for t in leaf.terms)
         per_example += max(patches, default=0)  # One convolution's at a time.
-        budget = max(_BUDGET, 8 * sum(leaf.bytes for leaf in self.leaves))
+        budget = max(self.method.budget, 8 * sum(leaf.bytes for leaf in self.leaves))
         most = max(1, budget // max(per_example, 1))
         if not is_larger(count, most):
             return None
         return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
 
 
-def _choose(value: Value) -> Leaf:
+def _choose(value: Value, method: Method) -> Leaf:
+    if not method.multiplies_per_entry:
+        return Leaf(value, "materialized", "the reference implementation factors nothing")
     try:
         terms = _aligned(read_gradient(value))
     except Unfactorable as reason:
@@ -91,7 +111,7 @@ def _choose(value: Value) -> Leaf:
     why = " + ".join(kind if n == 1 else f"{n} {kind}s" for kind, n in sorted(kinds.items()))
     why += " over 1 row" if rows == 1 else f" over {rows} rows"
     # Either way costs one product over all rows. Factors also need each side's Gram matrix.
-    if dense_rows**2 * left + rows**2 * right < _MULTIPLIES_PER_ENTRY * left * right:
+    if dense_rows**2 * left + rows**2 * right < method.multiplies_per_entry * left * right:
         return Leaf(value, "factored", why, terms)
     # `vmap` would turn a convolution into a grouped one, which is far slower than its patches.
     kept = terms if "convolution" in kinds else ()

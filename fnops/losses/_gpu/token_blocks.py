@@ -20,7 +20,12 @@ from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked
 from fnops._tuning.hints import recomputed
-from fnops._tuning.transforms import sparse_jvp, unless_vmapped, with_derivative_of
+from fnops._tuning.transforms import (
+    sparse_jvp,
+    unless_differentiated,
+    unless_vmapped,
+    with_derivative_of,
+)
 from fnops.losses._class_blocks import GPU, sums_by_run
 from fnops.losses._head import Head, RowSums, sums_of
 
@@ -97,7 +102,9 @@ def _in_token_blocks(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple[Ar
 @functools.partial(_in_token_blocks.defjvp, symbolic_zeros=True)
 def _in_token_blocks_jvp(row_losses: RowLosses, primals: tuple, tangents: tuple) -> tuple:
     (head, rows), (move, rows_move) = primals, tangents
-    sums, gradients = _sums_and_gradients(row_losses, head, rows)
+    # In sight of `jax.grad`, the loop would hold each of its broadcast constants at full size.
+    loop = functools.partial(_sums_and_gradients, row_losses)
+    sums, gradients = unless_differentiated(loop, loop)(head, rows)
     total, change = sparse_jvp(functools.partial(_total, row_losses, sums), (rows,), (rows_move,))
     for gradient, dx in zip(gradients, move, strict=True):
         if dx is not None and not isinstance(dx, SymbolicZero):
@@ -114,29 +121,30 @@ def _sums_and_gradients(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple
     # A block takes every `blocks`-th token, so it spans any devices that `jit` splits them over.
     def cut(x: Array) -> Array:
         x = jnp.pad(x, [(0, blocks * size - tokens)] + [(0, 0)] * (x.ndim - 1))
-        return x.reshape(size, blocks, *x.shape[1:]).swapaxes(0, 1)
-
-    def joined(x: Array) -> Array:
-        return lax.collapse(x.swapaxes(0, 1), 0, 2)[:tokens]
+        return x.reshape(size, blocks, *x.shape[1:])
 
     def product(formula: str, *operands: Array) -> Array:
         operands = tuple(x.astype(head.gradient_dtype) for x in operands)
         return jnp.einsum(formula, *operands, preferred_element_type=wide)
 
     @recomputed
-    def step(totals: tuple, block: tuple) -> tuple[tuple, tuple]:
-        hidden, own = block[0], _Rows(*block[1:], rows.strengths)
-
+    def one_block(hidden: Array, *own: Array) -> tuple[RowSums, Head]:
         def total(logits: Array) -> tuple[Array, RowSums]:
-            sums = sums_of(logits, own.ids)
-            return _total(row_losses, sums, own), sums
+            sums = sums_of(logits, own[0])
+            return _total(row_losses, sums, _Rows(*own, rows.strengths)), sums
 
         dlogits, sums = jax.grad(total, has_aux=True)(head._replace(hidden=hidden).logits())
-        dkernel = totals[0] + product("tw,tc->wc", hidden, dlogits)
-        dbias = None if head.bias is None else totals[1] + dlogits.sum(0)
-        return (dkernel, dbias), (sums, product("tc,wc->tw", dlogits, head.kernel))
+        dhidden = product("tc,wc->tw", dlogits, head.kernel)
+        dbias = None if head.bias is None else dlogits.sum(0)
+        return sums, Head(dhidden, product("tw,tc->wc", hidden, dlogits), dbias)
 
-    zeros = jax.tree.map(lambda w: jnp.zeros_like(w, wide), head[1:])
-    totals, per_row = lax.scan(step, zeros, tuple(map(cut, (head.hidden, *rows[:3]))))
-    sums, dhidden = jax.tree.map(joined, per_row)
-    return sums, Head(dhidden, *totals)
+    def step(totals: Head, i: Array) -> tuple[Head, RowSums]:
+        sums, part = one_block(*(lax.dynamic_index_in_dim(x, i, 1, False) for x in inputs))
+        dhidden = lax.dynamic_update_index_in_dim(totals.hidden, part.hidden, i, 1)
+        return Head(dhidden, *jax.tree.map(jnp.add, totals[1:], part[1:])), sums
+
+    inputs = [cut(x) for x in (head.hidden, *rows[:3])]
+    zeros = jax.tree.map(lambda x: jnp.zeros_like(x, wide), head._replace(hidden=inputs[0]))
+    gradients, sums = lax.scan(step, zeros, jnp.arange(blocks))
+    sums = jax.tree.map(lambda x: lax.collapse(x.swapaxes(0, 1), 0, 2)[:tokens], sums)
+    return sums, gradients._replace(hidden=lax.collapse(gradients.hidden, 0, 2)[:tokens])

@@ -8,8 +8,6 @@ from fnops.numerics._magnitudes import shrink_for
 from fnops.numerics._scaled_squares import limits
 from fnops.numerics._squares import abs_square
 
-SMALL = 4096  # Up to this size, the CPU compiles a kernel for each sum.
-
 
 def in_two_rounds(x: Array, axes: tuple[int, ...]) -> Array:
     """The first sum picks the scale of the second."""
