@@ -1,5 +1,6 @@
 """The binomial distribution."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from fnops._core.values import is_count, masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._masses import for_equal_counts
-from fnops.distributions._sampling import FEW, by_inversion, by_transformed_rejection, spread
+from fnops.distributions._sampling import FEW, Hat, by_inversion, spread
 from fnops.distributions._two_outcomes import TwoOutcomes
 from fnops.numerics._logs import deficit
 from fnops.numerics._products import times
@@ -142,16 +143,28 @@ def draw_binomial(key: Array, n: Array, p: Array, q: Array) -> Array:
     """Draws with the shape of `n`, for chances `p` and `q` that add up to 1."""
     n, p, q = lax.stop_gradient(vary_alike((n, p, q)))
     rare = jnp.minimum(p, q) + jnp.zeros_like(n)
+    few, first, growth, hat = _methods(n, rare)
+    counts = jnp.where(few, by_inversion(key, first, growth), hat.draw(key))
+    rounded = (n - counts.astype(n.dtype)).astype(jnp.int32)  # Stops at the largest int32.
+    return jnp.where(p > q, jnp.where(n < 2.0**31, n.astype(jnp.int32) - counts, rounded), counts)
+
+
+def attempt_binomial(key: Array, tries: Array, n: Array, rare: Array) -> tuple[Array, Array]:
+    """One attempt of `draw_binomial` for a chance of at most 1/2, and whether it is rejected."""
+    few, first, growth, hat = _methods(n, rare + jnp.zeros_like(n))
+    large, rejected = hat.attempt(key, tries)
+    return jnp.where(few, by_inversion(key, first, growth, unrolled=True), large), rejected & ~few
+
+
+def _methods(n: Array, rare: Array) -> tuple[Array, Array, Callable[[Array], Array], Hat]:
+    """Which counts are few, the arguments of their inversion, and the hat for the others."""
     few = n * rare < FEW
     first, odds = jnp.exp(masked(few, n * jnp.log1p(-rare))), rare / (1 - rare)
-    counts = by_inversion(key, first, lambda k: odds * (n - k) / (k + 1))
 
     many = Binomial(jnp.where(few, 4 * FEW, n), probs=jnp.where(few, 0.5, rare))
     deviation = jnp.sqrt(many._variance())
     b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * many.probs
     log_height = jnp.log((2.83 + 5.1 / b) * deviation) + many._log_prob(many._mode())
-    large = by_transformed_rejection(key, many._mean() + 0.5, a, b, log_height, many._log_prob)
-    counts = jnp.where(few, counts, large)
-    rounded = (n - counts.astype(n.dtype)).astype(jnp.int32)  # Stops at the largest int32.
-    return jnp.where(p > q, jnp.where(n < 2.0**31, n.astype(jnp.int32) - counts, rounded), counts)
+    hat = Hat(many._mean() + 0.5, a, b, log_height, many._log_prob)
+    return few, first, lambda k: odds * (n - k) / (k + 1), hat

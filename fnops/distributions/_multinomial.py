@@ -2,26 +2,28 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.collectives import vary_alike
 from fnops._core.jit import op
+from fnops._core.shapes import padded
 from fnops._core.values import is_count, masked
-from fnops.distributions._binomial import draw_binomial
+from fnops._tuning.choice import tuned
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._gamma_terms import excesses
+from fnops.distributions._gpu.splitting import all_nodes_at_once
 from fnops.distributions._many_outcomes import VALID_CHANCES, ManyOutcomes
 from fnops.distributions._masses import for_equal_counts
 from fnops.distributions._sampling import spread
+from fnops.distributions._splitting import Splits, node_by_node
 from fnops.numerics._exact import product_minus, two_sum
 from fnops.numerics._exponentials import exp_parts, least_exponent, subtract_top
 from fnops.numerics._logs import is_zero, log_and_deviance
 from fnops.numerics._products import times
-from fnops.numerics._quotients import reciprocal, share
+from fnops.numerics._quotients import reciprocal
 from fnops.numerics._stirling import digamma_gap, stirling_of_count
 
 
@@ -100,20 +102,14 @@ class Multinomial(ManyOutcomes):
         return slopes | {"probs": jnp.where(x == 0, unseen, -excess * reciprocal(weights))}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        chances = jnp.moveaxis(lax.stop_gradient(self._chances()), -1, 0)
-        later = lax.cumsum(jnp.concatenate([chances[1:], jnp.zeros_like(chances[:1])]), 0, True)
-        left, chances = vary_alike((spread(key, self.total_count, shape), chances))
-
-        def draw_class(left: Array, row: tuple) -> tuple[Array, Array]:
-            key, chance, rest = row
-            counts = draw_binomial(
-                key, left.astype(chance.dtype), share(chance, rest), share(rest, chance)
-            )
-            counts = jnp.where((rest == 0) | (counts > left), left, counts)
-            return left - counts, counts
-
-        rows = jax.random.split(key, len(chances)), chances, later
-        return jnp.moveaxis(lax.scan(draw_class, left.astype(jnp.int32), rows)[1], 0, -1)
+        trials = jnp.maximum(spread(key, self.total_count, shape).astype(jnp.int32), 0)
+        trials, chances = vary_alike((trials, lax.stop_gradient(self._chances())))
+        classes = chances.shape[-1]
+        if classes == 1:
+            return trials[..., None]
+        splits = Splits.of(key, jnp.moveaxis(padded(chances, len(shape) + 1), -1, 0))
+        counts = tuned(node_by_node, gpu=all_nodes_at_once)(splits, trials)
+        return jnp.moveaxis(counts[-classes:], 0, -1)
 
     def _mean(self) -> Array:
         return jnp.broadcast_to(self.total_count, self.batch_shape)[..., None] * self._chances()

@@ -10,7 +10,7 @@ from fnops._core.jit import op
 from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
-from fnops.distributions._sampling import FEW, by_inversion, by_transformed_rejection, spread
+from fnops.distributions._sampling import FEW, Hat, by_inversion, spread
 from fnops.numerics._logs import deviance, is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._stirling import digamma_gap, lgamma_gap, stirling_of_count
@@ -74,7 +74,7 @@ class Poisson(Family):
         many = Poisson(jnp.clip(rate, FEW, 2.0**32))
         b = 0.931 + 2.53 * jnp.sqrt(many.rate)
         a, log_height = -0.059 + 0.02483 * b, jnp.log(1.1239 + 1.1328 / (b - 3.4))
-        large = by_transformed_rejection(key, many.rate + 0.43, a, b, log_height, many._log_prob)
+        large = Hat(many.rate + 0.43, a, b, log_height, many._log_prob).draw(key)
         return jnp.where(few, counts, large)
 
     def _mean(self) -> Array:

@@ -1,9 +1,12 @@
 """Samplers that stay right in float32 at large parameters, where JAX's accept by rounding error."""
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
@@ -12,10 +15,12 @@ from fnops._core.rules import custom_jvp
 from fnops._core.values import any_at_all
 from fnops.distributions._distribution import Shape
 from fnops.numerics._logs import deficit
+from fnops.numerics._series import by_precision
 from fnops.numerics._stirling import digamma_gap
 from fnops.numerics._tails import gamma_tail
 
 FEW = 10  # Below this mean, counts are drawn by inversion, and from it on by rejection.
+MOST_TRIES = 64  # Valid parameters accept two proposals of three. Others must not loop for ever.
 
 
 def open_uniform(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
@@ -39,40 +44,63 @@ def relative_log_gamma(key: Array, a: Array, shape: Shape) -> Array:
     return _reparameterized(a, _marsaglia_tsang(key, lax.stop_gradient(a)))
 
 
-def by_inversion(key: Array, first: Array, growth: Callable[[Array], Array]) -> Array:
-    """Counts with a mean below `FEW`, from the mass at 0 and `mass(k + 1) / mass(k)`."""
+def by_inversion(
+    key: Array, first: Array, growth: Callable[[Array], Array], *, unrolled: bool = False
+) -> Array:
+    """Counts with a mean below `FEW`, from the mass at 0 and `mass(k + 1) / mass(k)`.
+
+    `unrolled` takes every step that a binomial or Poisson count can need, and so has no loop.
+    """
     target, negligible = open_uniform(key, first.shape, first.dtype), jnp.finfo(first.dtype).eps
 
-    def step(state: tuple) -> tuple:
+    def step(state: tuple, k: Array) -> tuple:
         count, mass, total, going = state
-        mass = mass * growth(count)
+        mass = mass * growth(k)
         going &= (total < target) & (mass > negligible / 100)
         return count + going.astype(count.dtype), mass, total + mass, going
 
-    start = jnp.zeros_like(first), first, first, first < target
-    return lax.while_loop(lambda state: any_at_all(state[-1]), step, start)[0].astype(jnp.int32)
+    state = jnp.zeros_like(first), first, first, first < target
+    if unrolled:
+        steps = np.arange(by_precision(first, 36, 50), dtype=first.dtype)
+        state = functools.reduce(step, steps, state)
+    else:
+        state = lax.while_loop(lambda s: any_at_all(s[-1]), lambda s: step(s, s[0]), state)
+    return state[0].astype(jnp.int32)
 
 
-def by_transformed_rejection(
-    key: Array, centre: Array, a: Array, b: Array, log_height: Array, log_mass: Callable
-) -> Array:
-    """Counts under the hat function of Hörmann, with his `a` and `b`.
+class Hat(NamedTuple):
+    """The hat function of Hörmann's transformed rejection, with his `a` and `b`.
 
     See Insurance Math. Econom. 12 (1993) for the Poisson, and J. Stat. Comput. Simul. 46 (1993)
     for the binomial.
     """
-    whole = jnp.floor(centre)
 
-    def propose(key: Array) -> tuple[Array, Array]:
-        u, v = open_uniform(key, (2, *centre.shape), centre.dtype)
+    centre: Array
+    a: Array
+    b: Array
+    log_height: Array
+    log_mass: Callable[[Array], Array]
+
+    def draw(self, key: Array) -> Array:
+        return self._count(_until_accepted(key, self.centre, self._propose))
+
+    def attempt(self, key: Array, tries: Array) -> tuple[Array, Array]:
+        """The proposal of `draw` after so many tries, and whether it is rejected."""
+        offset, rejected = self._propose(jax.random.fold_in(key, tries))
+        return self._count(offset), rejected
+
+    def _propose(self, key: Array) -> tuple[Array, Array]:
+        whole, a, b = jnp.floor(self.centre), self.a, self.b
+        u, v = open_uniform(key, (2, *whole.shape), whole.dtype)
         room = jnp.minimum(u, 1 - u)
-        offset = jnp.floor((2 * a / room + b) * (u - 0.5) + (centre - whole))
-        log_hat = log_height - jnp.log(a / (room * room) + b)
-        return offset, jnp.log(v) + log_hat > log_mass(whole + offset)
+        offset = jnp.floor((2 * a / room + b) * (u - 0.5) + (self.centre - whole))
+        log_hat = self.log_height - jnp.log(a / (room * room) + b)
+        return offset, jnp.log(v) + log_hat > self.log_mass(whole + offset)
 
-    offset = _until_accepted(key, centre, propose)
-    exact = whole.astype(jnp.int32) + offset.astype(jnp.int32)  # Floats skip counts above 2**24.
-    return jnp.where(jnp.maximum(whole, whole + offset) < 2.0**31, exact, 2**31 - 1)
+    def _count(self, offset: Array) -> Array:
+        whole = jnp.floor(self.centre)
+        exact = whole.astype(jnp.int32) + offset.astype(jnp.int32)  # Floats skip counts from 2**24.
+        return jnp.where(jnp.maximum(whole, whole + offset) < 2.0**31, exact, 2**31 - 1)
 
 
 def _until_accepted(key: Array, like: Array, propose: Callable) -> Array:
@@ -84,8 +112,9 @@ def _until_accepted(key: Array, like: Array, propose: Callable) -> Array:
         return tries + 1, jnp.where(pending, proposal, value), pending & rejected
 
     start = jnp.int32(0), jnp.zeros_like(like), jnp.ones_like(like, bool)
-    # Valid parameters accept two proposals of three. Invalid ones must not loop for ever.
-    return lax.while_loop(lambda state: any_at_all(state[2]) & (state[0] < 64), attempt, start)[1]
+    return lax.while_loop(
+        lambda state: any_at_all(state[2]) & (state[0] < MOST_TRIES), attempt, start
+    )[1]
 
 
 def _marsaglia_tsang(key: Array, a: Array) -> Array:

@@ -14,7 +14,7 @@ R = TypeVar("R")
 METHODS = {
     "reference": Method(0, 2**26, False, _careful.norms, _careful.clip),
     "cpu": Method(64, 2**26, False, _careful.norms, _careful.clip),
-    "gpu": Method(700, 2**30, True, on_gpu.norms, on_gpu.clip),
+    "gpu": Method(400, 2**30, True, on_gpu.norms, on_gpu.clip),
 }
 
 

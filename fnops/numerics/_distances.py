@@ -15,11 +15,13 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import is_larger, whole_along
 from fnops._core.values import masked
+from fnops._tuning.choice import tuned
 from fnops._tuning.hints import recomputed
 from fnops.numerics._measure import length
 
 _NEAR = 1 / 16  # A squared distance below this share of the squared lengths has lost digits.
 _BLOCK = 2**19  # Differences held at once, if there are that many distances.
+_GPU_BLOCK = 2**27  # The host waits once for every block, so a GPU takes few and large ones.
 
 
 @op(static=("squared",))
@@ -59,7 +61,8 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike | None = None, *, squared: boo
         doubtful &= ~(jnp.eye(a.shape[0], dtype=bool) & tame)
     if 0 in (*a.shape, *b.shape):
         return jnp.zeros_like(distances)
-    exact = _by_differences(a, b, doubtful.any(0), squared)
+    small, large = (functools.partial(_by_differences, size, squared) for size in _block_rows(a, b))
+    exact = tuned(small, gpu=large)(a, b, doubtful.any(0))
     return jnp.where(trusted, distances, masked(doubtful, exact))
 
 
@@ -75,10 +78,18 @@ def _by_product(a: Array, b: Array) -> tuple[Array, Array, Array]:
     return squares, (squares > _NEAR * lengths + limit**-2) & tame_a & tame_b.T, tame_a
 
 
-def _by_differences(a: Array, b: Array, wanted: Array, squared: bool) -> Array:
-    """The distances to the `wanted` rows of `b`, and to some others. The rest are 0."""
+def _block_rows(a: Array, b: Array) -> tuple[int, int]:
+    """How many rows of `b` a block takes on a CPU, and on a GPU."""
     (n, d), m = a.shape, b.shape[0]
-    size = max(1, min(_BLOCK // (n * d), m // d)) if is_larger(n * m * d, 0) else 1
+    if not is_larger(n * m * d, 0):
+        return 1, 1
+    on_gpu = max(min(_GPU_BLOCK // (n * d), -(-m // 8)), m // max(d, 8))
+    return max(1, min(_BLOCK // (n * d), m // d)), max(1, on_gpu)
+
+
+def _by_differences(size: int, squared: bool, a: Array, b: Array, wanted: Array) -> Array:
+    """The distances to the `wanted` rows of `b`, and to some others. The rest are 0."""
+    m = b.shape[0]
     blocks = -(-m // size)
 
     def zeros(a: Array, b: Array) -> Array:

@@ -9,14 +9,14 @@ after the substitution `s = exp(t - exp(-t))` of Takahasi and Mori (Publ. RIMS 9
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from fnops._tuning.choice import tuned
-from fnops._tuning.hints import recomputed
 from fnops.numerics._exponentials import exp_remainder
+from fnops.numerics._gpu.quadrature import sum_in_few_passes
+from fnops.numerics._quadrature import sum_in_a_loop
 from fnops.numerics._series import by_precision
 
 _STRAIGHT = 40.0  # This far out, the log-density is a straight line or has no mass left.
@@ -39,43 +39,40 @@ def gamma_tail(a: Array, x: Array, excess: Array) -> Tail:
     """The tail of a standard Gamma(a) at `x`, where `excess` is `x - a`."""
     is_lower = excess < 1
     sign = jnp.where(is_lower, -1, 1).astype(x.dtype)
-    return Tail(is_lower, _width(lambda s: x * exp_remainder(sign * s), sign * excess, x, a))
+    return Tail(is_lower, _width(_gamma_bend, (sign, x), sign * excess, x, a))
+
+
+def _gamma_bend(s: Array, sign: Array, x: Array) -> Array:
+    return x * exp_remainder(sign * s)
 
 
 def beta_tail(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Tail:
     """The tail of Beta(a, b) at `p = 1 - q`, where `excess` is `(a + b) * p - a`."""
     is_lower = excess < q - p
     sign = jnp.where(is_lower, -1, 1).astype(p.dtype)
+    shape, final_slope = (sign, a + b, p, q), jnp.where(is_lower, a, b)
+    return Tail(is_lower, _width(_beta_bend, shape, sign * excess, (a + b) * p * q, final_slope))
 
-    def bend(s: Array) -> Array:
-        terms = q * exp_remainder(-sign * p * s) + p * exp_remainder(sign * q * s)
-        return (a + b) * jnp.log1p(terms)
 
-    final_slope = jnp.where(is_lower, a, b)
-    return Tail(is_lower, _width(bend, sign * excess, (a + b) * p * q, final_slope))
+def _beta_bend(s: Array, sign: Array, total: Array, p: Array, q: Array) -> Array:
+    return total * jnp.log1p(q * exp_remainder(-sign * p * s) + p * exp_remainder(sign * q * s))
 
 
 def _width(
-    bend: Callable[[Array], Array], slope: Array, curvature: Array, final_slope: Array
+    bend: Callable[..., Array], shape: tuple, slope: Array, curvature: Array, final_slope: Array
 ) -> Array:
-    """The integral of `exp(-slope * s - bend(s))` over positive `s`."""
+    """The integral of `exp(-slope * s - bend(s, *shape))` over positive `s`."""
     unit = lax.stop_gradient(1 / (1 + jnp.abs(slope) + jnp.sqrt(curvature)))
     step, first = by_precision(unit, (0.2, -3.0), (0.08, -3.6))
     t = np.arange(first, 21, step)
     nodes = np.exp(t - np.exp(-t))
     rule = jnp.asarray(np.stack([nodes, nodes * (1 + np.exp(-t)) * step], 1), unit.dtype)
 
-    @recomputed
-    def term(node: Array) -> Array:
+    def term(node: Array, unit: Array, slope: Array, final_slope: Array, *shape: Array) -> Array:
         s = unit * node[0]
         curved = jnp.minimum(s, _STRAIGHT)
-        return node[1] * jnp.exp(-slope * curved - bend(curved) - final_slope * (s - curved))
+        exponent = -slope * curved - bend(curved, *shape) - final_slope * (s - curved)
+        return node[1] * jnp.exp(exponent)
 
-    def in_a_loop(unroll: int) -> Array:
-        start = jnp.zeros_like(unit + final_slope)
-        return lax.scan(lambda total, node: (total + term(node), None), start, rule)[0]
-
-    def at_once() -> Array:
-        return jax.checkpoint(lambda: jax.vmap(term, out_axes=-1)(rule).sum(-1))()
-
-    return unit * tuned(lambda: in_a_loop(1), gpu=at_once)()
+    total = tuned(sum_in_a_loop, gpu=sum_in_few_passes)
+    return unit * total(term, rule, (unit, slope, final_slope, *shape))

@@ -113,7 +113,8 @@ def _norms(weights: Sequence[Factored], rest: list[Array]) -> tuple[Array, Array
         parts = [rows for w in weights for rows in w.rows]
         sides = ([rows.right] if rows.is_lookup else rows[:2] for rows in parts)
         blanks = [functools.reduce(jnp.logical_or, map(_is_zero, own)) for own in sides]
-        return functools.reduce(jnp.logical_and, [*blanks, *(x == 0 for x in rest)], square == 0)
+        blank = functools.reduce(jnp.logical_and, [*blanks, *(x == 0 for x in rest)], square == 0)
+        return lax.optimization_barrier(blank)  # Or XLA would run this branch every time.
 
     trusted |= lax.cond(any_at_all(square == 0), is_blank, lambda: jnp.zeros_like(trusted))
     return jnp.sqrt(jnp.maximum(square, 0)), trusted

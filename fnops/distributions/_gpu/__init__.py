@@ -1,0 +1,1 @@
+"""Samplers tuned for GPUs."""
