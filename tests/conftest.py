@@ -1,5 +1,6 @@
 """Strict settings, four CPU devices, and seeded properties."""
 
+import contextlib
 import gc
 import itertools
 import os
@@ -8,6 +9,9 @@ import time
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
+
+import fnops
+from tests import selections
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -24,14 +28,40 @@ gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and little garba
 _finished = itertools.count(1)
 
 
+def pytest_generate_tests(metafunc):
+    """Runs a test again under each implementation whose code differs there."""
+    names, test_id = [], metafunc.definition.nodeid
+    for name, (quick, longer) in selections.RERUNS.items():
+        if selections.matches(quick, test_id):
+            names.append(name)
+        elif selections.matches(longer, test_id):
+            names.append(pytest.param(name, marks=pytest.mark.extended))
+    if names:
+        metafunc.parametrize(
+            "_implementation", [pytest.param(None, id="default"), *names], indirect=True
+        )
+
+
+@pytest.fixture(autouse=True)
+def _implementation(request):
+    name = getattr(request, "param", None)
+    with fnops.implementation(name) if name else contextlib.nullcontext():
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
     """Runs the contracts of one row together, so that they share its traces and programs."""
 
-    def row_name(item):
-        row = item.callspec.params.get("row") if hasattr(item, "callspec") else None
-        return "" if row is None else row.name
+    def parameter(item, name):
+        return item.callspec.params.get(name) if hasattr(item, "callspec") else None
 
-    items.sort(key=row_name)
+    for item in items:
+        if not parameter(item, "_implementation") and selections.matches(
+            selections.ON_GPU, item.nodeid
+        ):
+            item.add_marker("gpu")
+    items.sort(key=lambda item: getattr(parameter(item, "row"), "name", ""))
     if os.environ.get("REVERSE_TESTS"):
         items.reverse()
 

@@ -17,14 +17,14 @@ HEADING = """\
 def main() -> None:
     parser = table.parser("cost", __doc__)
     parser.add_argument("--kernels", action="store_true", help="also list each program's kernels")
-    parser.add_argument("--strict", action="store_true", help="exit with 1 if a floor is missed")
     args = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
+    works = table.chosen(parser, args)
     print(
         f"Modelled for an H100, on jax {jax.__version__}. Cells are ours / the peers'.\n\n{HEADING}"
     )
     missed = []
-    for work in table.chosen(args):
+    for work in works:
         costs = [_priced(program, args.kernels) for program in work.programs.values()]
         print(_row(work, costs), flush=True)
         missed += [f"Missed: {work.name} {how}." for how in _misses(work, costs)]

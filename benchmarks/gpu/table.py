@@ -1,7 +1,6 @@
 """All the work, by family."""
 
 import argparse
-from collections.abc import Iterator
 
 from benchmarks.gpu import distributions, layers, losses, numerics, training
 from benchmarks.gpu.work import Work
@@ -21,7 +20,7 @@ FAMILIES = {
 
 
 def parser(module: str, description: str | None) -> argparse.ArgumentParser:
-    """With the options that choose the work."""
+    """With the options that both benchmarks have."""
 
     def family(name: str) -> str:
         if name not in FAMILIES:
@@ -35,9 +34,14 @@ def parser(module: str, description: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("families", nargs="*", type=family, help=f"default: {' '.join(FAMILIES)}")
     parser.add_argument("--only", default="", metavar="TEXT", help="work whose name holds TEXT")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if a floor is missed")
     return parser
 
 
-def chosen(args: argparse.Namespace, shrink: int = 1) -> Iterator[Work]:
-    for family in args.families or FAMILIES:
-        yield from (w for w in FAMILIES[family](shrink) if args.only.lower() in w.name.lower())
+def chosen(
+    parser: argparse.ArgumentParser, args: argparse.Namespace, shrink: int = 1
+) -> list[Work]:
+    works = (work for family in args.families or FAMILIES for work in FAMILIES[family](shrink))
+    if not (works := [work for work in works if args.only.lower() in work.name.lower()]):
+        parser.error(f"no work has {args.only!r} in its name")
+    return works

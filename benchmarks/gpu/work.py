@@ -34,6 +34,7 @@ class Work:
         memory_floor: The least ratio of the peer's temporary memory to ours.
         most_kernels: A limit on our launches.
         torch: Given `torch` and the arguments of `ours`, PyTorch's forward pass.
+        gradients: Whether the programs are those of `both_ways`.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Work:
     memory_floor: float | None = None
     most_kernels: int | None = None
     torch: Callable | None = None
+    gradients: bool = False
 
 
 class Input(NamedTuple):
@@ -131,4 +133,4 @@ def work(
     functions = {"fnops": ours} | (dict([peer]) if peer else {})
     build = both_ways if gradients else forward
     programs = {library: build(function, *inputs) for library, function in functions.items()}
-    return Work(name if gradients else f"{name}, forward", programs, **options)
+    return Work(name if gradients else f"{name}, forward", programs, gradients=gradients, **options)

@@ -1,5 +1,7 @@
 """The contract table: at least one row for every public op."""
 
+import dataclasses
+import re
 import types
 
 import fnops
@@ -21,6 +23,7 @@ from tests.reference import modeling as true_modeling
 from tests.reference import normalization as true_normalization
 from tests.reference import norms as true_norms
 from tests.reference import pooling as true_pooling
+from tests.selections import GPU_ROWS
 
 ROWS = [
     row
@@ -36,6 +39,18 @@ ROWS = [
     )
     for row in family.ROWS
 ]
+
+
+def _under(implementation, row):
+    def call(*arguments, **options):
+        with fnops.implementation(implementation):
+            return row.call(*arguments, **options)
+
+    return dataclasses.replace(row, name=f"{row.name} {implementation}", call=call, extended=True)
+
+
+ROWS += [_under("gpu", row) for row in ROWS if re.search(GPU_ROWS, row.name)]
+ROWS.append(_under("gpu", losses.MANY_TOKENS))
 
 PRODUCT = types.SimpleNamespace(**vars(fnops), steps=optimizers.our_steps)
 REFERENCE = types.SimpleNamespace(

@@ -86,7 +86,7 @@ def _near_one(x: Array) -> tuple[Array, Array, Array]:
 
 @jax.jit
 def squared_norms(parts: Sequence[Rows]) -> tuple[Array, Array]:
-    """Per example, that of the sum of all rows, and the size of the terms that it was added from."""
+    """Per example, that of the sum of all rows, and the size of the terms that make it up."""
     blocks = list(pair_blocks(parts, functools.partial(jnp.einsum, precision="highest")))
     totals = (jnp.sum(block.pairs, (1, 2, 3)) for block in blocks)
     sizes = (jnp.sum(block.sizes, (1, 2, 3)) for block in blocks)

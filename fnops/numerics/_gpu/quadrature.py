@@ -1,4 +1,4 @@
-"""The sum over the nodes of a quadrature rule in one short loop, which also gives its derivatives."""
+"""The sum over a quadrature rule's nodes in one short loop, which also gives its derivatives."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -158,3 +158,21 @@ ROWS = [
         scalars={"scale": (0.5, 2.0)},
     ),
 ]
+
+
+def _on_many_tokens(ops, x, w, b, **options):
+    """Enough of them for a GPU to take blocks of tokens."""
+    tokens = x[:, None] * np.linspace(0, 1, 515).astype(x.dtype)[None, :, None]
+    return ops.linear_cross_entropy(tokens, w, 4, bias=b, reduction="mean", **options)
+
+
+MANY_TOKENS = Loss(
+    "fnops.linear_cross_entropy many tokens",
+    _on_many_tokens,
+    (MATRIX, normal(5, 7), normal(7, seed=1)),
+    scalars={"label_smoothing": (0.1, 0.0), "z_loss": (0.01, 0.0)},
+    across=(False,),
+    integers=None,
+    rounds_to_input=True,
+    projects=True,
+)

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import fnops
+from fnops._core.rules import custom_jvp
+from fnops._tuning.choice import tuned
+
+NUMBERS = {"reference": 1, "cpu": 2, "gpu": 3}
+times = tuned(lambda x: x * 1, cpu=lambda x: x * 2, gpu=lambda x: x * 3)
+
+
+def test_one_jitted_function_follows_the_choice():
+    jitted = jax.jit(times)
+    for name in [*NUMBERS, *NUMBERS]:
+        with fnops.implementation(name):
+            assert jitted(1) == NUMBERS[name]
+
+
+def test_choices_nest_and_end():
+    with fnops.implementation(" GPU "):
+        with pytest.raises(ZeroDivisionError), fnops.implementation("reference"):
+            times(1) / 0
+        assert times(1) == 3
+
+
+@pytest.mark.parametrize(("platform", "number"), [("cpu", 2), ("cuda", 3), ("rocm", 3), ("tpu", 3)])
+def test_auto_follows_the_platform_being_compiled_for(platform, number):
+    with fnops.implementation("auto"):
+        text = jax.jit(times).trace(1.0).lower(lowering_platforms=(platform,)).as_text()
+    assert [n for n in (2, 3) if f"dense<{n}.0" in text] == [number]
+
+
+def test_a_derivative_rule_keeps_the_choice_of_its_call():
+    identity = custom_jvp(lambda x: x)
+    identity.defjvp(lambda primals, tangents: (*primals, times(*tangents)))
+
+    @jax.jit
+    def chosen_inside(x):
+        with fnops.implementation("gpu"):
+            return identity(x)
+
+    with fnops.implementation("reference"):
+        assert jax.grad(chosen_inside)(jnp.ones(())) == 3
+
+
+@pytest.mark.parametrize("name", ["tpu", "", None])
+def test_an_unknown_name_lists_the_four(name):
+    with pytest.raises(ValueError, match="one of 'auto', 'reference', 'cpu', 'gpu'"):
+        fnops.implementation(name)
+
+
+@pytest.mark.parametrize(
+    ("value", "output"), [("gpu", "gpu"), ("", "auto"), ("cuda", "IMPLEMENTATION is 'cuda'; pass")]
+)
+def test_the_environment_sets_the_default(value, output):
+    code = "from fnops._core.setting import IMPLEMENTATION; print(IMPLEMENTATION.value)"
+    environment = os.environ | {"FNOPS_IMPLEMENTATION": value}
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    assert output in (run.stdout or run.stderr).splitlines()[-1]
