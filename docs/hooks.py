@@ -21,6 +21,7 @@ REFERENCE = [
     ("Bijectors", "fnops.bijectors", "fnops.bijectors"),
     ("Model-building ops", "fnops.modeling", "fnops"),
     ("Optimizers", "optim", "optim"),
+    ("Implementations", "fnops._tuning", "fnops"),
 ]
 
 
@@ -42,7 +43,7 @@ def on_files(files: Files, config: Any) -> None:
 
 
 def _path(module: str) -> str:
-    return f"reference/{module.split('.')[-1]}.md"
+    return f"reference/{module.split('.')[-1].lstrip('_')}.md"
 
 
 def _names(module: str) -> list[str]:

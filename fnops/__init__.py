@@ -3,7 +3,7 @@
 from fnops import bijectors as bijectors
 from fnops import distributions as distributions
 from fnops import tree as tree
-from fnops._tuning.choice import implementation as implementation
+from fnops._tuning import implementation as implementation
 from fnops.loops import ClipInfo as ClipInfo
 from fnops.loops import batch_jacobian as batch_jacobian
 from fnops.loops import clipped_grad as clipped_grad
