@@ -26,6 +26,7 @@ test-extended: $(VENV)/.has-test
 	$(PYTEST) -m extended $(ARGS)
 
 test-gpu:
+	@$(INSTALLED) -c 'import jax; print("Testing on", jax.devices()[0].device_kind)'
 	$(INSTALLED) -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m gpu \
 	  $(addprefix tests/,contracts losses loops normalization numerics pooling tree tuning) $(ARGS)
 

@@ -45,7 +45,11 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def _implementation(request):
     name = getattr(request, "param", None)
-    with fnops.implementation(name) if name else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if name:
+            stack.enter_context(fnops.implementation(name))
+        if name == "gpu" and selections.matches(selections.DEFAULT_PRECISION, request.node.nodeid):
+            stack.enter_context(jax.default_matmul_precision(None))
         yield
 
 

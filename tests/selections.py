@@ -50,6 +50,9 @@ _PLAIN = [
 # For each implementation: reruns in `make test`, and reruns in `make test-extended`.
 RERUNS = {"gpu": (_HARD_CASES, _LONGER), "reference": ([], _PLAIN)}
 
+# Reruns that reach the GPU's split of float32 factors, which the highest precision turns off.
+DEFAULT_PRECISION = [r"loops/test_(factoring|libraries|random_models)"]
+
 # Rows of the contract table whose GPU code has derivative rules, branches or loops of its own.
 GPU_ROWS = r"lp_pool|avg_pool$|(layer|rms)_norm|softmax_cross|clipped_grad|grad_norm|optim\.sgld"
 

@@ -16,8 +16,9 @@ def flax_nnx():
 
 
 def quick_jit(function):
-    """For a program that runs once: it skips LLVM's optimizations. XLA's own all still apply."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    """For a program that runs once. On a CPU it skips LLVM's optimizations, though not XLA's."""
+    options = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options)
 
 
 def normal(*shape, seed=0):

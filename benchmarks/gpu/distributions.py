@@ -26,7 +26,7 @@ def log_probs(shrink: int) -> Iterator[Work]:
         ("laplace", (x, loc, a), stats.laplace.logpdf),
         ("logistic", (x, loc, a), stats.logistic.logpdf),
         ("cauchy", (x, loc, a), stats.cauchy.logpdf),
-        ("gumbel", (x, loc, a), stats.gumbel_r.logpdf),
+        ("gumbel", (x, loc, a), None),  # That of jax.scipy has no gradient in its scale.
         ("student_t", (x, b, loc, a), stats.t.logpdf),
         ("uniform", (x, low, high), None),
         ("exponential", (size, a), None),

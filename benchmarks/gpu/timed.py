@@ -1,6 +1,8 @@
 """Times the work that has a floor on JAX's default device, beside flax, optax and PyTorch."""
 
+import functools
 import importlib.util
+import math
 import os
 import sys
 import time
@@ -25,6 +27,7 @@ def main() -> None:
     args, deadline = parser.parse_args(), time.monotonic()
     deadline += 60 * args.minutes
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
     device = jax.devices()[0]
     if args.shrink is not None and not 1 <= args.shrink <= 256:
         parser.error("--shrink must be from 1 to 256")
@@ -41,18 +44,29 @@ def main() -> None:
         if time.monotonic() > deadline:
             notes.append(f"Not run, out of time: {work.name}.")
             continue
-        contestants = [_in_jax(*pair) for pair in work.programs.items()]
-        contestants += [_in_torch(torch, work)] if torch and work.torch else []
-        ms = [1e3 * seconds / CALLS for seconds in measure(contestants, rounds=2)]
-        ratios = [peer / ms[0] for peer in ms[1:]]
-        cells = [c.name for c in contestants[1:]], [f"{t:.3f}" for t in ms]
+        ms = {}
+        for name, build in _contestants(work, torch).items():
+            try:  # One at a time, so that each has the device's memory to itself.
+                ms[name] = 1e3 * measure([build()], rounds=2)[0] / CALLS
+            except RuntimeError as error:
+                ms[name] = math.nan
+                notes.append(f"Failed: {work.name} in {name}: {str(error)[:200]}")
+        if torch and torch.cuda.is_available():
+            torch.cuda.empty_cache()
+        ours, *peers = ms.values()
+        ratios = [peer / ours for peer in peers]
+        cells = list(ms)[1:], [f"{t:.3f}" for t in ms.values()]
         cells += [f"{ratio:.2f}x" for ratio in ratios], [f"{work.floor:.2g}x"] if work.floor else []
         print(f"| {' | '.join([work.name, *map(' / '.join, cells)])} |", flush=True)
         if work.floor and ratios[0] < work.floor:
             notes.append(f"Missed: {work.name} is {ratios[0]:.2f}x its peer.")
-        del contestants
     print("\n" + ("\n".join(notes) or "No floor was missed."))
     sys.exit(args.strict and bool(notes))
+
+
+def _contestants(work: Work, torch: Any) -> dict[str, Callable[[], Contestant]]:
+    builds = {name: functools.partial(_in_jax, name, p) for name, p in work.programs.items()}
+    return builds | ({"PyTorch": lambda: _in_torch(torch, work)} if torch and work.torch else {})
 
 
 def _in_jax(name: str, program: Program) -> Contestant:

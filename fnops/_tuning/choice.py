@@ -6,11 +6,14 @@ from typing import ParamSpec, TypeVar
 
 import jax
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 
 from fnops._core.setting import IMPLEMENTATION, checked_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_SAVED = "fnops_saved"
 
 
 def implementation(name: str) -> contextlib.AbstractContextManager[None]:
@@ -45,11 +48,16 @@ def tuned(
     cpu: Callable[P, R] | None = None,
     gpu: Callable[P, R] | None = None,
     tpu: Callable[P, R] | None = None,
+    saves_inputs: bool = False,
 ) -> Callable[P, R]:
     """The function that runs `reference` or a tuned version, as `implementation` says.
 
     A platform without a version runs `reference`, except that a TPU runs the GPU's. All versions
     must return arrays of the same types. Under "auto" each is traced, and one is lowered.
+
+    With `saves_inputs`, the backward pass keeps only the inputs and what is marked as `saved`. Set
+    it if that pass reads a large input. JAX would otherwise keep a copy as a result of the branch,
+    even once for each step of a `scan` that never changes it.
     """
     versions = {"reference": reference, "cpu": cpu or reference, "gpu": gpu or reference}
     platforms = {"cpu": versions["cpu"], "tpu": tpu or versions["gpu"]}
@@ -62,9 +70,21 @@ def tuned(
             return versions["gpu"](*args, **kwargs)
         thunks = {f: lambda f=f: f(*args, **kwargs) for f in (*special.values(), versions["gpu"])}
         branches = {name: thunks[f] for name, f in special.items()}
-        return lax.platform_dependent(default=thunks[versions["gpu"]], **branches)
+
+        def choose() -> R:
+            return lax.platform_dependent(default=thunks[versions["gpu"]], **branches)
+
+        policy = jax.checkpoint_policies.save_only_these_names(_SAVED)
+        return (
+            jax.checkpoint(choose, prevent_cse=False, policy=policy) if saves_inputs else choose
+        )()
 
     return call
+
+
+def saved(tree: R) -> R:
+    """Marks values that the backward pass of a `tuned` function must not compute again."""
+    return jax.tree.map(lambda x: checkpoint_name(x, _SAVED), tree)
 
 
 def local_implementation() -> str:

@@ -26,7 +26,9 @@ class Splits(NamedTuple):
         """For at least two classes, which lie along axis 0."""
         left, right = in_pairs(_masses(chances)[1:]).swapaxes(0, 1)
         rare = share(jnp.minimum(left, right), jnp.maximum(left, right))
-        return cls(jax.random.split(key, len(rare)), rare, left <= right)
+        # With keys of the `rbg` kind, `vmap` would change the draws.
+        data = jax.random.bits(key, (len(rare), 2), jnp.uint32)
+        return cls(jax.random.wrap_key_data(data, impl="threefry2x32"), rare, left <= right)
 
     def children(self, trials: Array, fewer: Array) -> Array:
         """At one node, both children's trials, from those of the less likely."""

@@ -17,11 +17,11 @@ from fnops._core.jit import as_array
 from fnops._core.shapes import sharded_like
 from fnops._core.values import borrowed, masked_rows
 from fnops.loops._chunks import batch_size, over_chunks
-from fnops.loops._methods import by_method
+from fnops.loops._methods import with_plan
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._batch import Gradients
-from fnops.loops.factoring._plan import Method, Plan
+from fnops.loops.factoring._plan import Plan
 from fnops.numerics._norms import clip_limit
 from fnops.tree._paths import PyTree
 
@@ -118,14 +118,11 @@ def clipped_grad(
 def _per_example_grad_norm(
     loss: Callable, chunk_size: int | None, params: Params, batch: tuple
 ) -> Array:
-    plan_for = Plan.of(example_gradient(loss, False, params, batch), batch)
-
-    def run(method: Method) -> Array:
-        plan = plan_for(method)
+    def run(plan: Plan) -> Array:
         size = chunk_size or plan.chunk_size(batch_size("batch", batch))
         return over_chunks(lambda chunk: (Gradients(plan, chunk).norms(), None), batch, size)[0]
 
-    return by_method(run)
+    return with_plan(run, example_gradient(loss, False, params, batch), batch)
 
 
 def _clipped_grad(
@@ -144,7 +141,6 @@ def _clipped_grad(
             broadcastable("where", boolean("where", where), (count,)), (count,)
         )
         batch = jax.tree.map(functools.partial(borrowed, where), batch)
-    plan_for = Plan.of(example_gradient(loss, has_aux, params, batch), batch)
 
     def step(plan: Plan, chunk: tuple) -> tuple[ClipInfo, list[Array]]:
         gradients, keep = Gradients(plan, chunk[0]), chunk[1]
@@ -152,11 +148,10 @@ def _clipped_grad(
         info = ClipInfo(widen(gradients.outputs[0]), norms, gradients.outputs[1])
         return jax.tree.map(functools.partial(masked_rows, keep), info), sums
 
-    def run(method: Method) -> tuple[ClipInfo, list[Array]]:
-        plan = plan_for(method)
+    def run(plan: Plan) -> tuple[ClipInfo, list[Array]]:
         size = chunk_size or plan.chunk_size(count)
         return over_chunks(functools.partial(step, plan), (batch, where), size)
 
-    info, sums = by_method(run)
+    info, sums = with_plan(run, example_gradient(loss, has_aux, params, batch), batch)
     pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
     return params.like(sharded_like(total.astype(w.dtype), w) for total, w in pairs), info

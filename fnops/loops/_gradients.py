@@ -73,7 +73,7 @@ def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Call
         rows, method = [["path", "shape", "form", "why"]], METHODS[local_implementation()]
 
         def trace(params: Params, batch: tuple) -> None:
-            plan = Plan.of(example_gradient(loss, has_aux, params, batch), batch)(method)
+            (plan,) = Plan.each(example_gradient(loss, has_aux, params, batch), batch, [method])
             leaves = zip(
                 paths(params.like(params.weights)), params.weights, plan.leaves, strict=True
             )

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
-from fnops._tuning.choice import tuned
+from fnops._tuning.choice import local_implementation, tuned
 from fnops.loops._gpu import clipping as on_gpu
 from fnops.loops.factoring import _careful
-from fnops.loops.factoring._plan import Method
+from fnops.loops.factoring._plan import Method, Plan
 
 R = TypeVar("R")
 
@@ -18,7 +18,10 @@ METHODS = {
 }
 
 
-def by_method(run: Callable[[Method], R]) -> R:
-    """`run` with the method of the implementation in force."""
-    reference, cpu, gpu = (functools.partial(run, METHODS[n]) for n in ("reference", "cpu", "gpu"))
+def with_plan(run: Callable[[Plan], R], gradient: Callable[[tuple], tuple], batch: tuple) -> R:
+    """`run` with the plan of the implementation in force."""
+    plans = dict(zip(METHODS, Plan.each(gradient, batch, METHODS.values()), strict=True))
+    if plans["cpu"].graph.has_effects:  # `vmap` refuses a callback inside a branch.
+        return run(plans[local_implementation()])
+    reference, cpu, gpu = (functools.partial(run, plans[n]) for n in ("reference", "cpu", "gpu"))
     return tuned(reference, cpu=cpu, gpu=gpu)()

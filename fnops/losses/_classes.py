@@ -62,8 +62,7 @@ class Classes:
         """Each row's entry for its class id, which must be in range."""
         if self.axis_name is not None or explicit_sharding(x) is not None:
             return self.select(x, ids)
-        # A GPU fuses the masked sum into its other passes over `x`.
-        return tuned(self.select, cpu=lambda x, ids: _gather(x, ids, self))(x, ids)
+        return _pick(x, ids, self)
 
     def select(self, x: Array, ids: Array) -> Array:
         """`pick` by a masked sum. It reads all of `x`, but suits any sharding."""
@@ -82,15 +81,17 @@ class Classes:
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
-def _gather(x: Array, ids: Array, classes: Classes) -> Array:
-    return jnp.take_along_axis(x, ids, classes.axis, mode="clip")
+def _pick(x: Array, ids: Array, classes: Classes) -> Array:
+    # A GPU fuses the masked sum into its other passes over `x`.
+    gather = functools.partial(jnp.take_along_axis, axis=classes.axis, mode="clip")
+    return tuned(classes.select, cpu=gather)(x, ids)
 
 
-@_gather.defjvp
-def _gather_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@_pick.defjvp
+def _pick_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # A gather transposes into a scatter over a fresh array; a select fuses with its neighbours.
     (x, ids), (dx, _) = primals, tangents
-    return _gather(x, ids, classes), recomputed(classes.select)(dx, ids)
+    return _pick(x, ids, classes), recomputed(classes.select)(dx, ids)
 
 
 def class_ids(

@@ -92,7 +92,8 @@ def linear_cross_entropy(
         return lambda: from_sums(functools.partial(sums_by_run, size=size))
 
     def in_token_blocks() -> Array:
-        def total(factors: Array) -> Array:
+        def total(shares: Array, shrink: ArrayLike) -> Array:
+            factors = shares * shrink
             return token_blocks.weighted_total(row_losses, head, ids, strengths, where, factors)
 
         like = jnp.zeros_like(ids[..., 0], wide_dtype(head.hidden.dtype))
@@ -103,7 +104,7 @@ def linear_cross_entropy(
     is_reduced = option("reduction", reduction, REDUCTIONS) != "none"
     if is_reduced and size is None and class_axis_name is None and token_blocks.suit(head):
         gpu = in_token_blocks
-    return tuned(on_whole_logits, cpu=cpu, gpu=gpu)()
+    return tuned(on_whole_logits, cpu=cpu, gpu=gpu, saves_inputs=True)()
 
 
 def _row_losses(

@@ -10,6 +10,7 @@ from fnops._core.blocks import take_block
 from fnops._core.dtypes import wide_dtype
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
+from fnops._tuning.choice import saved
 from fnops._tuning.hints import recomputed
 from fnops.losses._classes import Classes
 from fnops.losses._head import Head, RowSums, with_bias
@@ -44,7 +45,7 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
 @row_sums.defjvp
 def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, RowSums]:
     (head, ids), (move, _) = primals, tangents
-    sums, count = row_sums(head, ids, size), head.kernel.shape[1]
+    sums, count = saved(row_sums(head, ids, size)), head.kernel.shape[1]
     dtype, factors = sums.top.dtype, head.gradient_dtype
 
     @recomputed

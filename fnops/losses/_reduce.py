@@ -69,14 +69,14 @@ def finish(
     if option("reduction", reduction, REDUCTIONS) == "none":
         return losses if weights is None else losses * _shares(losses, weights, where)
 
-    def total(factors: Array) -> Array:
-        return jnp.sum(losses * factors)
+    def total(shares: Array, shrink: ArrayLike) -> Array:
+        return jnp.sum(losses * shares * shrink)
 
     return finish_total(total, losses, weights, where, reduction, axis_name, label_weights)
 
 
 def finish_total(
-    total: Callable[[Array], Array],
+    total: Callable[[Array, ArrayLike], Array],
     losses: Array,
     weights: ArrayLike | None,
     where: Array | None,
@@ -84,14 +84,14 @@ def finish_total(
     axis_name: AxisName,
     label_weights: Array | None = None,
 ) -> Array:
-    """`finish` with a reduction, where `total(factors)` sums the kept losses times their factors.
+    """`finish` with a reduction, where `total(shares, shrink)` sums the kept losses times both.
 
     Only the type of `losses` is used.
     """
     reduction = option("reduction", reduction, REDUCTIONS)
     shares = _shares(losses, weights, where)
     if reduction == "sum":
-        return sum_shards(total(shares), axis_name)
+        return sum_shards(total(shares, 1.0), axis_name)
     if reduction == "mean" or (weights is None and label_weights is None):
         axes = tuple(range(losses.ndim))
         divisor = count_kept(losses.shape, axes, where, axis_name, losses.dtype).reshape(())
@@ -100,7 +100,7 @@ def finish_total(
         divisor = sum_shards(jnp.sum(masked(where, mass)), axis_name)
     shrink = shrink_for(jnp.abs(divisor))  # The sum may overflow where the mean does not.
     divisor = jnp.where(divisor == 0, jnp.inf, divisor * shrink)
-    return sum_shards(total(shares * shrink), axis_name) / divisor
+    return sum_shards(total(shares, shrink), axis_name) / divisor
 
 
 def _shares(losses: Array, weights: ArrayLike | None, where: Array | None) -> Array:

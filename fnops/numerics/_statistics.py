@@ -58,18 +58,24 @@ def statistics(
         zero = jnp.zeros((1,) * x.ndim, dtype)
         return Statistics(zero, zero, mean(power_sums(x, zero, where, axes)[1], x), count(x))
 
-    def mean_of(sample: Callable[[Array, tuple[int, ...]], Array]) -> Callable[[Array], Array]:
-        def estimate(x: Array) -> Array:
-            x = sample(x, axes)
-            return mean(jnp.sum(masked(where, widen(x)), axes, keepdims=True), x)
+    # The pivot is finite, so that an infinite mean is not NaN.
+    def mean_if_finite(x: Array) -> Array:
+        pivot = mean(jnp.sum(masked(where, widen(x)), axes, keepdims=True), x)
+        return masked(jnp.isfinite(pivot), pivot)
 
-        return estimate
+    def mean_of_finite(x: Array) -> Array:
+        """Nothing follows its sum, which saves a GPU a kernel."""
+        shares = masked(jnp.isfinite(x), widen(x)) / jnp.maximum(count(x), 1)
+        return merge(sum_shards(jnp.sum(shares, axes, keepdims=True), axis_name))
 
-    estimate = mean_of(lambda x, _: x)
+    estimate = mean_if_finite
     if where is None:
-        estimate = tuned(estimate, cpu=mean_of(an_eighth), gpu=mean_of(small_sample))
+        estimate = tuned(
+            mean_if_finite,
+            cpu=lambda x: mean_if_finite(an_eighth(x, axes)),
+            gpu=lambda x: mean_of_finite(small_sample(x, axes)),
+        )
     pivot = estimate(lax.stop_gradient(x))
-    pivot = jnp.where(jnp.isfinite(pivot), pivot, 0)  # So that an infinite mean is not NaN.
     excess, square = (mean(sums, x) for sums in power_sums(x, pivot, where, axes))
     variance = square - excess * excess
     variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may dip below 0.

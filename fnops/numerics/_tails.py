@@ -74,5 +74,5 @@ def _width(
         exponent = -slope * curved - bend(curved, *shape) - final_slope * (s - curved)
         return node[1] * jnp.exp(exponent)
 
-    total = tuned(sum_in_a_loop, gpu=sum_in_few_passes)
+    total = tuned(sum_in_a_loop, gpu=sum_in_few_passes, saves_inputs=True)
     return unit * total(term, rule, (unit, slope, final_slope, *shape))

@@ -10,4 +10,6 @@ window_argmax = tuned(
     _reference.window_argmax, cpu=_unrolled.window_argmax, gpu=_unrolled.window_argmax
 )
 # A TPU keeps the loop. It launches no kernels, and may write a reshaped view to memory.
-window_powers = tuned(_powers.window_powers, gpu=powers_at_once, tpu=_powers.window_powers)
+window_powers = tuned(
+    _powers.window_powers, gpu=powers_at_once, tpu=_powers.window_powers, saves_inputs=True
+)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
+from jax.experimental import io_callback
 
 import fnops
 from tests.loops.support import assert_matches_vmap
@@ -197,3 +198,13 @@ def test_mistakes(make):
 def test_a_mask_that_does_not_fit():
     with pytest.raises(ValueError, match=r"^clipped_grad: `where` of shape \(8, 1\)"):
         clipped(X, IDS, where=np.ones((8, 1), bool))
+
+
+def test_a_loss_with_a_callback_under_vmap():
+    def logged(params, x, ids):
+        io_callback(lambda _: None, None, ids)
+        return loss(params, x, ids)
+
+    run = jax.vmap(fnops.clipped_grad(logged, 3.0), (None, 0, 0))
+    total, _ = quick_jit(run)(PARAMS, X[None], IDS[None])
+    assert_close(jax.tree.map(lambda g: g[0], total), clipped(X, IDS)[0])

@@ -82,3 +82,8 @@ def test_a_mean_whose_sum_overflows():
 def test_gradient_in_extreme_weights(scale):
     gradient = jax.grad(lambda w: fnops.reduce_loss([1, 3], weights=w, reduction="weighted_mean"))
     assert_close(gradient(np.full(2, scale)), np.array([-0.5, 0.5]) / scale)
+
+
+def test_tiny_weights_on_huge_losses():
+    losses, weights = np.full(1024, 1e30, "f4"), np.full(1024, 1e-36, "f4")
+    assert_close(fnops.reduce_loss(losses, weights=weights), 1e-6)

@@ -64,3 +64,26 @@ def test_the_environment_sets_the_default(value, output):
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
     )
     assert output in (run.stdout or run.stderr).splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, w: fnops.linear_cross_entropy(x, w, 3, reduction="mean"),
+        lambda x, w: fnops.softmax_cross_entropy(x * w[:, 0][None], 3),
+        lambda x, w: fnops.lp_pool(x * w[:, 0][None], (5,), 1),
+        lambda x, w: fnops.distributions.Gamma(w[:, 0], 1.0).cdf(x),
+    ],
+    ids=["head", "softmax", "lp_pool", "cdf"],
+)
+def test_auto_saves_no_more_for_the_backward_pass_of_a_scan(loss):
+    def held(name):
+        def total(xs, w):
+            return jax.lax.map(lambda x: loss(x, w).sum(), xs).sum()
+
+        shapes = (jax.ShapeDtypeStruct(shape, "f4") for shape in [(32, 2048, 64), (64, 50000)])
+        with fnops.implementation(name), jax.default_device(jax.devices("cpu")[0]):
+            program = jax.jit(jax.grad(total, (0, 1))).lower(*shapes).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert held("auto") <= 1.02 * held("cpu")

@@ -39,7 +39,9 @@ def test_multinomial_counts(classes):
     def draw(key):
         return fd.Multinomial(trials, probs=probs).sample(key, 20)
 
-    counts, plain = (np.asarray(under(name, draw, jax.random.key(0))) for name in ("gpu", "cpu"))
+    counts, plain = (
+        np.asarray(under(name, draw, jax.random.key(0, impl="rbg"))) for name in ("gpu", "cpu")
+    )
     assert (counts.sum(-1) == trials).all()
     assert (counts >= 0).all()
     assert (counts == plain)[:, :3].mean() > 0.99  # Rounding may move a count.

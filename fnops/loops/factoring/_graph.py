@@ -40,6 +40,7 @@ class Graph:
     def __init__(self, closed: Any) -> None:
         self._steps: list[tuple[JaxprEqn, list[Value], list[Value]]] = []
         self._arguments = list(map(Value, closed.in_avals))
+        self.has_effects = bool(closed.effects)
         self.outputs = self._open(closed, self._arguments)
 
     def evaluate(self, arguments: Sequence[Any], wanted: Iterable[Value]) -> dict[Value, Any]:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -70,15 +70,17 @@ class Plan:
     method: Method
 
     @classmethod
-    def of(cls, gradient: Callable[[tuple], tuple], batch: tuple) -> Callable[[Method], "Plan"]:
-        """The plan for any method, from one trace of `gradient`."""
+    def each(
+        cls, gradient: Callable[[tuple], tuple], batch: tuple, methods: Iterable[Method]
+    ) -> list["Plan"]:
+        """The plan for each method, from one trace of `gradient`."""
         traced = []  # Under `vmap`, an example has its exact type even if the batch is empty.
         jax.vmap(
             lambda example: traced.extend(jax.make_jaxpr(gradient, return_shape=True)(example))
         )(split_alike(batch))
         graph = Graph(traced[0])
         outputs, gradients = jax.tree.structure(traced[1]).unflatten(graph.outputs)
-        return lambda method: cls(graph, outputs, [_choose(g, method) for g in gradients], method)
+        return [cls(graph, outputs, [_choose(g, m) for g in gradients], m) for m in methods]
 
     def chunk_size(self, count: int) -> int | None:
         """The default for a batch of `count`. It divides that if it can, which compiles faster."""

@@ -19,6 +19,7 @@ from fnops._core.collectives import vary_alike
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked
+from fnops._tuning.choice import saved
 from fnops._tuning.hints import recomputed
 from fnops._tuning.transforms import (
     sparse_jvp,
@@ -104,7 +105,7 @@ def _in_token_blocks_jvp(row_losses: RowLosses, primals: tuple, tangents: tuple)
     (head, rows), (move, rows_move) = primals, tangents
     # In sight of `jax.grad`, the loop would hold each of its broadcast constants at full size.
     loop = functools.partial(_sums_and_gradients, row_losses)
-    sums, gradients = unless_differentiated(loop, loop)(head, rows)
+    sums, gradients = saved(unless_differentiated(loop, loop)(head, rows))
     total, change = sparse_jvp(functools.partial(_total, row_losses, sums), (rows,), (rows_move,))
     for gradient, dx in zip(gradients, move, strict=True):
         if dx is not None and not isinstance(dx, SymbolicZero):

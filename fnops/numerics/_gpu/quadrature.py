@@ -10,6 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from fnops._core.collectives import vary_alike
 from fnops._core.rules import custom_jvp
+from fnops._tuning.choice import saved
 from fnops.numerics._quadrature import sum_in_a_loop
 
 _UNROLL = 8  # Nodes in one kernel. With 20, or all in one reduction, XLA stores their terms.
@@ -34,5 +35,5 @@ def _sum_jvp(term: Callable[..., Array], primals: tuple, tangents: tuple) -> tup
         partials = pullback(jnp.ones_like(value))
         return [value, *(partials[i] for i in moves)]
 
-    total, *partials = sum_in_a_loop(with_partials, *primals, _UNROLL)
+    total, *partials = saved(sum_in_a_loop(with_partials, *primals, _UNROLL))
     return total, sum(map(jnp.multiply, partials, moves.values()), jnp.zeros_like(total))
