@@ -82,8 +82,10 @@ class Classes:
 
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
 def _pick(x: Array, ids: Array, classes: Classes) -> Array:
+    def gather(x: Array, ids: Array) -> Array:
+        return jnp.take_along_axis(x, ids, classes.axis, mode="clip")
+
     # A GPU fuses the masked sum into its other passes over `x`.
-    gather = functools.partial(jnp.take_along_axis, axis=classes.axis, mode="clip")
     return tuned(classes.select, cpu=gather)(x, ids)
 
 

@@ -43,14 +43,14 @@ def summed_gradient(parts: Sequence[Rows], lefts: int, einsum: Callable[..., Arr
     return _with_lookups(total, parts[0]) if parts[0].is_lookup else total
 
 
-def weighted(rows: Rows) -> list[Array]:
+def weighted(rows: Rows) -> tuple[Array, Array]:
     """The two factors, of which the narrower takes the weights and keeps its dtype."""
 
     def scaled(x: Array) -> Array:
         return (widen(x) * rows.weights[..., None]).astype(x.dtype)
 
     left, right = rows.left, rows.right
-    return [scaled(left), right] if left.shape[-1] < right.shape[-1] else [left, scaled(right)]
+    return (scaled(left), right) if left.shape[-1] < right.shape[-1] else (left, scaled(right))
 
 
 def _with_lookups(total: Array, rows: Rows) -> Array:

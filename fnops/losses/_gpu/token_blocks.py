@@ -129,10 +129,10 @@ def _sums_and_gradients(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple
         return jnp.einsum(formula, *operands, preferred_element_type=wide)
 
     @recomputed
-    def one_block(hidden: Array, *own: Array) -> tuple[RowSums, Head]:
+    def one_block(hidden: Array, ids: Array, keep: Array, factors: Array) -> tuple[RowSums, Head]:
         def total(logits: Array) -> tuple[Array, RowSums]:
-            sums = sums_of(logits, own[0])
-            return _total(row_losses, sums, _Rows(*own, rows.strengths)), sums
+            sums = sums_of(logits, ids)
+            return _total(row_losses, sums, _Rows(ids, keep, factors, rows.strengths)), sums
 
         dlogits, sums = jax.grad(total, has_aux=True)(head._replace(hidden=hidden).logits())
         dhidden = product("tc,wc->tw", dlogits, head.kernel)

@@ -32,7 +32,7 @@ def quick_log(x: Array) -> Array:
     """
     if x.dtype != jnp.float32 or x.size == 1:
         return jnp.log(x)
-    return tuned(jnp.log, cpu=_from_bits)(x)
+    return tuned(lambda x: jnp.log(x), cpu=_from_bits)(x)
 
 
 def _from_bits(x: Array) -> Array:

@@ -35,5 +35,5 @@ def _sum_jvp(term: Callable[..., Array], primals: tuple, tangents: tuple) -> tup
         partials = pullback(jnp.ones_like(value))
         return [value, *(partials[i] for i in moves)]
 
-    total, *partials = saved(sum_in_a_loop(with_partials, *primals, _UNROLL))
+    total, *partials = saved(sum_in_a_loop(with_partials, *primals, unroll=_UNROLL))
     return total, sum(map(jnp.multiply, partials, moves.values()), jnp.zeros_like(total))
