@@ -15,7 +15,7 @@ from fnops.loops.factoring._multiplied import each_gradient
 from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
 from fnops.numerics._squares import safe_sqrt
 
-_CANCELLED = 2**-8  # A square below this share of the rows' own has lost too many digits.
+_CANCELLED = 2**-8  # A square below this share of its terms' size has lost too many digits.
 _ROUNDINGS = 4  # Of each row: its weight's, its product's and its sum's, here and in the norm.
 
 
@@ -24,32 +24,33 @@ def factored_norms(
 ) -> tuple[list[Array], list[Array]]:
     """For each weight, the norm per example. `lefts` has the size of each one's left side.
 
-    Also, for the weights that can cancel, how far rounding may take a product of their factors.
+    Also, if any weight's rows can cancel, how far rounding may take the product of the factors.
     """
     sums = [squared_norms(f.parts) for f in factors]
-    squares = [total for total, _ in sums]
+    squares, errors = [total for total, _ in sums], []
     several = [i for i, f in enumerate(factors) if sum(r.weights.shape[2] for r in f.parts) > 1]
     if several and squares[0].shape != (0,):
         constants = lax.stop_gradient([(factors[i], *sums[i]) for i in several])
-        doubtful = _cancelled(constants)
+        doubtful, error = _cancellation(constants)
+        errors.append(error)
         exact = _one_by_one([f for f, *_ in constants], [lefts[i] for i in several], doubtful)
         for i, square in zip(several, exact, strict=True):
             square += squares[i] - lax.stop_gradient(squares[i])
             squares[i] = jnp.where(doubtful, square, squares[i])
     pairs = zip(factors, squares, strict=True)
     norms = [f.scale * safe_sqrt(jnp.maximum(square, 0)) + f.flaw for f, square in pairs]
-    unit = _ROUNDINGS * float(jnp.finfo(squares[0].dtype).eps)
-    errors = [factors[i].scale * (unit * jnp.sqrt(lax.stop_gradient(sums[i][1]))) for i in several]
     return norms, errors
 
 
-def _cancelled(weights: Sequence[tuple[Balanced, Array, Array]]) -> Array:
-    """Which examples' squares, over all these weights together, cannot be trusted."""
-    scales = [jnp.where(own > 0, f.scale, 0) for f, _, own in weights]
-    top = jnp.maximum(functools.reduce(jnp.maximum, scales), jnp.finfo(scales[0].dtype).tiny)
+def _cancellation(weights: Sequence[tuple[Balanced, Array, Array]]) -> tuple[Array, Array]:
+    """Over all these weights, which examples' squares cannot be trusted, and a product's error."""
+    scales = [jnp.where(size > 0, f.scale, 0) for f, _, size in weights]
+    info = jnp.finfo(scales[0].dtype)
+    top = jnp.maximum(functools.reduce(jnp.maximum, scales), info.tiny)
     pairs = zip(scales, weights, strict=True)
-    margins = ((scale / top) ** 2 * (total - _CANCELLED * own) for scale, (_, total, own) in pairs)
-    return functools.reduce(jnp.add, margins) < 0
+    terms = ((scale / top)[:, None] ** 2 * jnp.stack(sums, 1) for scale, (_, *sums) in pairs)
+    total, size = functools.reduce(jnp.add, terms).T
+    return total < _CANCELLED * size, top * (_ROUNDINGS * float(info.eps) * jnp.sqrt(size))
 
 
 def _one_by_one(factors: Sequence[Balanced], lefts: Sequence[int], wanted: Array) -> list[Array]:

@@ -14,6 +14,7 @@ from jax import Array
 from fnops._core.collectives import varying_axes
 from fnops._core.dtypes import widen_alike
 from fnops._core.values import both, masked
+from fnops._tuning.hints import stored
 from fnops.loops.factoring._cancellation import factored_norms
 from fnops.loops.factoring._multiplied import summed_gradient
 from fnops.loops.factoring._rows import Balanced, Factored, balanced
@@ -41,9 +42,9 @@ def clip(
     norms, errors = _norms_and_errors(weights, held, others, own)
     bounds = norms
     if errors:  # Where rows cancel almost fully, the sum's rounding errors count as gradient.
-        spoiled = norms / SLACK + joint_norm(errors, own).astype(norms.dtype) / SLACK
+        spoiled = (norms + joint_norm(errors, own).astype(norms.dtype)) / SLACK
         bounds = jnp.where((spoiled > norms) & (spoiled < jnp.inf), spoiled, norms)
-    factors = clip_factors(bounds, limit, keep)
+    factors = stored(clip_factors(bounds, limit, keep))
     return (
         norms,
         factors,
