@@ -107,6 +107,16 @@ def test_large_leaves_across_vmap_and_shards(scale):
     )
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_large_trees_with_small_leaves(scale):
+    leaves = [
+        x * np.float32(scale) for x in (normal(70_000), 99 * normal(3, 5), normal(), normal(0))
+    ]
+    norm, clipped = jax.jit(lambda t: (tree.norm(t), tree.clip_by_norm(t, 2.0)))(leaves)
+    assert_precise(norm, reference.norm(float64(leaves)))
+    assert_close(clipped, reference.clip_by_norm(float64(leaves), 2.0))
+
+
 def test_sums_accumulate_in_float32():
     trees = [{"w": jnp.full(2, x, jnp.bfloat16)} for x in (256, *[1] * 8)]
     for total in tree.add_n(trees), tree.weighted_sum([1.0] * 9, trees):

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +10,8 @@ from fnops._tuning.placement import on_one_device
 from fnops.numerics._extent import Extent
 from fnops.numerics._magnitudes import shrink_for
 from fnops.numerics._scaled_squares import root_in_range, three_sums, three_sums_in_one_loop
+
+_SMALL = 2**15  # Entries that take less time to read than a kernel takes to launch.
 
 
 def in_one_pass(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:
@@ -20,7 +23,22 @@ def in_one_pass(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:
         totals = on_one_device(plain, x, gpu=gpu)
         return totals if extent.axes is None else [jnp.expand_dims(t, axes) for t in totals]
 
+    extent, arrays = _with_small_ones_joined(extent, arrays)
     root, scale = root_in_range(*map(extent.sum, zip(*map(sums, arrays), strict=True)))
     info = jnp.finfo(root.dtype)
     shrink = shrink_for(jnp.where(root == 0, 0, jnp.clip(root / scale, info.tiny, info.max)))
     return root * (shrink / scale), shrink
+
+
+def _with_small_ones_joined(extent: Extent, arrays: list[Array]) -> tuple[Extent, list[Array]]:
+    """A tree's biases and scales as one array, unless a mesh or a named axis may split them."""
+
+    def is_small(x: Array) -> bool:
+        is_local = jax.typeof(x).sharding.mesh.empty and not jnp.iscomplexobj(x)
+        return is_local and isinstance(x.size, int) and x.size <= _SMALL
+
+    small = [x.ravel() for x in arrays if is_small(x)]
+    if extent.axes is not None or any(extent.splits) or len(small) < 2:
+        return extent, arrays
+    arrays = [jnp.concatenate(small), *(x for x in arrays if not is_small(x))]
+    return Extent(None, ((),) * len(arrays)), arrays
