@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import partitioned_by_xla
 from fnops._tuning.choice import tuned
-from fnops._tuning.hints import on_cpu, split_for_fusion, stored
+from fnops._tuning.hints import split_for_fusion, stored
 from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._gpu import threefry
@@ -105,7 +105,7 @@ def _draw_like(
         group = [i for i in small if split_over[i] == split]
         sizes = [arrays[i].size for i in group]
         draw = _normal(_own_key(shared_key, split), (sum(sizes),), jnp.float32)
-        parts = split_for_fusion(on_cpu(stored, draw), sizes)
+        parts = split_for_fusion(stored(draw), sizes)
         noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
 

@@ -42,11 +42,11 @@ def unshared(x: Array, use: str) -> Array:
 
 @custom_jvp
 def stored(x: Array) -> Array:
-    """`x`, computed once and written to memory. Integers must be below 127.
+    """`x`, which the CPU computes once and writes to memory. Integers must be below 127.
 
     XLA would otherwise recompute `x` inside each loop that reads it, once per read.
     """
-    return tuned(lambda x: x, cpu=_divided_by_one)(x)
+    return on_cpu(_divided_by_one, x)
 
 
 def _divided_by_one(x: Array) -> Array:
@@ -76,10 +76,8 @@ def split_for_fusion(x: Array, sizes: Sequence[int]) -> list[Array]:
     """
 
     def at_hidden_offsets(x: Array) -> list[Array]:
-        zero, starts = (
-            lax.optimization_barrier(np.uint32(0)),
-            np.cumsum([0, *sizes[:-1]], dtype=np.uint32),
-        )
+        zero = lax.optimization_barrier(np.uint32(0))
+        starts = np.cumsum([0, *sizes[:-1]], dtype=np.uint32)
         return [
             lax.dynamic_slice_in_dim(x, zero + i, n) for i, n in zip(starts, sizes, strict=True)
         ]

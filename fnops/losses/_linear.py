@@ -78,7 +78,8 @@ def linear_cross_entropy(
     ids = masked(keep, sharded_like(ids[..., None], head.hidden))
 
     classes = Classes((*rows, count), len(rows), class_axis_name)
-    row_losses, strengths = functools.partial(_row_losses, classes), (label_smoothing, z_loss)
+    row_losses = functools.partial(_row_losses, count, class_axis_name)
+    strengths = label_smoothing, z_loss
 
     def from_sums(sums: Callable[[Head, Array], RowSums]) -> Array:
         found = sums(*vary_alike((head, ids - classes.ids()[..., :1])))
@@ -108,14 +109,20 @@ def linear_cross_entropy(
 
 
 def _row_losses(
-    classes: Classes, sums: RowSums, ids: Array, label_smoothing: ArrayLike, z_loss: ArrayLike
+    count: int,
+    class_axis_name: AxisName,
+    sums: RowSums,
+    ids: Array,
+    label_smoothing: ArrayLike,
+    z_loss: ArrayLike,
 ) -> Array:
     """The losses, from the sums over each run of classes. The runs lie along the last axis."""
+    classes = Classes((*ids.shape[:-1], count), ids.ndim - 1, class_axis_name)
     top = classes.max(sums.top)
     drop = subtract_top(sums.top, top)
     chosen = subtract_top(classes.sum(sums.chosen), top)
     losses, log_total = surprise(chosen, classes.sum(sums.others * jnp.exp(drop)))
-    runs = drop.shape[-1] * shard_count(classes.axis_name)
+    runs = drop.shape[-1] * shard_count(class_axis_name)
     on_uniform = log_total - classes.sum(sums.mean + drop) / runs
 
     terms = Terms(losses, on_uniform, top, log_total)

@@ -67,7 +67,9 @@ def window_argmax(x: Array, window: Window) -> Array:
 
     # JAX's own tests skip a dilated `reduce_window` of several operands on TPUs, as unsupported.
     identities = lowest(x.dtype), padding
-    pair = best((x, positions(x, window)), tuple(s for s in window if s.dilation == 1))
+    pair = x, positions(x, window)
+    if undilated := tuple(s for s in window if s.dilation == 1):
+        pair = best(pair, undilated)
     for slide in (s for s in window if s.dilation > 1):
         pair = _without_dilation(best, pair, identities, slide)
     return pair[1]

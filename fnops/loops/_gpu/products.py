@@ -15,10 +15,8 @@ def precise_einsum(precision: Any, formula: str, a: Array, b: Array, **options: 
 
     `precision` is that which the user asked for. The highest is kept to.
     """
-    dtypes, is_highest = (
-        {a.dtype.name, b.dtype.name},
-        lax.Precision.HIGHEST in jax.tree.leaves(precision),
-    )
+    dtypes = {a.dtype.name, b.dtype.name}
+    is_highest = lax.Precision.HIGHEST in jax.tree.leaves(precision)
     if "float64" in dtypes or (is_highest and "float32" in dtypes):
         return jnp.einsum(formula, widen(a), widen(b), precision="highest", **options)
     options |= {"preferred_element_type": jnp.float32, "precision": lax.Precision.DEFAULT}

@@ -100,10 +100,10 @@ def _held(leaf: Leaf, computed: Any) -> Factored | Array | None:
     """Factors; or gradients, which are still (example, group, left, right) if they had terms."""
     if not leaf.terms:
         return computed
-    lefts, precision = width(leaf.axes, LEFT), leaf.terms[-1].precision
+    weight = Factored(computed, width(leaf.axes, LEFT), leaf.terms[-1].precision)
     if leaf.form == "factored":
-        return Factored(computed, lefts, precision)
-    return each_gradient(Factored(computed, lefts, precision).rows, lefts, precision)
+        return weight
+    return each_gradient(weight.rows, weight.lefts, weight.precision)
 
 
 def _summed(leaf: Leaf, held: Factored | Array | None, factors: Array, sums: Iterator) -> Array:

@@ -8,7 +8,7 @@ matrix products, where blocks of classes take four.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,6 @@ def weighted_total(
     head = head._replace(hidden=head.hidden.reshape(factors.size, -1))
     rows = _Rows(ids.reshape(-1, 1), keep.ravel(), factors.ravel(), strengths)
     head, rows = vary_alike((head, jax.tree.map(jnp.asarray, rows)))
-    row_losses = functools.partial(_flat, row_losses, factors.ndim)
 
     def in_class_blocks(head: Head, rows: _Rows) -> tuple[Array, RowSums]:
         sums = sums_by_run(head, rows.ids, GPU.block_size(head))
@@ -81,12 +80,6 @@ def weighted_total(
     total, sums = unless_vmapped(fast, in_class_blocks, head, rows)
     # `checkify` cannot look inside that call, so the value is formed out here.
     return with_derivative_of(total, _total(row_losses, *lax.stop_gradient((sums, rows))))
-
-
-def _flat(row_losses: RowLosses, rank: int, sums: RowSums, ids: Array, *strengths: Any) -> Array:
-    """`row_losses` for one axis of tokens, where it expects `rank` axes."""
-    sums, ids = jax.tree.map(lambda x: jnp.expand_dims(x, range(rank - 1)), (sums, ids))
-    return row_losses(sums, ids, *strengths).ravel()
 
 
 def _total(row_losses: RowLosses, sums: RowSums, rows: _Rows) -> Array:

@@ -29,10 +29,9 @@ def _axis_by_axis(x: Array, divisor: Array, p: Array, window: Window) -> Array:
     """Each part of a window has its largest entry, and its sum of powers relative to that."""
 
     def merged(a: tuple, b: tuple) -> tuple:
-        (low, minor), (high, major) = (
-            [lax.select(a[0] < b[0], u, v) for u, v in zip(first[:2], second[:2], strict=True)]
-            for first, second in ((a, b), (b, a))
-        )
+        is_less = a[0] < b[0]
+        low, high = lax.select(is_less, a[0], b[0]), lax.select(is_less, b[0], a[0])
+        minor, major = lax.select(is_less, a[1], b[1]), lax.select(is_less, b[1], a[1])
         p = lax.max(a[2], b[2])  # A reducer cannot close over it.
         minor = lax.select(low == high, minor, minor * (low / high) ** p)
         return lax.max(low, high), major + minor, p
