@@ -11,6 +11,7 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
+from optim._moments import settled
 from optim._rules import apply_rule, next_count, transform
 
 
@@ -115,5 +116,5 @@ def _rule(
         # old v, which can be overwritten in place.
         bound = jnp.where(growth >= b2, v, bound)
         g = jnp.clip(g, -bound, bound)
-    m = (1 - m_share) * m + m_share * g
+    m = settled((1 - m_share) * m + m_share * g)
     return -rate * m / jnp.where(v + eps == 0, 1, v + eps), m, v

@@ -14,9 +14,10 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
+from optim._moments import settled, squarable
 from optim._rules import apply_rule, next_count, transform
 from optim._splits import Layout, Split, checked_layout
-from optim._trust import LayerMasks, layer_norms, per_layer, ratio_limit, trust_ratio
+from optim._trust import LayerMasks, layer_norms, ratio_limit, trust_ratio
 
 
 class LambState(NamedTuple):
@@ -110,7 +111,8 @@ def lamb(
     def update(updates: PyTree, state: LambState, params: PyTree) -> tuple[PyTree, LambState]:
         leaves, count = Leaves(state.mu), next_count(state.count)
         gradients = leaves.gradients(updates)
-        per_leaf = masks.per_leaf(leaves, params, state.trust_ratios)
+        weights = leaves.float_weights(params, gradients)
+        per_leaf = masks.per_leaf(leaves, weights, state.trust_ratios)
         shared = {
             **constants,
             "rate": rate_at(state.count),
@@ -144,11 +146,12 @@ def _rule(
     weight_decay: Array,
     limit: Array,
 ) -> tuple[Array, ...]:
-    m = (1 - m_share) * m + m_share * g
+    g = squarable(g)
+    m = settled((1 - m_share) * m + m_share * g)
     v = (1 - v_share) * v + (v_share * g * g.conj()).real
     scale = safe_sqrt(v) * rms_unbias + eps
     u = m * m_unbias / jnp.where(scale == 0, 1, scale) + jnp.where(decayed, weight_decay, 0) * w
-    ratio = trust_ratio(
+    trust = trust_ratio(
         layer_norms(w, ratio, split), layer_norms(u, ratio, split), trusted, limit=limit
     )
-    return per_layer(-rate * ratio, u), m, v, ratio
+    return trust.scale(u, -rate), m, v, trust.record(ratio)

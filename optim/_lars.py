@@ -14,9 +14,10 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
+from optim._moments import settled
 from optim._rules import apply_rule, next_count, transform
 from optim._splits import Layout, Split, checked_layout
-from optim._trust import LayerMasks, layer_norms, per_layer, trust_ratio
+from optim._trust import LayerMasks, layer_norms, trust_ratio
 
 VARIANTS = ("classic", "paper", "post_momentum")
 
@@ -91,7 +92,8 @@ def lars(
     def update(updates: PyTree, state: LarsState, params: PyTree) -> tuple[PyTree, LarsState]:
         leaves = Leaves(state.velocity)
         gradients = leaves.gradients(updates)
-        per_leaf = masks.per_leaf(leaves, params, state.trust_ratios)
+        weights = leaves.float_weights(params, gradients)
+        per_leaf = masks.per_leaf(leaves, weights, state.trust_ratios)
         shared = {**constants, "rate": rate_at(state.count)}
         updates, *new = apply_rule(
             rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
@@ -119,19 +121,19 @@ def _rule(
     eps: Array,
 ) -> tuple[Array, ...]:
     def with_momentum(s: Array) -> tuple[Array, Array]:
-        new = momentum * v + s
+        new = settled(momentum * v + s)
         return momentum * new + s if nesterov else new, new
 
     decay, w_norm = jnp.where(decayed, weight_decay, 0), layer_norms(w, ratio, split)
     d = g + decay * w
     if variant == "post_momentum":
         u, v = with_momentum(d)
-        ratio = trust_ratio(w_norm, layer_norms(u, ratio, split), trusted, coefficient, eps)
-        return per_layer(-rate * ratio, u), v, ratio
-    measured, eps = (g, decay * w_norm + eps) if variant == "paper" else (d, eps)
-    ratio = trust_ratio(w_norm, layer_norms(measured, ratio, split), trusted, coefficient, eps)
-    step, v = with_momentum(per_layer(rate * ratio, d))
-    return -step, v, ratio
+        trust = trust_ratio(w_norm, layer_norms(u, ratio, split), trusted, coefficient, eps)
+        return trust.scale(u, -rate), v, trust.record(ratio)
+    measured, eps = (g, w_norm.times(decay) + eps) if variant == "paper" else (d, eps)
+    trust = trust_ratio(w_norm, layer_norms(measured, ratio, split), trusted, coefficient, eps)
+    step, v = with_momentum(trust.scale(d, rate))
+    return -step, v, trust.record(ratio)
 
 
 _RULES = {(v, n): functools.partial(_rule, v, n) for v in VARIANTS for n in (False, True)}

@@ -61,6 +61,17 @@ class Leaves:
         weights = self._of("params", params)
         return [numeric_leaf("params", *pair) for pair in zip(self.paths, weights, strict=True)]
 
+    def float_weights(self, params: PyTree, gradients: list[Array | None]) -> list[Array]:
+        """`weights`, for a rule that takes their norms."""
+        weights = self.weights(params)
+        for path, w, g in zip(self.paths, weights, gradients, strict=True):
+            if g is not None and not jnp.issubdtype(jnp.result_type(w), jnp.inexact):
+                raise ArgumentTypeError(
+                    f"`params` has dtype {jnp.result_type(w)} at {path!r}; pass a float array, or "
+                    "None as the gradient of a leaf that is not trained"
+                )
+        return weights
+
     def check(self, params: PyTree) -> None:
         """For a transform that needs no parameters: any that it is given must still match."""
         if params is not None:

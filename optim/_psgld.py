@@ -14,6 +14,7 @@ from fnops.tree._paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
+from optim._moments import squarable
 from optim._noise import apply_noisy_rule, heat, new_stream
 from optim._rules import next_count, transform
 from optim._splits import Layout, checked_layout
@@ -110,6 +111,7 @@ def _rule(
     adapts: Array,
     eps: Array,
 ) -> tuple[Array, Array]:
+    g = jnp.where(adapts, squarable(g), g)
     v = jnp.where(adapts, (1 - share) * v + share * g * g, v)
-    preconditioner = lax.rsqrt(v + eps)
+    preconditioner = lax.rsqrt(jnp.maximum(v + eps, jnp.finfo(v.dtype).tiny))
     return -rate * preconditioner * g + std * jnp.sqrt(preconditioner) * noise, v

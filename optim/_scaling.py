@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from fnops._core.errors import blame
-from fnops.numerics._euclidean import euclidean_norm
 from fnops.tree._masks import Mask
 from fnops.tree._paths import PyTree, recontained
 from optim import _hyperparameters as check
@@ -15,7 +13,7 @@ from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
 from optim._rules import apply_rule, transform
 from optim._splits import Layout, Split, checked_layout, splits
-from optim._trust import layer_norms, layer_splits, per_layer, ratio_limit, trust_ratio, unit_ratios
+from optim._trust import layer_norms, layer_splits, ratio_limit, trust_ratio, unit_ratios
 
 
 class TrustRatioState(NamedTuple):
@@ -68,11 +66,11 @@ def scale_by_trust_ratio(
     ) -> tuple[PyTree, TrustRatioState]:
         # The state has the parameters' structure, but only they have the shapes.
         arrays = Leaves(recontained(state.trust_ratios, params), shaped=False)
-        weights = arrays.weights(params)
-        leaves = Leaves(arrays.tree(weights), "`params`")
+        leaves = Leaves(arrays.tree(arrays.weights(params)), "`params`")
+        gradients = leaves.gradients(updates)
+        weights = leaves.float_weights(params, gradients)
         per_leaf = {"w": weights, "trusted": leaves.flags("mask", mask, weights)}
         per_leaf["split"] = layer_splits(layout, leaves.tree(weights), state.trust_ratios)
-        gradients = leaves.gradients(updates)
         updates, ratios = apply_rule(
             _scale, leaves, gradients, state, constants, per_leaf, in_turn=True
         )
@@ -117,13 +115,11 @@ def _scale(
     eps: Array,
     limit: Array,
 ) -> tuple[Array, Array]:
-    ratio = trust_ratio(
+    trust = trust_ratio(
         layer_norms(w, ratio, split), layer_norms(u, ratio, split), trusted, coefficient, eps, limit
     )
-    return per_layer(ratio, u), ratio
+    return trust.scale(u), trust.record(ratio)
 
 
 def _clip(g: Array, *, limit: Array, split: Split) -> tuple[Array]:
-    norm = euclidean_norm(g, tuple(range(g.ndim)), tuple(split) or None)
-    over = norm > limit
-    return (jnp.where(over, g / jnp.where(over, norm, 1) * limit, g),)
+    return (layer_norms(g, limit, split).clip(g, limit),)

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.numerics._euclidean import euclidean_norm
+from fnops.numerics._extent import Extent
+from fnops.numerics._measure import Norm, measure
+from fnops.numerics._quotients import reciprocal
 from fnops.tree._boxes import with_fitting_annotations
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
@@ -28,9 +30,10 @@ class LayerMasks(NamedTuple):
     def unit_ratios(self, params: PyTree) -> PyTree:
         return unit_ratios(params, **self._asdict())
 
-    def per_leaf(self, leaves: Leaves, params: PyTree, ratios: PyTree) -> dict[str, list[Any]]:
+    def per_leaf(
+        self, leaves: Leaves, weights: list[Array], ratios: PyTree
+    ) -> dict[str, list[Any]]:
         """Each leaf's weights, whether it decays and gets a trust ratio, and its split."""
-        weights = leaves.weights(params)
         return {
             "w": weights,
             "decayed": leaves.flags("weight_decay_mask", self.weight_decay_mask, weights),
@@ -72,25 +75,53 @@ def ratio_limit(max_trust_ratio: Scalar | None) -> Scalar:
     return positive("max_trust_ratio", math.inf if max_trust_ratio is None else max_trust_ratio)
 
 
-def layer_norms(x: Array, ratio: Array, split: Split) -> Array:
-    """The Euclidean norm of each layer of `x`, shaped like its `ratio`."""
-    return euclidean_norm(x, tuple(range(ratio.ndim, x.ndim)), tuple(split) or None)
+def layer_norms(x: Array, like: Array, split: Split) -> Norm:
+    """The Euclidean norm of `x` if `like` is a scalar, and otherwise of each of its layers."""
+    axes = tuple(range(1, x.ndim)) if like.ndim else None
+    return measure([x], Extent(axes, (tuple(split),)), per_leaf=True)
+
+
+class TrustRatio(NamedTuple):
+    """The product of three factors, which may overflow although the step that it scales does not.
+
+    Each broadcasts against its leaf.
+    """
+
+    first: Array  # A power of two.
+    quotient: Array
+    last: Array  # A power of two on the same side of 1, so that no partial product overshoots.
+
+    def scale(self, step: Array, rate: Scalar = 1.0) -> Array:
+        """`rate * ratio * step`."""
+        for factor in self.first, rate * self.quotient, self.last:
+            step *= factor.astype(step.dtype)
+        return step
+
+    def record(self, like: Array) -> Array:
+        """The ratio as the state keeps it, which stops at the largest finite number."""
+        ratio = self.first * self.quotient * self.last
+        return jnp.minimum(ratio, jnp.finfo(like.dtype).max).reshape(like.shape)
 
 
 def trust_ratio(
-    weight_norm: Array,
-    step_norm: Array,
+    weights: Norm,
+    step: Norm,
     enabled: Array,
     coefficient: Scalar = 1.0,
-    eps: Scalar = 0.0,
-    limit: Scalar = math.inf,
-) -> Array:
-    """`min(coefficient * weight_norm / (step_norm + eps), limit)`; 1 if a norm is 0 or it's off."""
-    defined = enabled & (weight_norm != 0) & (step_norm != 0)
-    ratio = coefficient * weight_norm / jnp.where(defined, step_norm + eps, 1)
-    return jnp.where(defined, jnp.minimum(ratio, limit), 1)
-
-
-def per_layer(factor: Array, x: Array) -> Array:
-    """Multiplies each layer of `x` by its factor."""
-    return jnp.expand_dims(factor, range(factor.ndim, x.ndim)) * x
+    eps: Array | None = None,
+    limit: Array | None = None,
+) -> TrustRatio:
+    """`min(coefficient * weights / (step + eps), limit)`; 1 if a norm is 0 or it is not enabled."""
+    defined = enabled & (weights.reduced != 0) & (step.reduced != 0)
+    step = step if eps is None else step.plus(eps)
+    quotient = coefficient * weights.reduced * reciprocal(step.reduced)
+    first, last, otherwise = step.shrink, 1 / weights.shrink, 1
+    if limit is not None:
+        is_limited = defined & (quotient * (first * last) > limit)
+        defined, otherwise = defined & ~is_limited, jnp.where(is_limited, limit, 1)
+    cancel = (first > 1) != (last > 1)
+    return TrustRatio(
+        jnp.where(defined, jnp.where(cancel, first * last, first), 1),
+        jnp.where(defined, quotient, otherwise),
+        jnp.where(defined & ~cancel, last, 1),
+    )

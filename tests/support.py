@@ -1,5 +1,7 @@
 """What many tests need: data, comparison and numerical derivatives."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,10 +17,28 @@ def flax_nnx():
     return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
-def quick_jit(function):
+@contextlib.contextmanager
+def setting(name, value):
+    """For a setting of JAX that has no public context manager."""
+    before = getattr(jax.config, name)
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
+
+
+def quick_jit(function, **options):
     """For a program that runs once. On a CPU it skips LLVM's optimizations, though not XLA's."""
-    options = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=options)
+    options |= {"xla_backend_optimization_level": 0}
+    return jax.jit(function, compiler_options=options if jax.default_backend() == "cpu" else None)
+
+
+def with_subnormals(function):
+    """`quick_jit`, with subnormal numbers kept as on a GPU; or a skip where they cannot be."""
+    if quick_jit(lambda x: x * 2, xla_cpu_ftz=False)(np.float32(1e-41)).item() == 0:
+        pytest.skip("this jax always flushes subnormal numbers on the CPU")
+    return quick_jit(function, xla_cpu_ftz=False)
 
 
 def normal(*shape, seed=0):

@@ -65,6 +65,11 @@ def is_positive(x: Array) -> Array:
     return (x > 0) & (x < jnp.inf)
 
 
+def is_subnormal(x: Array) -> Array:
+    """Whether `x` is not 0 but below the normal numbers. A CPU or a TPU never finds that so."""
+    return (x != 0) & (jnp.abs(x) < jnp.finfo(x.dtype).tiny)
+
+
 def is_count(x: Array) -> Array:
     return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
 

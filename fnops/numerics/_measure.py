@@ -17,6 +17,7 @@ from fnops._core.shapes import is_larger
 from fnops._core.values import masked, nan_unless
 from fnops._tuning.choice import tuned
 from fnops.numerics._cpu.norms import plain_first
+from fnops.numerics._euclidean import without_branches
 from fnops.numerics._extent import Extent
 from fnops.numerics._gpu.norms import in_one_pass
 from fnops.numerics._magnitudes import log_ratio, phase, shrink_for
@@ -45,6 +46,16 @@ class Norm(NamedTuple):
         factor = jnp.where(over, masked(over, limit) * reciprocal(self.reduced), 1)
         return x * jnp.where(over, self.shrink, 1).astype(x.dtype) * factor.astype(x.dtype)
 
+    def times(self, factor: Array) -> Array:
+        """`factor` times the norm, which is finite wherever that product is."""
+        return factor * self.reduced * (1 / self.shrink)
+
+    def plus(self, amount: Array) -> "Norm":
+        """The norm plus an `amount` that is not negative."""
+        shrink = jnp.where(amount > self.value, shrink_for(amount), self.shrink)
+        reduced = self.reduced * (shrink / self.shrink) + amount * shrink
+        return Norm(self.value + amount, reduced, shrink)
+
 
 def as_order(name: str, value: Any) -> Order:
     """Prepares the `ord` argument of an op."""
@@ -59,13 +70,18 @@ def as_order(name: str, value: Any) -> Order:
     return _NAMED.get(float(value), float(value))
 
 
-def measure(arrays: Sequence[Array], extent: Extent, order: Order = "2") -> Norm:
-    """The norm of `arrays`, which are at least float32 and equally precise. Gradient 0 at 0."""
+def measure(
+    arrays: Sequence[Array], extent: Extent, order: Order = "2", *, per_leaf: bool = False
+) -> Norm:
+    """The norm of `arrays`, which are at least float32 and equally precise. Gradient 0 at 0.
+
+    `per_leaf` changes only speed. It is for a caller that measures each of many arrays alone.
+    """
     p = None
     if not isinstance(order, str):
         order, p = "p", scalar("ord", order, arrays[0].real.dtype)
         p = jnp.minimum(nan_unless(p > 0, p, "a norm's `ord` must be above 0"), 1e15)
-    norm = _measure(order, extent, list(arrays), p)
+    norm = _measure(order, extent, per_leaf, list(arrays), p)
     return norm._replace(shrink=lax.stop_gradient(norm.shrink))
 
 
@@ -79,13 +95,16 @@ def unit(x: Array, axes: tuple[int, ...], order: Order = "2") -> Array:
     return measure([x], Extent(axes), order).unit(x)
 
 
-@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
-def _measure(kind: str, extent: Extent, arrays: list[Array], p: Any) -> Norm:
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1, 2))
+def _measure(kind: str, extent: Extent, per_leaf: bool, arrays: list[Array], p: Any) -> Norm:
     def plain(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:
         return _scaled(kind, extent, arrays, p)
 
-    pays = kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE)
-    method = tuned(plain, cpu=plain_first, gpu=in_one_pass) if pays else plain
+    method = plain
+    if kind == "2" and per_leaf:
+        method = tuned(plain, cpu=without_branches, gpu=without_branches)
+    elif kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
+        method = tuned(plain, cpu=plain_first, gpu=in_one_pass)
     reduced, shrink = method(extent, arrays)
     return Norm(reduced / shrink, reduced, shrink)
 
@@ -120,9 +139,11 @@ def _power_sum(extent: Extent, arrays: list[Array], p: Array) -> tuple[Array, li
 
 
 @_measure.defjvp
-def _measure_jvp(kind: str, extent: Extent, primals: tuple, tangents: tuple) -> tuple[Norm, Norm]:
+def _measure_jvp(
+    kind: str, extent: Extent, per_leaf: bool, primals: tuple, tangents: tuple
+) -> tuple[Norm, Norm]:
     (arrays, p), (moves, dp) = primals, tangents
-    norm, through_order = _measure(kind, extent, arrays, p), 0
+    norm, through_order = _measure(kind, extent, per_leaf, arrays, p), 0
     if kind == "1":
         slopes = list(map(phase, arrays))
     elif kind == "2":

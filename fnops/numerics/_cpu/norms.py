@@ -9,13 +9,13 @@ from fnops.numerics._scaled_squares import limits
 from fnops.numerics._squares import abs_square
 
 
-def in_two_rounds(x: Array, axes: tuple[int, ...]) -> Array:
-    """The first sum picks the scale of the second."""
+def in_two_rounds(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The norm times a scale, and that scale, which the first sum picks for the second."""
     first, (boost, small) = jnp.sum(abs_square(x), axes, keepdims=True), limits(x)
     scale = jnp.where(first == jnp.inf, 1 / boost, jnp.where(first < small, boost, 1))
     scale = scale.astype(first.dtype)
     total = jnp.sum(abs_square(x * scale.astype(x.dtype)), axes)
-    return jnp.sqrt(total) / jnp.squeeze(scale, axes)
+    return jnp.sqrt(total), jnp.squeeze(scale, axes)
 
 
 def plain_first(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:

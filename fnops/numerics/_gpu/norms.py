@@ -8,8 +8,12 @@ from jax import Array
 
 from fnops._tuning.placement import on_one_device
 from fnops.numerics._extent import Extent
-from fnops.numerics._magnitudes import shrink_for
-from fnops.numerics._scaled_squares import root_in_range, three_sums, three_sums_in_one_loop
+from fnops.numerics._scaled_squares import (
+    as_reduced,
+    root_in_range,
+    three_sums,
+    three_sums_in_one_loop,
+)
 
 _SMALL = 2**15  # Entries that take less time to read than a kernel takes to launch.
 
@@ -24,10 +28,7 @@ def in_one_pass(extent: Extent, arrays: list[Array]) -> tuple[Array, Array]:
         return totals if extent.axes is None else [jnp.expand_dims(t, axes) for t in totals]
 
     extent, arrays = _with_small_ones_joined(extent, arrays)
-    root, scale = root_in_range(*map(extent.sum, zip(*map(sums, arrays), strict=True)))
-    info = jnp.finfo(root.dtype)
-    shrink = shrink_for(jnp.where(root == 0, 0, jnp.clip(root / scale, info.tiny, info.max)))
-    return root * (shrink / scale), shrink
+    return as_reduced(*root_in_range(*map(extent.sum, zip(*map(sums, arrays), strict=True))))
 
 
 def _with_small_ones_joined(extent: Extent, arrays: list[Array]) -> tuple[Extent, list[Array]]:
