@@ -22,7 +22,22 @@ def checked_key(key: Any) -> Array:
     raise ArgumentTypeError(f"`key` must be one key, such as `jax.random.key(0)`, got {key!r}")
 
 
+def mappable_key(key: Array) -> Array:
+    """One typed key, such that `vmap` changes no draw from it or from the keys derived from it.
+
+    `vmap` draws for a whole batch of `rbg` or `unsafe_rbg` keys from the first alone, so a draw
+    depends on how the batch is split. Such a key is hashed into a threefry key. Others are kept.
+    """
+    if str(jax.random.key_impl(key)) not in ("rbg", "unsafe_rbg"):
+        return key
+    # Its words and not a draw from it, since the key may be one of a batch already.
+    words = jax.random.key_data(key)
+    key = jax.random.wrap_key_data(words[:2], impl="threefry2x32")
+    return jax.random.fold_in(jax.random.fold_in(key, words[2]), words[3])
+
+
 def example_keys(key: Array, batch: int, axis_name: AxisName) -> Array:
     """A key for each example of this shard: those that one device would give the whole batch."""
     first = 0 if shard_count(axis_name) == 1 else batch * lax.axis_index(axis_name)
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(batch, dtype=jnp.int32))
+    indices = first + jnp.arange(batch, dtype=jnp.int32)
+    return jax.vmap(jax.random.fold_in, (None, 0))(mappable_key(key), indices)
