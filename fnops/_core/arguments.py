@@ -1,8 +1,9 @@
 """Checks on arguments that are made while tracing."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +15,9 @@ from fnops._core.jit import as_array
 from fnops._core.values import unless_rounding
 
 Axes = int | Sequence[int] | None
+T = TypeVar("T")
+
+SIZE_LIMIT = 2**31  # Sizes and counts stay below this, as indices and loop counters are int32.
 
 
 def option(name: str, value: Any, choices: Sequence[str]) -> str:
@@ -42,6 +46,20 @@ def many_axes(name: str, axis: Axes, shape: Sequence[int]) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"`{name}` {axis} repeats an axis of shape {shape}; list each once")
     return tuple(sorted(axes))
+
+
+def below_limit(name: str, sizes: T) -> T:
+    """A size or count, or nested sequences of them, each below 2**31. Symbolic ones pass."""
+    if any(isinstance(n, int | np.integer) and n >= SIZE_LIMIT for n in jax.tree.leaves(sizes)):
+        raise ArgumentError(f"`{name}` is {sizes!r}; sizes and counts must be below 2**31")
+    return sizes
+
+
+def checked_count(name: str, count: Any, least: int = 0) -> int:
+    """A size or count that is an int, from `least` up to 2**31 - 1."""
+    if not isinstance(count, int | np.integer) or count < least:
+        raise ArgumentError(f"`{name}` is {count!r}; pass an int of at least {least}")
+    return below_limit(name, int(count))
 
 
 def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
