@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -10,15 +11,18 @@ import numpy as np
 
 Split = tuple[np.ndarray, np.ndarray]  # Images (n, height, width) and labels (n,), as uint8.
 
+_FILES = ("train-images", 3), ("train-labels", 1), ("t10k-images", 3), ("t10k-labels", 1)
+
 
 class DataError(Exception):
     """Data that cannot be used. The message is one line: the file, then the cause."""
 
 
 def read_folder(folder: Path) -> tuple[Split, Split]:
-    """The training split and the test split."""
-    if not folder.is_dir():
+    """The training split and the test split, from `folder` or torchvision's folders within it."""
+    if not os.path.isdir(folder):
         raise DataError(f"{folder}: not a folder; pass the folder that holds the four IDX files")
+    folder = _locate(folder)
     train, test = _read_split(folder, "train"), _read_split(folder, "t10k")
     if train[0].shape[1:] != test[0].shape[1:]:
         raise DataError(
@@ -26,6 +30,32 @@ def read_folder(folder: Path) -> tuple[Split, Split]:
             f"but the training images have {train[0].shape[1:]}"
         )
     return train, test
+
+
+def _locate(folder: Path) -> Path:
+    """`folder` if it has all four files, or else the only place that has any of them."""
+
+    def has(place: Path) -> list[bool]:
+        return [any(map(os.path.isfile, _spellings(place, *file))) for file in _FILES]
+
+    if all(has(folder)):
+        return folder
+    # torchvision keeps each data set in ROOT/NAME/raw, and `folder` may be ROOT or ROOT/NAME.
+    places = [folder, folder / "raw", *(child / "raw" for child in sorted(folder.glob("*")))]
+    found = [place for place in places if any(has(place))]
+    if not found:
+        raise DataError(
+            f"{folder}: no IDX files such as train-images-idx3-ubyte, with or without .gz; "
+            f"looked in {folder}, {folder / 'raw'}, {folder / 'MNIST/raw'}, "
+            f"{folder / 'FashionMNIST/raw'} and every other {folder / '*/raw'}"
+        )
+    if not all(place.samefile(found[0]) for place in found):
+        raise DataError(
+            f"{folder}: ambiguous: it holds several data sets; "
+            f"pass one of {', '.join(str(place) for place in found if place != folder)}"
+            + (", or complete the four files in the folder itself" if folder in found else "")
+        )
+    return found[0]
 
 
 def _read_split(folder: Path, split: str) -> Split:
@@ -42,9 +72,13 @@ def _read_split(folder: Path, split: str) -> Split:
     return images, labels
 
 
+def _spellings(folder: Path, stem: str, rank: int) -> list[Path]:
+    """Unpacked before gzipped. Some unpacking tools turn the last dash of the name into a dot."""
+    return [folder / f"{stem}{dash}idx{rank}-ubyte{end}" for dash in "-." for end in ("", ".gz")]
+
+
 def _find(folder: Path, stem: str, rank: int) -> Path:
-    """Some unpacking tools turn the last dash of the name into a dot."""
-    paths = [folder / f"{stem}{dash}idx{rank}-ubyte{end}" for dash in "-." for end in ("", ".gz")]
+    paths = _spellings(folder, stem, rank)
     for path in paths:
         if path.is_file():
             return path

@@ -128,7 +128,13 @@ def plot(path: Path, losses: list[float], accuracies: list[float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="IDX files, gzipped or not")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="IDX files, gzipped or not: in DIR, or in torchvision's DIR/raw or DIR/MNIST/raw "
+        "(FashionMNIST and the like too)",
+    )
     parser.add_argument("--epochs", type=int, metavar="N", help="default: 20, or 3 with --data")
     parser.add_argument("--batch-size", type=int, default=128, metavar="N", help="default: 128")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")

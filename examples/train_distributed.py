@@ -127,7 +127,7 @@ def parse() -> argparse.Namespace:
     add("--optimizer", choices=("lamb", "lars"), default="lamb", help="default: lamb")
     add("--steps", type=int, default=200, metavar="N", help="default: 200")
     add("--batch-size", type=int, default=128, metavar="N", help="in all (default: 128)")
-    add("--data", type=Path, metavar="DIR", help="IDX files, in place of the digits")
+    add("--data", type=Path, metavar="DIR", help="IDX files, as for train_classifier.py")
     args = parser.parse_args()
     if min(args.processes, args.timeout, args.save_every, args.steps, args.batch_size) < 1:
         parser.error("counts, sizes and the timeout must be at least 1")

@@ -33,6 +33,16 @@ def folder(tmp_path):
     return tmp_path
 
 
+def download(place, count=60):
+    """Leaves each file both gzipped and unpacked, as torchvision does."""
+    place.mkdir(parents=True, exist_ok=True)
+    for split, arrays in ("train", stripes(count)), ("t10k", stripes(9)):
+        for name, array in zip((IMAGES, LABELS), arrays, strict=True):
+            path = place / name.replace("train", split)
+            path.write_bytes(encode(array))
+            path.with_suffix(".gz").write_bytes(gzip.compress(encode(array)))
+
+
 def train(*arguments):
     command = [sys.executable, SCRIPT, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
@@ -64,6 +74,62 @@ def test_a_bad_file_gets_one_line(folder):
 def test_reads_plain_gzipped_and_renamed_files(folder):
     (folder / IMAGES).rename(folder / "train-images.idx3-ubyte")
     np.testing.assert_equal(idx.read_folder(folder), (stripes(60), stripes(9)))
+
+
+@pytest.mark.parametrize("place", [".", "raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw"])
+def test_finds_the_files_where_torchvision_leaves_them(tmp_path, place):
+    download(tmp_path / place)
+    (tmp_path / "other/raw").mkdir(parents=True)
+    (tmp_path / "notes.txt").touch()
+    np.testing.assert_equal(idx.read_folder(tmp_path), (stripes(60), stripes(9)))
+
+
+@pytest.mark.extended
+def test_trains_on_a_torchvision_root(tmp_path):
+    download(tmp_path / "MNIST/raw")
+    assert accuracy(train("--data", tmp_path, "--epochs", "40")) == 1
+
+
+def test_says_where_it_looked(tmp_path):
+    (tmp_path / "MNIST/raw").mkdir(parents=True)
+    with pytest.raises(idx.DataError, match="no IDX files") as error:
+        idx.read_folder(tmp_path)
+    looked = re.split(", | and every other ", str(error.value).split("looked in ")[1])
+    places = ".", "raw", "MNIST/raw", "FashionMNIST/raw", "*/raw"
+    assert looked == [str(tmp_path / place) for place in places]
+
+
+def test_several_data_sets_are_ambiguous_and_each_can_be_named(tmp_path):
+    fashion, mnist = tmp_path / "FashionMNIST/raw", tmp_path / "MNIST/raw"
+    download(fashion, 30)
+    download(mnist)
+    with pytest.raises(idx.DataError, match=f"ambiguous.* {re.escape(f'{fashion}, {mnist}')}$"):
+        idx.read_folder(tmp_path)
+    assert [len(idx.read_folder(place)[0][0]) for place in (fashion, mnist.parent)] == [30, 60]
+
+
+def test_a_link_to_the_same_data_set_is_not_a_second_one(tmp_path):
+    download(tmp_path / "MNIST/raw")
+    (tmp_path / "digits").symlink_to("MNIST")
+    assert len(idx.read_folder(tmp_path)[0][0]) == 60
+
+
+def test_the_folders_own_files_come_first_and_are_never_passed_over(folder):
+    download(folder / "MNIST/raw", 30)
+    assert len(idx.read_folder(folder)[0][0]) == 60
+    (folder / LABELS).unlink()
+    with pytest.raises(idx.DataError, match=r"ambiguous.*or complete the four files"):
+        idx.read_folder(folder)
+
+
+def test_an_unfinished_download_names_the_missing_file(tmp_path):
+    download(tmp_path / "MNIST/raw")
+    missing = tmp_path / "MNIST/raw" / LABELS
+    missing.unlink()
+    np.testing.assert_equal(idx.read_folder(tmp_path)[0], stripes(60))
+    missing.with_suffix(".gz").unlink()
+    with pytest.raises(idx.DataError, match=f"^{re.escape(str(missing))}: no such file"):
+        idx.read_folder(tmp_path)
 
 
 @pytest.mark.parametrize(
