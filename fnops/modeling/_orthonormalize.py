@@ -74,7 +74,8 @@ def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     free = jnp.expand_dims(jnp.arange(count) < width - 1, (*range(lower.ndim - 2), -1))
     dependent = eye & (lower == 0)
     move = masked(~dependent.any(-1, keepdims=True), move)
-    relative = _solved(jnp.where(free & ~dependent, lower, eye), masked(free, move))
+    solvable = jnp.where(free & ~dependent, lower, eye.astype(lower.dtype))
+    relative = _solved(solvable, masked(free, move))
     within = _product(relative, basis.mT)
     # The basis turns within its span by the skew matrix that has this upper triangle.
     stretch = jnp.tril(within) + jnp.triu(within, 1).mT
