@@ -25,7 +25,8 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
     Args:
         weight: With its output features last. A weight of zeros stays 0, and leaves `u` as it is.
         u: One entry per output feature. Start from random numbers, then pass what was returned.
-        steps: Steps of the iteration. With 0, as for inference, `u` is used but not changed.
+        steps: Steps of the iteration. With 0, as for inference, `u` is used but not changed. `v`
+            still follows `weight`, whereas PyTorch in evaluation uses a stored one.
 
     Returns:
         The normalized weight and the new `u`, each in its own float dtype.

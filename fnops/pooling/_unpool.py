@@ -24,7 +24,8 @@ def max_unpool(
     """Zeros, with each of `y` put back where `max_pool_with_indices` found it.
 
     Overlapping windows may repeat an index. It is written once, by its last occurrence, which alone
-    gets the gradient. An index out of range makes its example's whole channel NaN.
+    gets the gradient; PyTorch gives it to every occurrence. An index out of range makes its
+    example's whole channel NaN.
 
     Args:
         y: The pooled values.
