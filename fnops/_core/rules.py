@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from fnops._core.remat import checkpoint
 from fnops._core.setting import pinned
 
 R = TypeVar("R")
@@ -32,9 +33,7 @@ class _Doubled(_Pinned[R]):
 
     def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
         self._spare = _Pinned(fun, nondiff_argnums)
-        sheltered = jax.checkpoint(
-            self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums)
-        )
+        sheltered = checkpoint(self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums))
         super().__init__(sheltered, nondiff_argnums)
 
     def defjvp(

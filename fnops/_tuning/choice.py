@@ -6,8 +6,9 @@ from typing import ParamSpec, TypeVar
 
 import jax
 from jax import lax
-from jax.ad_checkpoint import checkpoint_name
+from jax.extend.core.primitives import name_p
 
+from fnops._core.remat import checkpoint
 from fnops._core.setting import IMPLEMENTATION, checked_name
 
 P = ParamSpec("P")
@@ -75,16 +76,14 @@ def tuned(
             return lax.platform_dependent(default=thunks[versions["gpu"]], **branches)
 
         policy = jax.checkpoint_policies.save_only_these_names(_SAVED)
-        return (
-            jax.checkpoint(choose, prevent_cse=False, policy=policy) if saves_inputs else choose
-        )()
+        return (checkpoint(choose, prevent_cse=False, policy=policy) if saves_inputs else choose)()
 
     return call
 
 
 def saved(tree: R) -> R:
     """Marks values that the backward pass of a `tuned` function must not compute again."""
-    return jax.tree.map(lambda x: checkpoint_name(x, _SAVED), tree)
+    return jax.tree.map(lambda x: name_p.bind(x, name=_SAVED), tree)
 
 
 def local_implementation() -> str:

@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.remat import checkpoint
 from fnops._core.rules import custom_jvp
 from fnops._tuning.choice import tuned
 
@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable)
 
 def recomputed(function: F) -> F:
     """Makes the backward pass keep only the arguments of `function`, and none of its insides."""
-    return jax.checkpoint(function, prevent_cse=False)  # pyright: ignore[reportReturnType]
+    return checkpoint(function, prevent_cse=False)
 
 
 def on_cpu(hint: Callable[[Array], Array], x: Array) -> Array:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from fnops._core.blocks import take_block
 from fnops._core.collectives import varying
 from fnops._core.errors import ArgumentError
+from fnops._core.remat import checkpoint
 from fnops._core.shapes import cut_by_shard, is_larger, likely_shards, merge_axes, rows_like
 from fnops._tuning.hints import recomputed
 from fnops.loops._shards import Step, guarded, is_split, most_split, split_alike
@@ -76,7 +77,7 @@ def _scanned(step: Step, batch: PyTree, size: int, axis: int) -> tuple[PyTree, P
         return jax.tree.map(lambda x: lax.slice_in_dim(x, start, end, axis=axis), batch)
 
     if rest:
-        (last, start), items = jax.checkpoint(step)(part(count * size, None)), jnp.arange(count)
+        (last, start), items = checkpoint(step)(part(count * size, None)), jnp.arange(count)
     else:
         last, start = None, _zero_sums(step, part(0, size))
         items = jax.tree.map(lambda x: jnp.moveaxis(cut_by_shard(x, axis, count), axis, 0), batch)

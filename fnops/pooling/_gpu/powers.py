@@ -2,12 +2,12 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from fnops._core.remat import checkpoint
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import cut_by_shard, merge_axes
 from fnops._core.values import masked
@@ -57,7 +57,7 @@ def _from_view(x: Array, divisor: Array, p: Array, window: Window) -> Array:
     firsts = [slide.axis + 2 * i for i, slide in enumerate(window)]
     summed = [axis for first in firsts for axis in (first, first + 2)]
 
-    @jax.checkpoint
+    @checkpoint
     def total(x: Array, divisor: Array, p: Array) -> Array:
         view = padded_tiles(x, window)
         for slide, first in zip(window, firsts, strict=True):
