@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 
 from fnops._core.dtypes import wide_dtype
+from fnops._core.keys import mappable_key
 from fnops._core.shapes import partitioned_by_xla
 from fnops._tuning.choice import tuned
 from fnops._tuning.hints import split_for_fusion, stored
@@ -32,7 +33,7 @@ SMALL = 4096  # Leaves up to this size share a draw. Changing it changes the noi
 
 def new_stream(key: Array, batch_shape: tuple[int, ...] = ()) -> Array:
     """The data of a stream that is independent of the streams of other keys."""
-    return jax.random.bits(key, (*batch_shape, 4), jnp.uint32)
+    return jax.random.bits(mappable_key(key), (*batch_shape, 4), jnp.uint32)
 
 
 def _advance(stream: Array, count: int) -> tuple[Array, list[Array]]:

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from fnops._core.errors import ArgumentTypeError, blame
-from fnops._core.keys import checked_key
+from fnops._core.keys import checked_key, mappable_key
 from fnops.tree._paths import PyTree
 from optim._noise import new_stream
 from optim._psgld import PsgldState
@@ -35,7 +35,7 @@ def reseed(state: PyTree, key: Array) -> PyTree:
         4
     """
     with blame("reseed"):
-        key = checked_key(key)
+        key = mappable_key(checked_key(key))
         if isinstance(state, optax.GradientTransformation):
             raise ArgumentTypeError("`state` is the sampler itself; pass what its `init` returned")
     keys = (jax.random.fold_in(key, index) for index in itertools.count())

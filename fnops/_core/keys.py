@@ -9,6 +9,10 @@ from jax import Array, lax
 from fnops._core.collectives import AxisName, shard_count
 from fnops._core.errors import ArgumentTypeError
 
+# `vmap` draws for a whole batch of these keys from the first alone, so a draw depends on how the
+# batch is split.
+UNMAPPABLE = ("rbg", "unsafe_rbg")
+
 
 def checked_key(key: Any) -> Array:
     """One typed key, from a typed or a legacy one."""
@@ -25,10 +29,9 @@ def checked_key(key: Any) -> Array:
 def mappable_key(key: Array) -> Array:
     """One typed key, such that `vmap` changes no draw from it or from the keys derived from it.
 
-    `vmap` draws for a whole batch of `rbg` or `unsafe_rbg` keys from the first alone, so a draw
-    depends on how the batch is split. Such a key is hashed into a threefry key. Others are kept.
+    An `rbg` or `unsafe_rbg` key is hashed into a threefry key. Others are kept.
     """
-    if str(jax.random.key_impl(key)) not in ("rbg", "unsafe_rbg"):
+    if str(jax.random.key_impl(key)) not in UNMAPPABLE:
         return key
     # Its words and not a draw from it, since the key may be one of a batch already.
     words = jax.random.key_data(key)

@@ -13,6 +13,7 @@ from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.dtypes import inexact, widen
 from fnops._core.errors import ArgumentError, blame
 from fnops.loops._chunks import batch_size, over_chunks
+from fnops.loops._keys import drawing_alone
 from fnops.tree._paths import PyTree
 
 
@@ -43,7 +44,8 @@ def vectorized_map(
         30.0
     """
     with blame("vectorized_map"):
-        mapped, chunk_size = jax.vmap(function("fn", fn)), checked_chunk_size(chunk_size)
+        mapped = jax.vmap(drawing_alone(function("fn", fn)))
+        chunk_size = checked_chunk_size(chunk_size)
         count = batch_size("xs", xs) * shard_count(axis_name)
         if reduce is None:
             if axis_name is not None:

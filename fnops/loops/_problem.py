@@ -13,6 +13,7 @@ from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.loops._chunks import batch_size
+from fnops.loops._keys import drawing_alone
 from fnops.loops._shards import split_alike
 from fnops.tree._boxes import inherits, is_flax_box
 from fnops.tree._paths import PyTree
@@ -97,7 +98,7 @@ def example_gradient(
     """The function from one example to `(loss, aux), gradients of the weights`."""
 
     def scalar(weights: list[Array], example: tuple) -> tuple[Array, PyTree]:
-        result: Any = loss(params.whole(weights), *example)
+        result: Any = drawing_alone(lambda x: loss(params.whole(weights), *x))(example)
         is_pair = issubclass(type(result), tuple | list) and len(result) == 2
         if is_pair != has_aux:
             fix = (
