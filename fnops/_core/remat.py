@@ -1,7 +1,7 @@
 """`jax.checkpoint`, as it is without `jax_remat3`.
 
 The call that this setting makes cannot be transposed, so it cannot stand in a derivative's rule.
-`checkify` cannot look inside it either. The older call still works beside it, and is used instead.
+The older call still works beside it, and is used instead.
 """
 
 import functools

@@ -68,5 +68,7 @@ def _group_counts(jaxpr: Any) -> Iterator[int]:
     for equation in jaxpr.eqns:
         if equation.primitive is conv_general_dilated_p:
             yield equation.params["feature_group_count"]
-        for inner in jaxprs_in_params(equation.params):
+        # Under `jax_remat3`, the body of a `checkpoint` is an attribute of a parameter.
+        params = {name: getattr(x, "jaxpr", x) for name, x in equation.params.items()}
+        for inner in jaxprs_in_params(params):
             yield from _group_counts(inner)
