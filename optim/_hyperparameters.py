@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +11,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.integers import as_real
 from fnops._core.values import ROUNDING, nan_unless, unless_rounding
 
 Scalar = float | Array
@@ -63,8 +65,9 @@ def _checked(name: str, value: Any, holds: Callable[[Any], Any], rule: str) -> S
     if isinstance(value, Tracer):
         value = unless_rounding(jnp.asarray(value, jnp.result_type(float)))
         return nan_unless(holds(value), value, f"`{name}` must be {rule}")
-    if isinstance(value, Array) and -ROUNDING < float(value) < 0:
-        value = 0.0
-    if not holds(float(value)):
+    if isinstance(value, Array):
+        value = jax.device_get(value)  # Explicitly, for the transfer guard.
+        value = 0.0 if -ROUNDING < float(value) < 0 else value
+    if not holds(float(value := as_real(name, value))):
         raise ArgumentError(f"`{name}` must be {rule}, got {value}")
     return float(value)

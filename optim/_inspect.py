@@ -9,6 +9,7 @@ import optax
 
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.text import table
+from fnops._core.transfers import sends_numbers
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths, recontained
 from optim._lamb import LambState
@@ -18,6 +19,7 @@ from optim._scaling import TrustRatioState
 _WITH_RATIOS = (LambState, LarsState, TrustRatioState)
 
 
+@sends_numbers
 def trust_ratios(state: PyTree) -> PyTree:
     """The last step's trust ratios, as a tree like the parameters, from a state however nested.
 

@@ -9,6 +9,7 @@ from jax import Array
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import blame
+from fnops._core.transfers import sends_numbers
 from fnops.tree._paths import PyTree
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import as_transform, check_state
@@ -52,11 +53,13 @@ def with_master_weights(
     with blame("with_master_weights"):
         inner = as_transform("transform", transform)
 
+    @sends_numbers
     def init(params: PyTree) -> MasterWeightsState:
         with blame("with_master_weights"):  # A sum, so never the same buffer, which may be donated.
             copies = jax.tree.map(lambda zero, w: zero + _like(w, zero), wide_zeros(params), params)
         return MasterWeightsState(copies, inner.init(copies))
 
+    @sends_numbers
     def update(
         updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, MasterWeightsState]:

@@ -13,6 +13,7 @@ from jax.core import Tracer
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentTypeError, blame
 from fnops._core.shapes import sharded_like
+from fnops._core.transfers import sends_numbers
 from fnops._tuning.placement import false_after
 from fnops.tree._paths import PyTree
 from optim._leaves import Leaves
@@ -28,11 +29,12 @@ def transform(
 ) -> optax.GradientTransformationExtraArgs:
     """The transform called `name`, whose state is a `kind`. It ignores extra arguments."""
 
+    @sends_numbers
     @blame(name)
     def checked(updates: PyTree, state: Any, params: PyTree = None, **_: Any) -> tuple:
         return update(updates, check_state(state, kind), params)
 
-    return optax.GradientTransformationExtraArgs(blame(name)(init), checked)
+    return optax.GradientTransformationExtraArgs(sends_numbers(blame(name)(init)), checked)
 
 
 def as_transform(name: str, value: Any) -> optax.GradientTransformationExtraArgs:

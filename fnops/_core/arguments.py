@@ -11,13 +11,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.integers import SIZE_LIMIT
 from fnops._core.jit import as_array
 from fnops._core.values import unless_rounding
 
 Axes = int | Sequence[int] | None
 T = TypeVar("T")
-
-SIZE_LIMIT = 2**31  # Sizes and counts stay below this, as indices and loop counters are int32.
 
 
 def option(name: str, value: Any, choices: Sequence[str]) -> str:

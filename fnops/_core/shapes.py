@@ -31,8 +31,13 @@ def sharded_like(x: Array, other: Array) -> Array:
     if (sharding := explicit_sharding(other)) is None or np.ndim(x) != other.ndim:
         return x
     sizes = zip(sharding.spec, x.shape, other.shape, strict=True)
-    spec = jax.P(*(entry if n == m else None for entry, n, m in sizes))
-    return x if explicit_sharding(x) else jax.sharding.reshard(x, sharding.update(spec=spec))
+    spec = [entry if n == m else None for entry, n, m in sizes]
+    if (own := explicit_sharding(x)) is not None:  # It keeps splits over other mesh axes.
+        kept = (None if explicit_axes(other) & set(jax.tree.leaves(e)) else e for e in own.spec)
+        spec = [entry or own_entry for entry, own_entry in zip(spec, kept, strict=True)]
+        if spec == list(own.spec):
+            return x
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
 
 
 def rows_like(x: Array, other: Array) -> Array:

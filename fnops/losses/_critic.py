@@ -14,6 +14,7 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.jit import as_array
 from fnops._core.keys import checked_key, example_keys
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import borrowed, masked
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import finish, loss_mask
@@ -22,6 +23,7 @@ from fnops.numerics._measure import length, measure
 from fnops.numerics._quotients import reciprocal
 
 
+@sends_numbers
 def gradient_penalty(
     critic: Callable[[Array], Array],
     real: ArrayLike,

@@ -12,6 +12,7 @@ from fnops._core.arguments import strength
 from fnops._core.dtypes import inexact, widen, widen_alike
 from fnops._core.errors import blame
 from fnops._core.jit import as_array, op
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._magnitudes import magnitude
 from fnops.tree._leaves import numeric_leaf
@@ -75,6 +76,7 @@ def _magnitudes(x: Array, scale: Array) -> Array:
     return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else magnitude(x)))
 
 
+@sends_numbers
 def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: Mask) -> Array:
     with blame(name):
         flags = leaf_mask("mask", mask, params)

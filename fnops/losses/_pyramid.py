@@ -13,11 +13,13 @@ from fnops._core.arguments import function, scalar
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import nan_unless
 from fnops.numerics._quotients import reciprocal
 from fnops.tree._paths import PyTree
 
 
+@sends_numbers
 def multilevel_loss(
     loss_fn: Callable[[Any, Any], ArrayLike],
     outputs: Mapping[Any, PyTree],

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import below_limit
 from fnops._core.dtypes import floating, widen, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
@@ -46,6 +47,7 @@ def nearest_code(
             f"`x` has shape {x.shape} and `codebook` {codebook.shape}; pass (..., d) and "
             "(codes, d), with at least one code and one feature"
         )
+    below_limit("codebook.shape", codebook.shape)
     x, codebook = whole_along(x, x.ndim - 1), unsplit(codebook)
     quantize = functools.partial(_quantized, straight_through)
     return partitioned_by_xla(quantize, lambda x, _: (x, x[..., 0]), x, codebook)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import checked_count
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
@@ -45,8 +46,7 @@ def simhash_decompose(
         raise ArgumentError(
             f"`matrix` has shape {matrix.shape}; pass (rows, columns), and `vmap` over any batch"
         )
-    if not isinstance(inner_dimension, int) or inner_dimension < 1:
-        raise ArgumentError(f"`inner_dimension` is {inner_dimension!r}; pass an int of at least 1")
+    inner_dimension = checked_count("inner_dimension", inner_dimension, 1)
     columns, shape = whole_along(widen(matrix), 0), (matrix.shape[0], inner_dimension)
     # Drawn alike for every dtype, and rounded before the other factors are fitted to it.
     rounded = jax.random.normal(key, shape, jnp.float32).astype(matrix.dtype)

@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from fnops._core.arguments import boolean, mask_for, one_axis, scalar
+from fnops._core.arguments import boolean, checked_count, mask_for, one_axis, scalar
 from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating, real, wide_dtype, widen
-from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import op
+from fnops._core.shapes import sharded_like
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import both, nan_unless
 from fnops.normalization._standardize import along, inverse_std, standardize
 from fnops.numerics._statistics import Statistics, statistics
@@ -30,12 +31,11 @@ class RunningStats(NamedTuple):
     variance: Array
 
     @classmethod
+    @sends_numbers
     def init(cls, channels: int, *, dtype: DTypeLike = jnp.float32) -> "RunningStats":
         """Zeros and ones. `dtype` is raised to float32 if it is narrower."""
-        if not isinstance(channels, int | np.integer) or channels < 0:
-            raise ValueError(
-                f"RunningStats.init: `channels` is {channels!r}; pass an int of at least 0"
-            )
+        with blame("RunningStats.init"):
+            channels = checked_count("channels", channels)
         dtype = wide_dtype(dtype)
         return cls(jnp.zeros(channels, dtype), jnp.ones(channels, dtype))
 
@@ -199,5 +199,5 @@ def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Arr
 
 
 def _either(flag: Array, fresh: Array, stored: Array) -> Array:
-    """`where`, with `stored` given any explicit sharding that `fresh` has."""
-    return jnp.where(flag, fresh, stored * jnp.ones_like(fresh))
+    """`where`, with `flag` and `stored` given any explicit sharding that `fresh` has."""
+    return jnp.where(sharded_like(flag, fresh), fresh, stored * jnp.ones_like(fresh))

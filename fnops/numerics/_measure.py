@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,6 +13,7 @@ from jax.core import Tracer
 
 from fnops._core.arguments import scalar
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.integers import as_real
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked, nan_unless
@@ -65,6 +67,7 @@ def as_order(name: str, value: Any) -> Order:
         raise ArgumentTypeError(
             f"`{name}` must be a number, got {value!r}; norms are entrywise, so Frobenius's is 2"
         )
+    value = jax.device_get(value) if isinstance(value, Array) else as_real(name, value)
     if not float(value) > 0:
         raise ArgumentError(f"`{name}` must be above 0, got {value}; pass 1, 2, jnp.inf or another")
     return _NAMED.get(float(value), float(value))
