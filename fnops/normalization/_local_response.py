@@ -4,12 +4,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import one_axis, scalar
+from fnops._core.arguments import below_limit, one_axis, scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import whole_along
 from fnops._core.values import nan_unless
+from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import Slide
 
@@ -41,6 +42,7 @@ def local_response_norm(
     channel = one_axis("channel_axis", channel_axis, x.shape)
     if not isinstance(size, int) or size < 1:
         raise ArgumentError(f"`size` is {size!r}; pass the number of channels to sum, at least 1")
+    below_limit("size", size)
     wide, channels = widen(x), x.shape[channel]
     alpha, beta, k = (
         scalar(name, value, wide.dtype)
@@ -49,7 +51,9 @@ def local_response_norm(
     if not channels:
         return x
     slide = Slide(channel, channels, size, 1, 1, size // 2, (size - 1) // 2, outputs=channels)
-    base = k + alpha / size * window_sum(whole_along(wide * wide, channel), (slide,))
+    part = clipped((slide,))
+    sums = part.spread(window_sum(whole_along(wide * wide, channel), part.window))
+    base = k + alpha / size * sums
     message = "local_response_norm: `alpha` and `k` must not be negative"
     y = wide * jnp.exp(-beta * jnp.log(base))  # The CPU vectorizes this, but not a power.
     y = nan_unless(base != jnp.inf, y, "local_response_norm: the squares overflow; scale `x` down")

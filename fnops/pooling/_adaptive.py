@@ -48,7 +48,7 @@ def adaptive_avg_pool(
     return y.astype(x.dtype)
 
 
-@op(static=("output_shape", "channel_axis"))
+@op(static=("output_shape", "channel_axis"), integers=("x",))
 def adaptive_max_pool(
     x: ArrayLike, output_shape: Sequence[int], *, channel_axis: int | None = -1
 ) -> Array:

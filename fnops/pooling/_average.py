@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import floating, widen
 from fnops._core.jit import op
 from fnops._core.shapes import whole_along
+from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, per_axis, resolve_window
 
@@ -43,7 +44,8 @@ def avg_pool(
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
     x = whole_along(x, *(slide.axis for slide in slides))
-    total = window_sum(widen(x), slides)
+    part = clipped(slides)
+    total = part.spread(window_sum(widen(x), part.window))
     count = jnp.ones((), total.dtype)
     for slide in slides:
         counts = slide.counts(count_include_pad)

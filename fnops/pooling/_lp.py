@@ -12,6 +12,7 @@ from fnops._core.jit import op
 from fnops._core.shapes import whole_along
 from fnops._core.values import masked, nan_unless
 from fnops.numerics._magnitudes import as_divisor
+from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_max, window_powers
 from fnops.pooling._passes import tidied
 from fnops.pooling._window import Padding, Sizes, resolve_window
@@ -49,11 +50,12 @@ def lp_pool(
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
     x = whole_along(x, *(slide.axis for slide in slides))
-    wide = widen(x)
+    wide, part = widen(x), clipped(slides)
     p = scalar("p", p, wide.dtype)
     size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")
-    peak = window_max(masked(size != 0, size), slides)
+    peak = window_max(masked(size != 0, size), part.window)
     power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), as_divisor(peak)
-    total = window_powers(masked(p != jnp.inf, size), divisor, power, tuple(map(tidied, slides)))
+    tiled = tuple(map(tidied, part.window))
+    total = window_powers(masked(p != jnp.inf, size), divisor, power, tiled)
     y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
-    return jnp.where(p == jnp.inf, peak, y).astype(x.dtype)
+    return part.spread(jnp.where(p == jnp.inf, peak, y)).astype(x.dtype)

@@ -1,5 +1,6 @@
 """Max and min pooling."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -7,13 +8,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import real, widen
+from fnops._core.errors import ArgumentError
+from fnops._core.integers import SIZE_LIMIT
 from fnops._core.jit import op
 from fnops._core.shapes import whole_along
+from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_argmax, window_max
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, Window, resolve_window
 
 
-@op(static=WINDOW_OPTIONS)
+@op(static=WINDOW_OPTIONS, integers=("x",))
 def max_pool(
     x: ArrayLike,
     window: Sequence[int],
@@ -53,7 +57,7 @@ def max_pool(
     return pooled_max(x, slides)
 
 
-@op(static=WINDOW_OPTIONS)
+@op(static=WINDOW_OPTIONS, integers=("x",))
 def min_pool(
     x: ArrayLike,
     window: Sequence[int],
@@ -78,7 +82,7 @@ def min_pool(
     return reverse(pooled_max(reverse(x), slides))
 
 
-@op(static=WINDOW_OPTIONS)
+@op(static=WINDOW_OPTIONS, integers=("x",))
 def max_pool_with_indices(
     x: ArrayLike,
     window: Sequence[int],
@@ -103,11 +107,18 @@ def max_pool_with_indices(
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
     x = whole_along(x, *(slide.axis for slide in slides))
-    return pooled_max(x, slides), window_argmax(widened(lax.stop_gradient(x)), slides)
+    if math.prod(slide.length for slide in slides) >= SIZE_LIMIT:
+        raise ArgumentError(
+            f"`x` has shape {x.shape}; int32 indices need fewer than 2**31 positions"
+        )
+    part = clipped(slides)
+    indices = window_argmax(widened(lax.stop_gradient(x)), part.window)
+    return pooled_max(x, slides), part.spread(indices)
 
 
 def pooled_max(x: Array, window: Window) -> Array:
-    return window_max(widened(x), window).astype(x.dtype)
+    part = clipped(window)
+    return part.spread(window_max(widened(x), part.window)).astype(x.dtype)
 
 
 def widened(x: Array) -> Array:
