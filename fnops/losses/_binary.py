@@ -39,7 +39,7 @@ def sigmoid_cross_entropy(
     Args:
         logits: Of any shape.
         labels: Bools or probabilities of that shape, or a scalar.
-        pos_weight: A scalar, or one weight for each entry of the last axis.
+        pos_weight: A scalar, or one weight for each entry of the last axis. At least 0.
         label_smoothing: From 0 to 1.
 
     Examples:
@@ -51,11 +51,13 @@ def sigmoid_cross_entropy(
     message = "sigmoid_cross_entropy: `label_smoothing` must be from 0 to 1"
     smoothing = nan_unless(_is_probability(smoothing), smoothing, message)
     yes, no = ((1 - smoothing) * q + smoothing / 2 for q in (labels, 1 - labels))
+    valid = _is_probability(labels)
     if pos_weight is not None:
         pos_weight = real("pos_weight", pos_weight).astype(logits.dtype)
-        yes *= masked(where, broadcastable("pos_weight", pos_weight, logits.shape))
+        pos_weight = masked(where, broadcastable("pos_weight", pos_weight, logits.shape))
+        valid, yes = valid & (pos_weight >= 0), yes * pos_weight
     message = "sigmoid_cross_entropy: `labels` must be from 0 to 1, and `pos_weight` at least 0"
-    logits = nan_unless(_is_probability(labels) & ~(yes < 0), logits, message)
+    logits = nan_unless(valid, logits, message)
     return finish(_cross_entropy(logits, yes, no), weights, where, reduction, axis_name)
 
 

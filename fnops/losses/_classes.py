@@ -11,8 +11,9 @@ from fnops._core.arguments import scalar
 from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.integers import SIZE_LIMIT
 from fnops._core.rules import custom_jvp
-from fnops._core.shapes import explicit_sharding
+from fnops._core.shapes import explicit_sharding, is_larger
 from fnops._core.values import both, masked
 from fnops._tuning.choice import tuned
 from fnops._tuning.hints import recomputed
@@ -32,6 +33,13 @@ class Classes:
     def count(self) -> int:
         """The number of classes on all shards."""
         return self.shape[self.axis] * shard_count(self.axis_name, "class_axis_name")
+
+    def check_count(self, name: str) -> None:
+        """Class ids are int32. `name` is the argument that holds the classes."""
+        if is_larger(self.count, SIZE_LIMIT - 1):
+            raise ArgumentError(
+                f"`{name}` has {self.count} classes; sizes and counts must be below 2**31"
+            )
 
     def ids(self) -> Array:
         """The global ids of this shard's classes, broadcastable against the logits."""
@@ -114,7 +122,8 @@ def class_ids(
     if ignore_index is not None:
         if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
             raise ArgumentTypeError("`ignore_index` must be an int or None")
-        where = both(where, ids != scalar("ignore_index", ignore_index, signed))
+        wide = jnp.int64 if jnp.result_type(ignore_index).itemsize > 4 else signed
+        where = both(where, ids.astype(wide) != scalar("ignore_index", ignore_index, wide))
     return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
 
 

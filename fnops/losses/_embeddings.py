@@ -10,7 +10,7 @@ from fnops._core.collectives import AxisName, axis_tuple, shard_count
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.shapes import sharded_like, whole_along
 from fnops._core.values import nan_unless
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
@@ -44,12 +44,15 @@ def contrastive_loss(
         [2.    0.    0.125]
     """
     (distances, same), where = kept(matched(distances=distances, same=same), where)
+    near = scalar("positive_margin", positive_margin, same.dtype)
+    far = scalar("negative_margin", negative_margin, same.dtype)
     message = "contrastive_loss: `same` must be from 0 to 1"
     distances = nan_unless((same >= 0) & (same <= 1), distances, message)
-    too_far = jax.nn.relu(distances - scalar("positive_margin", positive_margin, same.dtype))
-    too_near = jax.nn.relu(scalar("negative_margin", negative_margin, same.dtype) - distances)
+    too_far, too_near = jax.nn.relu(distances - near), jax.nn.relu(far - distances)
     pull, push = (times(times(w / 2, x), x) for w, x in ((same, too_far), (1 - same, too_near)))
-    return finish(pull + push, weights, where, reduction, axis_name)
+    message = "contrastive_loss: `positive_margin` and `negative_margin` must not be NaN"
+    losses = nan_unless(~(jnp.isnan(near) | jnp.isnan(far)), pull + push, message)
+    return finish(losses, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -117,7 +120,7 @@ def nt_xent_loss(
             "pass both as (pairs, d), with at least one pair"
         )
     a, b = whole_along(a, 1), whole_along(b, 1)
-    (a, b), where = kept(matched(view_a=a, view_b=b), where, (1,))
+    (a, b), where = kept(matched(view_a=sharded_like(a, b), view_b=b), where, (1,))
     temperature = scalar("temperature", temperature, a.dtype)
     temperature = nan_unless(
         temperature > 0, temperature, "nt_xent_loss: `temperature` must be above 0"

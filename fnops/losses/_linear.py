@@ -24,7 +24,10 @@ from fnops.losses._reduce import REDUCTION_OPTIONS, REDUCTIONS, finish, finish_t
 from fnops.numerics._exponentials import subtract_top
 
 
-@op(static=("chunk_size", "class_axis_name", *REDUCTION_OPTIONS))
+@op(
+    static=("chunk_size", "class_axis_name", *REDUCTION_OPTIONS),
+    integers=("labels", "ignore_index"),
+)
 def linear_cross_entropy(
     hidden: ArrayLike,
     kernel: ArrayLike,
@@ -78,6 +81,7 @@ def linear_cross_entropy(
     ids = masked(keep, sharded_like(ids[..., None], head.hidden))
 
     classes = Classes((*rows, count), len(rows), class_axis_name)
+    classes.check_count("kernel")
     row_losses = functools.partial(_row_losses, count, class_axis_name)
     strengths = label_smoothing, z_loss
 

@@ -19,7 +19,7 @@ from fnops.numerics._exponentials import subtract_top
 from fnops.numerics._products import times
 
 
-@op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS))
+@op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS), integers=("labels", "ignore_index"))
 def softmax_cross_entropy(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -50,7 +50,7 @@ def softmax_cross_entropy(
             probabilities, shaped as `logits`.
         axis: The axis of the classes.
         label_smoothing: From 0 to 1.
-        class_weights: Of shape `(classes,)`.
+        class_weights: Of shape `(classes,)`. A negative or NaN one makes every loss NaN.
         ignore_index: A class id whose rows are masked.
         z_loss: The strength of a penalty that keeps `logsumexp(logits)` near 0.
         weights: As in `reduce_loss`, like `where`, `reduction` and `axis_name`. The weighted mean
@@ -71,6 +71,7 @@ def softmax_cross_entropy(
     classes = Classes(logits.shape, one_axis("axis", axis, logits.shape), class_axis_name)
     if not classes.count:
         raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
+    classes.check_count("logits")
     rows = logits.shape[: classes.axis] + logits.shape[classes.axis + 1 :]
     if class_weights is not None:
         class_weights = classes.weights(class_weights, logits.dtype)
@@ -106,6 +107,10 @@ def softmax_cross_entropy(
         z_loss,
     )
     losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
+    if class_weights is not None:
+        wrong = classes.sum((~(class_weights >= 0)).astype(jnp.int32))
+        message = "softmax_cross_entropy: `class_weights` must be at least 0"
+        losses = nan_unless(wrong == 0, losses, message)
     losses = losses.squeeze(classes.axis)
     label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
     return finish(losses, weights, where, reduction, axis_name, label_weights)

@@ -1,0 +1,62 @@
+"""Images whose height, width or channels are split over Explicit axes."""
+
+import jax
+import numpy as np
+import pytest
+from jax import P
+from jax.sharding import NamedSharding
+
+import fnops
+from tests.support import assert_close, mesh, normal, value_and_pullback
+
+pytestmark = pytest.mark.extended
+X = normal(2, 4, 4, 2)
+STATS = np.zeros(2, np.float32), np.ones(2, np.float32)
+OPS = {
+    "max_pool": lambda x: fnops.max_pool(x, (3, 3), 2, "SAME"),
+    "avg_pool": lambda x: fnops.avg_pool(x, (5, 99), 1, "SAME"),
+    "lp_pool": lambda x: fnops.lp_pool(x, (3, 3), 2, "SAME"),
+    "max_unpool": lambda x: fnops.max_unpool(*fnops.max_pool_with_indices(x, (2, 2)), (4, 4)),
+    "adaptive_avg_pool": lambda x: fnops.adaptive_avg_pool(x, (3, 1)),
+    "batch_norm": lambda x: fnops.batch_norm(x, STATS, training=True, where=X > -1)[0],
+    "group_norm": lambda x: fnops.group_norm(x, 1),
+    "local_response_norm": lambda x: fnops.local_response_norm(x, 9),
+    "sobel_magnitude": fnops.sobel_magnitude,
+    "multiscale_endpoint_loss": lambda x: fnops.multiscale_endpoint_loss([X[:, 1:, 1:]], x, [1]),
+}
+
+
+def place(x, *spec):
+    devices = mesh((2, 2), ("a", "b"), jax.sharding.AxisType.Explicit)
+    return jax.device_put(x, NamedSharding(devices, P(*spec)))
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+@pytest.mark.parametrize("spec", [(None, "a", "b"), (None, "a", None, "b")], ids=str)
+def test_values_and_gradients_are_one_devices(op, spec):
+    weights = normal(*jax.eval_shape(op, X).shape, seed=1)
+
+    def run(x):
+        return value_and_pullback(lambda x: (op(x) * weights).sum(), x, 1)
+
+    x = place(X, *spec)
+    with jax.set_mesh(x.sharding.mesh):
+        results = run(x)
+    assert_close(results, run(X), 1e-4)
+
+
+def test_targets_follow_the_predictions():
+    targets = 1 / (1 + np.exp(X))
+    for spec in ("a",), (None, "b", "a"):
+        losses = fnops.sigmoid_cross_entropy(place(X, "a", "b"), place(targets, *spec))
+        assert_close(losses, fnops.sigmoid_cross_entropy(X, targets))
+
+
+def test_the_second_view_alone_is_split():
+    a, b = normal(4, 3), normal(4, 3, seed=1)
+    assert_close(fnops.nt_xent_loss(a, place(b, "a")), fnops.nt_xent_loss(a, b))
+
+
+def test_splits_that_conflict_are_refused_by_name():
+    with pytest.raises(ValueError, match=r"^cosine_similarity: Explicit .* `b` float32\[2,4@b"):
+        fnops.cosine_similarity(place(X, None, "a"), place(X, None, "b"))
