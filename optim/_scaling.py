@@ -8,12 +8,20 @@ from jax import Array
 from fnops._core.errors import blame
 from fnops.tree._masks import Mask
 from fnops.tree._paths import PyTree, recontained
+from fnops.tree._replicas import may_be_replicated, unless_in_doubt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
 from optim._rules import apply_rule, transform
-from optim._splits import Layout, Split, checked_layout, splits
-from optim._trust import layer_norms, layer_splits, ratio_limit, trust_ratio, unit_ratios
+from optim._splits import Layout, Split, checked_layout, guessed_axes, splits
+from optim._trust import (
+    layer_norms,
+    layer_splits,
+    ratio_limit,
+    trust_ratio,
+    unit_ratios,
+    unless_miscounted,
+)
 
 
 class TrustRatioState(NamedTuple):
@@ -71,6 +79,9 @@ def scale_by_trust_ratio(
         weights = leaves.float_weights(params, gradients)
         per_leaf = {"w": weights, "trusted": leaves.flags("mask", mask, weights)}
         per_leaf["split"] = layer_splits(layout, leaves.tree(weights), state.trust_ratios)
+        gradients = unless_miscounted(
+            "scale_by_trust_ratio", layout, gradients, per_leaf, constants["eps"]
+        )
         updates, ratios = apply_rule(
             _scale, leaves, gradients, state, constants, per_leaf, in_turn=True
         )
@@ -92,13 +103,14 @@ def clip_by_leaf_norm(
         -1.0 0.5
     """
     with blame("clip_by_leaf_norm"):
-        shared = {"limit": check.positive("max_norm", max_norm)}
+        limit = check.positive("max_norm", max_norm)
         layout = checked_layout(axis_name)
 
     def update(updates: PyTree, state: optax.EmptyState, params: PyTree) -> tuple:
         leaves = Leaves(updates, "`updates`")
         leaves.check(params)
         gradients, per_leaf = leaves.gradients(updates), {"split": splits(layout, updates)}
+        shared = {"limit": limit, "guessed": guessed_axes(layout)}
         return apply_rule(_clip, leaves, gradients, (), shared, per_leaf)[0], state
 
     return transform("clip_by_leaf_norm", optax.EmptyState, lambda _: optax.EmptyState(), update)
@@ -121,5 +133,9 @@ def _scale(
     return trust.scale(u), trust.record(ratio)
 
 
-def _clip(g: Array, *, limit: Array, split: Split) -> tuple[Array]:
-    return (layer_norms(g, limit, split).clip(g, limit),)
+def _clip(g: Array, *, limit: Array, split: Split, guessed: Split) -> tuple[Array]:
+    size = layer_norms(g, limit, split)
+    if guessed:
+        doubt = may_be_replicated([g], tuple(guessed))[0] & (size.value > limit)
+        limit = unless_in_doubt("clip_by_leaf_norm", doubt, limit)
+    return (size.clip(g, limit),)

@@ -10,10 +10,10 @@ from jax.sharding import PartitionSpec
 
 from fnops._core.collectives import axis_tuple, is_tracked, shard_count, varying_axes
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops.tree._layout import Layout as Layout
+from fnops.tree._layout import leaf_specs, spec_axes
 from fnops.tree._paths import PyTree, paths
-
-# Names of mesh axes; or a tree, or tree prefix, with the parameters' `PartitionSpec`s.
-Layout = Any
+from fnops.tree._replicas import unchecked_axes
 
 
 @jax.tree_util.register_static
@@ -43,13 +43,8 @@ def splits(layout: Layout, tree: PyTree, stacked: Sequence[bool] | None = None) 
     leaves = jax.tree.leaves(tree)
     stacked = [False] * len(leaves) if stacked is None else stacked
     if not _are_names(layout):
-        pairs = zip(_specs(layout, tree), stacked, strict=True)
-        found = [
-            Split(n for entry in spec[skip:] for n in axis_tuple(entry)) for spec, skip in pairs
-        ]
-        for split in set(found):
-            shard_count(split or None)  # Checks the names.
-        return found
+        pairs = zip(leaf_specs(layout, tree), stacked, strict=True)
+        return [Split(spec_axes(spec[skip:])) for spec, skip in pairs]
     shard_count(layout or None)
     untracked = {name for name in layout if not is_tracked(name)}
     found = [Split(n for n in layout if n in untracked or n in varying_axes(x)) for x in leaves]
@@ -62,6 +57,11 @@ def splits(layout: Layout, tree: PyTree, stacked: Sequence[bool] | None = None) 
     return found
 
 
+def guessed_axes(layout: Layout) -> Split:
+    """The axes over which `splits` takes every leaf to be split, as `check_vma=False` hides it."""
+    return Split(unchecked_axes(layout) if _are_names(layout) else ())
+
+
 def unnamed_splits(stream: Array, tree: PyTree) -> list[Split]:
     """The axes along which a leaf's type says that it differs, and the noise stream's does not."""
     found = (varying_axes(jnp.asarray(x)) - varying_axes(stream) for x in jax.tree.leaves(tree))
@@ -70,15 +70,3 @@ def unnamed_splits(stream: Array, tree: PyTree) -> list[Split]:
 
 def _are_names(value: Any) -> bool:
     return type(value) in (tuple, list) and all(isinstance(name, str) for name in value)
-
-
-def _specs(layout: Layout, tree: PyTree) -> list[tuple]:
-    specs, structure = jax.tree.flatten(layout, is_leaf=lambda x: x is None)
-    try:
-        subtrees = structure.flatten_up_to(tree)
-    except (ValueError, TypeError):
-        raise ArgumentError(
-            f"`axis_name` has the structure {structure}; pass specs for {paths(tree)}, or a prefix"
-        ) from None
-    pairs = zip(specs, subtrees, strict=True)
-    return [tuple(spec or ()) for spec, subtree in pairs for _ in jax.tree.leaves(subtree)]

@@ -14,9 +14,10 @@ from fnops.numerics._quotients import reciprocal
 from fnops.tree._boxes import with_fitting_annotations
 from fnops.tree._masks import Mask, leaf_mask
 from fnops.tree._paths import PyTree, paths
+from fnops.tree._replicas import may_be_replicated, unless_in_doubt
 from optim._hyperparameters import Scalar, positive
 from optim._leaves import Leaves, wide_zeros
-from optim._splits import Layout, Split, splits
+from optim._splits import Layout, Split, guessed_axes, splits
 
 
 class LayerMasks(NamedTuple):
@@ -69,6 +70,28 @@ def unit_ratios(params: PyTree, stacked_mask: Mask, layout: Layout, **other_mask
 
 def layer_splits(layout: Layout, weights: PyTree, ratios: PyTree) -> list[Split]:
     return splits(layout, weights, [jnp.ndim(ratio) > 0 for ratio in jax.tree.leaves(ratios)])
+
+
+def unless_miscounted(
+    name: str, layout: Layout, gradients: list[Array | None], per_leaf: dict[str, Any], eps: Scalar
+) -> list[Array | None]:
+    """The gradients, with NaN for a leaf whose trust ratio depends on whether it is replicated.
+
+    Counting it once per shard scales both norms alike, which only an `eps` between them notices.
+    """
+    axes = tuple(guessed_axes(layout))
+    if not axes or (isinstance(eps, float) and eps == 0):
+        return gradients
+
+    def checked(g: Array | None, w: Array, trusted: Array) -> Array | None:
+        if g is None:
+            return None
+        g, w = jnp.asarray(g), jnp.asarray(w)
+        doubt = may_be_replicated([g, w], axes, unless_zero=False).all()
+        moves = lax.pmax(jnp.any(w != 0).astype(jnp.int32), axes) > 0  # At 0 the ratio is 1.
+        return unless_in_doubt(name, doubt & moves & trusted & (eps > 0), g)
+
+    return list(map(checked, gradients, per_leaf["w"], per_leaf["trusted"]))
 
 
 def ratio_limit(max_trust_ratio: Scalar | None) -> Scalar:

@@ -7,19 +7,22 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import inexact, widen_alike
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.jit import op
 from fnops.numerics._extent import Extent
 from fnops.numerics._measure import as_order, measure
 from fnops.numerics._norms import clip_limit
+from fnops.tree._layout import FrozenLayout, Layout
 from fnops.tree._leaves import numeric_leaf, numeric_tree
 from fnops.tree._paths import PyTree, paths
+from fnops.tree._replicas import may_be_replicated, unchecked_axes, unless_in_doubt
+
+_SPLIT_TREE = {"tree": numeric_tree, "axis_name": FrozenLayout.of}
 
 
-@op(static=("axis_name",), prepare={"tree": numeric_tree, "ord": as_order})
-def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: AxisName = None) -> Array:
+@op(prepare={**_SPLIT_TREE, "ord": as_order})
+def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: Layout = None) -> Array:
     """`fnops.norm` of all entries of all leaves, real or complex: a scalar in at least float32.
 
     Unlike `optax.global_norm`, it neither overflows nor underflows, and has the gradient 0 at 0.
@@ -27,19 +30,25 @@ def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: AxisName = None) -> Arr
     Args:
         tree: A pytree of arrays. An empty one has the norm 0.
         ord: Above 0, and may be `jnp.inf`.
-        axis_name: `shard_map` or `vmap` axes across which the leaves are split. A leaf that
-            `shard_map` knows to be replicated counts once; with `check_vma=False` it cannot know.
+        axis_name: `shard_map` or `vmap` axes across which the leaves are split, or their
+            `PartitionSpec`s as a tree or tree prefix. A leaf that `shard_map` replicates counts
+            once. With `check_vma=False` only the specs say which those are: given names, a leaf
+            that is equal on all shards gives NaN if the result depends on how it is counted.
 
     Examples:
         >>> print(fnops.tree.norm({"a": jnp.float16([300]), "b": jnp.float16([400])}))
         500.0
     """
     arrays = _wide_leaves(tree)
-    return measure(arrays, Extent.whole(arrays, axis_name), ord).value
+    value = measure(arrays, _extent(tree, arrays, axis_name), ord).value
+    if (axes := unchecked_axes(axis_name.names)) and not (isinstance(ord, str) and ord == "inf"):
+        doubt = may_be_replicated(arrays, axes).any() & (isinstance(ord, str) or jnp.isfinite(ord))
+        value = unless_in_doubt("tree.norm", doubt, value)
+    return value
 
 
-@op(static=("axis_name",), prepare={"tree": numeric_tree})
-def rms(tree: PyTree, *, axis_name: AxisName = None) -> Array:
+@op(prepare=_SPLIT_TREE)
+def rms(tree: PyTree, *, axis_name: Layout = None) -> Array:
     """`sqrt(mean(|x|**2))` over all entries of all leaves, and 0 if there are none. See `norm`.
 
     Examples:
@@ -47,17 +56,20 @@ def rms(tree: PyTree, *, axis_name: AxisName = None) -> Array:
         3.0
     """
     arrays = _wide_leaves(tree)
-    extent = Extent.whole(arrays, axis_name)
+    extent = _extent(tree, arrays, axis_name)
     total = measure(arrays, extent)
     root = jnp.sqrt(jnp.maximum(extent.count(arrays), 1)).astype(total.value.dtype)
+    if (axes := unchecked_axes(axis_name.names)) and len(arrays) > 1:
+        doubt = may_be_replicated(arrays, axes, unless_zero=False).any() & (total.reduced != 0)
+        root = unless_in_doubt("tree.rms", doubt, root)
     overflows = total.value == jnp.inf
     return jnp.where(overflows, total.reduced, total.value) / jnp.where(
         overflows, total.shrink * root, root
     )
 
 
-@op(static=("axis_name",), prepare={"tree": numeric_tree})
-def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: AxisName = None) -> PyTree:
+@op(prepare=_SPLIT_TREE)
+def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: Layout = None) -> PyTree:
     """Multiplies every leaf by `min(1, max_norm / norm(tree))`, keeping its float dtype.
 
     This is `optax.clip_by_global_norm`, except that a norm which overflows does not zero the tree.
@@ -68,8 +80,11 @@ def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: AxisName = Non
         0.6 0.8
     """
     arrays = _wide_leaves(tree)
-    total = measure(arrays, Extent.whole(arrays, axis_name))
+    total = measure(arrays, _extent(tree, arrays, axis_name))
     limit, wide = clip_limit("tree.clip_by_norm", max_norm, total.value.dtype), iter(arrays)
+    if axes := unchecked_axes(axis_name.names):
+        doubt = may_be_replicated(arrays, axes).any() & (total.value > limit)
+        limit = unless_in_doubt("tree.clip_by_norm", doubt, limit)
     return jax.tree.map(
         lambda x: total.clip(next(wide), limit).astype(inexact("tree", x).dtype), tree
     )
@@ -115,6 +130,12 @@ def size(tree: PyTree) -> int:
             math.prod(x.shape if hasattr(x, "shape") else jnp.shape(numeric_leaf("tree", path, x)))
             for path, x in leaves
         )
+
+
+def _extent(tree: PyTree, arrays: list[Array], layout: FrozenLayout) -> Extent:
+    if layout.specs:
+        return Extent(None, tuple(layout.splits(tree)) or ((),))
+    return Extent.whole(arrays, layout.names or None)
 
 
 def _wide_leaves(tree: PyTree) -> list[Array]:

@@ -1,0 +1,102 @@
+"""Norms under `check_vma=False`, where types do not say which leaves are replicated."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax import P
+
+import optim
+from fnops import tree
+from tests.support import assert_close, mesh, normal, quick_jit
+
+pytestmark = pytest.mark.extended
+LEAVES = {"both": normal(4, 6), "one": normal(4, seed=1), "none": normal(3, seed=2)}
+SPECS = {"both": P("a", "b"), "one": P("a"), "none": P()}
+NAMES = ("a", "b")
+
+
+def step(make):
+    def run(leaves, axis_name=None):
+        optimizer = make(axis_name=axis_name)
+        return optimizer.update(
+            jax.tree.map(lambda w: w**3, leaves), optimizer.init(leaves), leaves
+        )[0]
+
+    return run
+
+
+SCALARS = {"norm": tree.norm, "1-norm": functools.partial(tree.norm, ord=1), "rms": tree.rms}
+TREES = {
+    "clip_by_norm": functools.partial(tree.clip_by_norm, max_norm=0.1),
+    "clip_by_leaf_norm": step(functools.partial(optim.clip_by_leaf_norm, 0.1)),
+    "scale_by_trust_ratio": step(functools.partial(optim.scale_by_trust_ratio, eps=0.5)),
+}
+each = pytest.mark.parametrize(
+    "function", [*SCALARS.values(), *TREES.values()], ids=[*SCALARS, *TREES]
+)
+
+
+def unchecked(function, layout, specs=SPECS):
+    is_tree = isinstance(jax.eval_shape(function, LEAVES), dict)
+    return jax.shard_map(
+        functools.partial(function, axis_name=layout),
+        mesh=mesh((2, 2), NAMES),
+        in_specs=(specs,),
+        out_specs=specs if is_tree else P(),
+        check_vma=False,
+    )
+
+
+@each
+def test_specs_give_one_devices_values_and_gradients(function):
+    def both(function):
+        def total(leaves):
+            return sum(jax.numpy.sin(y).sum() for y in jax.tree.leaves(function(leaves)))
+
+        return quick_jit(lambda leaves: (function(leaves), jax.grad(total)(leaves)))(LEAVES)
+
+    assert_close(both(unchecked(function, SPECS)), both(function), 1e-4)
+
+
+@each
+@pytest.mark.parametrize("name", ["one", "none"])
+def test_names_refuse_a_leaf_that_may_be_replicated(function, name):
+    leaves, specs = ({key: x[key] for key in ("both", name)} for x in (LEAVES, SPECS))
+    result = quick_jit(unchecked(function, NAMES, specs))(leaves)
+    assert np.isnan(result[name] if isinstance(result, dict) else result).all()
+
+
+@each
+def test_names_suffice_for_shards_that_differ(function):
+    """Even if only in their order or their signs, or only along one row of the mesh."""
+    leaves = {
+        "order": np.float32([1, 2, 2, 1, 2, 1, 1, 2]),
+        "signs": np.float32([1, 1, -1, -1] + [1] * 4),
+    }
+    assert_close(quick_jit(unchecked(function, NAMES, P(NAMES)))(leaves), function(leaves))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        functools.partial(tree.norm, ord=np.inf),
+        functools.partial(tree.clip_by_norm, max_norm=100),
+        lambda leaves, **k: tree.norm([leaves["both"], 0 * leaves["none"]], **k),
+        lambda leaves, **k: tree.rms(leaves["one"], **k),
+        step(functools.partial(optim.lamb, 0.1)),
+        step(functools.partial(optim.lars, 0.1)),
+        step(optim.scale_by_trust_ratio),
+    ],
+    ids=["largest", "within the limit", "zeros", "one leaf", "lamb", "lars", "trust ratio"],
+)
+def test_names_suffice_where_replicas_change_nothing(function):
+    assert_close(quick_jit(unchecked(function, NAMES))(LEAVES), function(LEAVES))
+
+
+def test_mistakes():
+    with pytest.raises(ValueError, match=r"^norm: `axis_name` has the structure"):
+        tree.norm(LEAVES, axis_name=[P()])
+    with pytest.raises(TypeError, match=r"^norm: `axis_name` is .* `PartitionSpec`s"):
+        tree.norm(LEAVES, axis_name={"both": "a"})
