@@ -11,21 +11,24 @@ import numpy as np
 import optax
 from jax import Array, lax
 from jax.core import Tracer
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding
 
-from fnops._core.arguments import function
+from fnops._core.arguments import below_limit, checked_count, function
 from fnops._core.collectives import vary_alike
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
 from fnops._core.keys import checked_key
+from fnops._core.memory import check_fits, device_bytes
 from fnops._core.shapes import whole_along
+from fnops._core.transfers import sends_numbers
 from fnops.tree._paths import PyTree, paths
 from optim._progress import progress_bar
 from optim._reseed import reseed
 from optim._rules import as_transform
 
 
+@sends_numbers
 def sample_chains(
     loss: Callable[..., Array],
     params: PyTree,
@@ -44,7 +47,8 @@ def sample_chains(
     """Draws from a posterior by running independent chains in one compiled loop.
 
     Each chain starts at `params` and takes `burn_in + num_samples * thin` steps. Only the draws are
-    kept in memory. A chain whose loss or draws stop being finite is named in a `RuntimeWarning`.
+    kept in memory, and a call whose draws cannot fit is refused with the bytes that they need. A
+    chain whose loss or draws stop being finite is named in a `RuntimeWarning`.
 
     Args:
         loss: `loss(params, batch)`, or `loss(params)` without `data`: the mean negative
@@ -76,14 +80,16 @@ def sample_chains(
     """
     with blame("sample_chains"):
         key = checked_key(key)
-        _check_counts(1, num_samples=num_samples, num_chains=num_chains, thin=thin)
-        _check_counts(0, burn_in=burn_in)
+        num_samples = checked_count("num_samples", num_samples, 1)
+        num_chains = checked_count("num_chains", num_chains, 1)
+        thin, burn_in = checked_count("thin", thin, 1), checked_count("burn_in", burn_in)
+        steps = below_limit("burn_in + num_samples * thin", burn_in + num_samples * thin)
         sampler = as_transform("sampler", sampler)
         loss = function("loss", loss)
         params = jax.tree.map(lambda w: floating("params", w), params)
         data, size = _checked_data(data, batch_size)
         _check_sharding(sharding, num_chains)
-    steps = burn_in + num_samples * thin
+        _check_memory(params, sharding, num_chains, num_samples, batch_size or 0)
     report = (
         progress_bar(steps, () if sharding is None else sharding.mesh.axis_names)
         if progress
@@ -147,10 +153,23 @@ def sample_chains(
     return draws
 
 
-def _check_counts(least: int, **counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < least:
-            raise ArgumentError(f"`{name}` is {count!r}; pass an int of at least {least}")
+def _check_memory(
+    params: PyTree, sharding: NamedSharding | None, chains: int, samples: int, batch_size: int
+) -> None:
+    """Refuses what cannot fit even with nothing else in memory."""
+    leaves = jax.tree.leaves(params)
+    if sharding is not None:
+        devices = sharding.mesh.devices.flat if isinstance(sharding.mesh, Mesh) else jax.devices()
+    elif any(isinstance(w, Tracer) for w in leaves):
+        devices = jax.devices()
+    else:
+        devices = [device for w in leaves for device in w.sharding.device_set]
+    available = device_bytes(set(devices))
+    draw = sum(w.size * w.dtype.itemsize for w in leaves if isinstance(w.size, int))
+    what = f"`num_samples` {samples} draws of `num_chains` {chains} chains"
+    check_fits(what, chains * samples * draw, available, "keep fewer, and raise `thin`")
+    what = f"`batch_size` {batch_size} indices for `num_chains` {chains} chains"
+    check_fits(what, 4 * chains * int(batch_size), available, "pass a smaller batch")
 
 
 def _check_sharding(sharding: Any, num_chains: int) -> None:
@@ -168,7 +187,7 @@ def _checked_data(data: PyTree, batch_size: int | None) -> tuple[PyTree, int]:
     data = jax.tree.map(lambda x: as_array("data", x), data)
     if batch_size is None:
         return data, 0
-    _check_counts(1, batch_size=batch_size)
+    checked_count("batch_size", batch_size, 1)
     shapes = [leaf.shape for leaf in jax.tree.leaves(data)]
     if not shapes:
         raise ArgumentError("`batch_size` needs `data` to draw from; pass both or neither")
@@ -181,7 +200,7 @@ def _checked_data(data: PyTree, batch_size: int | None) -> tuple[PyTree, int]:
 
 
 def _warn_of_divergence(healthy: Array) -> None:
-    for chain in np.flatnonzero(~np.asarray(healthy)):
+    for chain in np.flatnonzero(~jax.device_get(healthy)):
         warnings.warn(
             f"sample_chains: chain {chain} diverged: its loss or draws are not finite. "
             "Lower the learning rate.",
