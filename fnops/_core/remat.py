@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import jax
+from jax.core import eval_jaxpr
 from jax.extend.core.primitives import remat_p
 
 F = TypeVar("F", bound=Callable)
@@ -41,7 +42,7 @@ def _older_call(function: Callable, args: tuple, static: Collection[int], option
     operands = closed.consts, jax.tree.leaves(traced)
 
     def body(constants: list, leaves: list) -> list:  # The primitive takes no closure.
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
+        return eval_jaxpr(closed.jaxpr, constants, *leaves)
 
     jaxpr = jax.make_jaxpr(body)(*operands).jaxpr
     results = remat_p.bind(*jax.tree.leaves(operands), jaxpr=jaxpr, differentiated=False, **options)

@@ -83,7 +83,9 @@ def _jacobian_of(name: str, fn: Callable, chunk_size: int | None, batch_ndims: i
 
         def block(part: Array, output: Any, input: Array) -> Array:
             part = part.reshape(*output.shape, *input.shape[batch_ndims:])
-            return part.astype(jnp.result_type(output.dtype, input.dtype))
+            with jax.numpy_dtype_promotion("standard"):
+                dtype = jnp.result_type(output.dtype, input.dtype)
+            return part.astype(dtype)
 
         inputs, inner = jax.tree.flatten(x)
         outputs, outer = jax.tree.flatten(y)

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.extended
 
 # One row for each way in which a derivative's rule, a branch or a loop computes something again.
 RECOMPUTING = r"fnops\.(max_pool|lp_pool gpu|layer_norm|linear_cross_entropy|vectorized_map)$"
+# Rows whose own function, or `optax.apply_updates`, multiplies or adds their inputs as they are.
+MIXES_BY_ITSELF = r"optim|fnops\.(vectorized_map|per_example|clipped|gradient_penalty|adversarial)"
 
 
 def test_only_one_file_calls_jaxs_checkpoint():
@@ -100,3 +102,30 @@ def test_derivatives_under_strict_promotion(row):
     with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
         results = jax.eval_shape(derivatives, *inputs)
     assert {x.dtype.name for x in jax.tree.leaves(results)} == {"bfloat16"}
+
+
+def assert_traces_under_strict_promotion(function, *inputs):
+    with jax.enable_x64(True):
+        expected = jax.eval_shape(function, *inputs)
+        with jax.numpy_dtype_promotion("strict"):
+            assert jax.eval_shape(function, *inputs) == expected
+
+
+@h.rows(lambda row: len(row.inputs) > 1 and not re.match(MIXES_BY_ITSELF, row.name))
+def test_mixed_dtypes_under_strict_promotion(row):
+    first, *rest = row.inputs
+    assert_traces_under_strict_promotion(h.product(row), first.astype(jnp.bfloat16), *rest)
+
+
+def test_loops_over_mixed_dtypes_under_strict_promotion():
+    def loss(weights, x):
+        for w in weights:
+            x = jnp.tanh(x.astype(w.dtype) @ w)
+        return x.sum()
+
+    def results(weights, x):
+        jacobian = fnops.jacobian(lambda x: loss(weights, x))
+        return jacobian(x), fnops.clipped_grad(loss, 1.0)(weights, x)
+
+    weights = [normal(30, 30).astype(dtype) for dtype in (jnp.bfloat16, "float32", "float64")]
+    assert_traces_under_strict_promotion(results, weights, normal(4, 2, 30))

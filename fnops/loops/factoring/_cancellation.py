@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.dtypes import widen_alike
 from fnops.loops._selected import on_selected
 from fnops.loops.factoring._multiplied import each_gradient
 from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
@@ -46,9 +47,12 @@ def _cancellation(weights: Sequence[tuple[Balanced, Array, Array]]) -> tuple[Arr
     """Over all these weights, which examples' squares cannot be trusted, and a product's error."""
     scales = [jnp.where(size > 0, f.scale, 0) for f, _, size in weights]
     info = jnp.finfo(scales[0].dtype)
-    top = jnp.maximum(functools.reduce(jnp.maximum, scales), info.tiny)
-    pairs = zip(scales, weights, strict=True)
-    terms = ((scale / top)[:, None] ** 2 * jnp.stack(sums, 1) for scale, (_, *sums) in pairs)
+    scales = widen_alike(*scales)
+    top = jnp.maximum(functools.reduce(jnp.maximum, scales), float(info.tiny))
+    terms = (
+        (scale / top)[:, None] ** 2 * jnp.stack(sums, 1).astype(top.dtype)
+        for scale, (_, *sums) in zip(scales, weights, strict=True)
+    )
     total, size = functools.reduce(jnp.add, terms).T
     return total < _CANCELLED * size, top * (_ROUNDINGS * float(info.eps) * jnp.sqrt(size))
 
