@@ -9,7 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.errors import ArgumentTypeError
+from fnops._core.integers import as_real
 from fnops._core.jit import as_array
+from fnops._core.transfers import sends_numbers
 
 
 def real(name: str, x: ArrayLike) -> Array:
@@ -57,11 +59,12 @@ def widen_alike(*arrays: Array) -> list[Array]:
     return [x.astype(kinds[jnp.iscomplexobj(x)]) for x in arrays]
 
 
+@sends_numbers
 def parameter(name: str, x: Any) -> Array:
     """`x` as a float array. Python numbers stay weakly typed, and so follow what they meet."""
     if x is None:
         raise ArgumentTypeError(f"`{name}` is None; pass a number or an array")
-    x = real(name, float(x) if isinstance(x, int) else x)
+    x = real(name, float(as_real(name, x)) if isinstance(x, int) else x)
     if jnp.issubdtype(x.dtype, jnp.floating):
         return x
     with jax.numpy_dtype_promotion("standard"):

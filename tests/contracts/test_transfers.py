@@ -90,6 +90,7 @@ def test_calls_that_the_rows_do_not_make():
     x, key = jnp.ones((3, 2)), jax.random.key(0)
     with jax.transfer_guard("disallow"):
         fnops.batch_norm(x, fnops.RunningStats.init(2), training=True)
+        fnops.distributions.Normal(0, 1.5).log_prob(x)
         fnops.vectorized_map(jnp.sin, x, reduce="mean")
         optim.reseed(optim.sgld(0.1, key=key).init(x), key)
 
