@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec
 
-from fnops._core.collectives import axis_tuple, shard_count
+from fnops._core.collectives import AxisName, axis_tuple, shard_count
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.tree._paths import PyTree, paths
 
@@ -20,7 +20,7 @@ Layout = Any
 class FrozenLayout:
     """As an argument of a jitted function, it is static. It holds names or specs."""
 
-    names: tuple[Hashable, ...] = ()
+    names: AxisName = None
     specs: tuple[PartitionSpec, ...] = ()
     structure: Any = None
 
@@ -31,14 +31,14 @@ class FrozenLayout:
         leaves, structure = jax.tree.flatten(layout)
         are_specs = [isinstance(leaf, PartitionSpec) for leaf in leaves]
         if are_specs and all(are_specs):
-            return cls((), tuple(leaves), structure)
+            return cls(None, tuple(leaves), structure)
         names = axis_tuple(layout)
         if any(are_specs) or not all(isinstance(n, Hashable) for n in names):
             raise ArgumentTypeError(
                 f"`{name}` is {layout!r}; pass a mesh axis, a tuple of them, or the leaves' "
                 "`PartitionSpec`s"
             )
-        return cls(names)
+        return cls(names if isinstance(layout, list) else layout)
 
     def splits(self, tree: PyTree) -> list[tuple[Hashable, ...]]:
         """For each leaf, the axes in its spec."""

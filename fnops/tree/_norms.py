@@ -135,7 +135,7 @@ def size(tree: PyTree) -> int:
 def _extent(tree: PyTree, arrays: list[Array], layout: FrozenLayout) -> Extent:
     if layout.specs:
         return Extent(None, tuple(layout.splits(tree)) or ((),))
-    return Extent.whole(arrays, layout.names or None)
+    return Extent.whole(arrays, layout.names)
 
 
 def _wide_leaves(tree: PyTree) -> list[Array]:

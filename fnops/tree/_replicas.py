@@ -4,22 +4,24 @@ Shards that differ prove a leaf split. Equal ones prove nothing, so a result tha
 answer is refused.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.collectives import is_tracked
+from fnops._core.collectives import AxisName, axis_tuple, is_tracked
 from fnops._core.values import nan_unless
 
 
-def unchecked_axes(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
+def unchecked_axes(names: AxisName) -> tuple[Hashable, ...]:
     """Those of `names` that are mesh axes of several shards, about which types say nothing."""
     mesh = jax.sharding.get_abstract_mesh()
     return tuple(
-        n for n in names if n in mesh.manual_axes and mesh.shape[n] > 1 and not is_tracked(n)
+        n
+        for n in axis_tuple(names)
+        if n in mesh.manual_axes and mesh.shape[n] > 1 and not is_tracked(n)
     )
 
 
