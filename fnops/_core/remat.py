@@ -5,7 +5,7 @@ The older call still works beside it, and is used instead.
 """
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -22,7 +22,10 @@ def checkpoint(
     policy: Callable | None = None,
     static_argnums: tuple[int, ...] = (),
 ) -> F:
-    """As JAX's, for positional arguments. A `policy` sees only the names that `name_p` gives."""
+    """As JAX's, for positional arguments, of which the static ones must be hashable.
+
+    Under `jax_remat3`, a `policy` sees the names from `name_p` and not those of `checkpoint_name`.
+    """
     options: dict[str, Any] = {"prevent_cse": prevent_cse, "policy": policy}
 
     @functools.wraps(function)
@@ -34,16 +37,11 @@ def checkpoint(
     return call  # pyright: ignore[reportReturnType]
 
 
-def _older_call(function: Callable, args: tuple, static: Collection[int], options: dict) -> Any:
-    traced = {i: x for i, x in enumerate(args) if i not in static}
-    closed, shapes = jax.make_jaxpr(
-        lambda traced: function(*(traced.get(i, x) for i, x in enumerate(args))), return_shape=True
-    )(traced)
-    operands = closed.consts, jax.tree.leaves(traced)
-
-    def body(constants: list, leaves: list) -> list:  # The primitive takes no closure.
-        return eval_jaxpr(closed.jaxpr, constants, *leaves)
-
-    jaxpr = jax.make_jaxpr(body)(*operands).jaxpr
-    results = remat_p.bind(*jax.tree.leaves(operands), jaxpr=jaxpr, differentiated=False, **options)
+def _older_call(function: Callable, args: tuple, static: tuple[int, ...], options: dict) -> Any:
+    closed, shapes = jax.make_jaxpr(function, static, return_shape=True)(*args)
+    jaxpr, constants = closed.jaxpr, closed.consts
+    leaves = jax.tree.leaves([x for i, x in enumerate(args) if i not in static])
+    if constants:  # The primitive takes no closure.
+        jaxpr = jax.make_jaxpr(functools.partial(eval_jaxpr, jaxpr))(constants, *leaves).jaxpr
+    results = remat_p.bind(*constants, *leaves, jaxpr=jaxpr, differentiated=False, **options)
     return jax.tree.structure(shapes).unflatten(results)
