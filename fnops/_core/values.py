@@ -61,8 +61,13 @@ def any_at_all(flags: Array) -> Array:
 any_at_all.def_vmap(lambda size, batched, flags: (any_at_all(flags), False))
 
 
+def is_above_zero(x: Array) -> Array:
+    """A subnormal number is not, on any device. Its reciprocal may overflow."""
+    return x >= jnp.finfo(x.dtype).tiny
+
+
 def is_positive(x: Array) -> Array:
-    return (x > 0) & (x < jnp.inf)
+    return is_above_zero(x) & (x < jnp.inf)
 
 
 def is_subnormal(x: Array) -> Array:

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import parameter
 from fnops._core.errors import blame
 from fnops._core.shapes import broadcast_shape, padded
-from fnops._core.values import nan_unless
+from fnops._core.values import is_above_zero, nan_unless
 from fnops.bijectors._bijector import Formula, aligned
-from fnops.numerics._exact import difference_gap
+from fnops.numerics._exact import difference_gap, rounded
 from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 
@@ -55,8 +55,9 @@ class Affine(Formula):
 
     def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
         p, x, q, y, gap = aligned(self, x, other, y, gap)
-        shift = difference_gap(x, p.shift, y, q.shift) + (gap - (x - y))
+        shift = difference_gap(x, p.shift, y, q.shift) + (gap - rounded(x - y))
         return (shift + q._inverse(y) * (q.scale - p.scale)) / p.scale
 
     def _checked(self, value: Array) -> Array:
-        return nan_unless(jnp.abs(self.scale) > 0, value, "Affine: `scale` must not be 0")
+        message = "Affine: `scale` must not be 0 or subnormal"
+        return nan_unless(is_above_zero(jnp.abs(self.scale)), value, message)

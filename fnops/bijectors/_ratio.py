@@ -1,7 +1,7 @@
 """Differences of log-dets."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +12,7 @@ from fnops._core.shapes import broadcast_shape
 from fnops._core.values import nan_unless
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
 from fnops.bijectors._composed import Chain, wide_input
+from fnops.bijectors._paths import Path
 
 
 def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: ArrayLike) -> Array:
@@ -29,13 +30,6 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
         x, y = wide_input("x", x), wide_input("y", y)
         broadcast_shape(x=x.shape, y=y.shape)
     return gaps(_checked_path(p, x), _checked_path(q, y))[0]
-
-
-class Path(NamedTuple):
-    """A way back through a bijector: its links from the last, and the values before and after."""
-
-    links: list[Bijector]
-    values: list[Array]
 
 
 def gaps(p: Path, q: Path) -> tuple[Array, Array]:

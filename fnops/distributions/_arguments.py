@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import below_limit
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.distributions._distribution import Distribution, Shape
@@ -19,6 +20,7 @@ def checked_sample_shape(shape: Any) -> Shape:
             raise ArgumentTypeError(f"`sample_shape` is {shape!r}; pass a tuple of Python ints")
         if size < 0:
             raise ArgumentError(f"`sample_shape` is {shape!r}; pass sizes of at least 0")
+    below_limit("sample_shape", shape)
     return tuple(int(size) if isinstance(size, np.integer) else size for size in sizes)
 
 

@@ -10,7 +10,7 @@ from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._masses import entropy_of
-from fnops.distributions._sampling import open_uniform
+from fnops.distributions._noise import uniform
 from fnops.distributions._two_outcomes import TwoOutcomes
 from fnops.numerics._logistic import sigmoid, softplus
 from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
@@ -72,7 +72,8 @@ class Bernoulli(TwoOutcomes):
         return {"x": log_p - log_q, "probs": sign * reciprocal(jnp.where(x == 1, *self._chances()))}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return (open_uniform(key, shape, self._dtype) < self._mean()).astype(jnp.int32)
+        level, (p, q) = uniform(key, shape, self._dtype), self._chances()
+        return jnp.where(p < q, level.below < p, level.above > q).astype(jnp.int32)
 
     def _mean(self) -> Array:
         return self._chances()[0]

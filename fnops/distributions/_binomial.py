@@ -15,6 +15,7 @@ from fnops.distributions._family import Slopes
 from fnops.distributions._masses import for_equal_counts
 from fnops.distributions._sampling import FEW, Hat, by_inversion, spread
 from fnops.distributions._two_outcomes import TwoOutcomes
+from fnops.numerics._exact import rounded
 from fnops.numerics._logs import deficit
 from fnops.numerics._products import times
 from fnops.numerics._stirling import digamma_gap, lgamma_gap, stirling_of_count
@@ -108,14 +109,14 @@ class Binomial(TwoOutcomes):
         if (changes := self._chance_changes(other)) is None:
             return None
         k, m, n, excess = other._tally(y)
-        dk, dn, one = x - y, self.total_count - n, jnp.ones_like(changes[0])
+        dk, dn, one = rounded(x - y), rounded(self.total_count - n), jnp.ones_like(changes[0])
         by_k, by_m = self._but(total_count=n)._logs_of_next(y)
         return [  # The change of the counts, then of the chance.
             times(dk, by_k),
             times(dn - dk, by_m),
             lgamma_gap(n + dn + 1, n + 1, dn) - dn * jnp.log1p(1 / (n + 1)),
             -lgamma_gap(x + 1, k + 1, dk),
-            -lgamma_gap(self.total_count - x + 1, m + 1, dn - dk),
+            -lgamma_gap(rounded(self.total_count - x) + 1, m + 1, dn - dk),
             excess * (changes[1] - changes[0]),
             *(
                 jnp.where(change > -0.5, -count * deficit(1 + change, one, change), jnp.nan)
@@ -131,7 +132,7 @@ class Binomial(TwoOutcomes):
     def _tally(self, k: Array) -> tuple[Array, Array, Array, Array]:
         """Successes, failures, trials and `_excess`."""
         n = self.total_count
-        return k, n - k, n, self._excess(k, n - k, n)
+        return k, rounded(n - k), n, self._excess(k, n - k, n)
 
     def _logs_of_next(self, x: Array) -> list[Array]:
         """`_log_shares` after one more success and one more failure."""
@@ -153,10 +154,10 @@ def attempt_binomial(key: Array, tries: Array, n: Array, rare: Array) -> tuple[A
     """One attempt of `draw_binomial` for a chance of at most 1/2, and whether it is rejected."""
     few, first, growth, hat = _methods(n, rare + jnp.zeros_like(n))
     large, rejected = hat.attempt(key, tries)
-    return jnp.where(few, by_inversion(key, first, growth, unrolled=True), large), rejected & ~few
+    return jnp.where(few, by_inversion(key, first, growth), large), rejected & ~few
 
 
-def _methods(n: Array, rare: Array) -> tuple[Array, Array, Callable[[Array], Array], Hat]:
+def _methods(n: Array, rare: Array) -> tuple[Array, Array, Callable[[int], Array], Hat]:
     """Which counts are few, the arguments of their inversion, and the hat for the others."""
     few = n * rare < FEW
     first, odds = jnp.exp(masked(few, n * jnp.log1p(-rare))), rare / (1 - rare)

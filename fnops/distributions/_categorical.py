@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -13,6 +12,7 @@ from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._many_outcomes import VALID_CHANCES, ManyOutcomes
 from fnops.distributions._masses import entropy_of
+from fnops.distributions._noise import gumbel
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import log_quotient
 
@@ -53,13 +53,12 @@ class Categorical(ManyOutcomes):
         return 0.0, self._given.shape[-1] - 1.0
 
     def _log_prob(self, x: Array) -> Array:
-        value = _pick(self._log_chances(), x) + 0 * lax.stop_gradient(x)
+        value = _pick(self._log_chances(), x) + masked(jnp.isnan(x), lax.stop_gradient(x))
         return jnp.where(self._outside(x) | (value == -jnp.inf), -jnp.inf, value)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        # `jax.random.categorical` may refuse a replicated key beside logits that differ by shard.
         logits = self._log_chances()
-        noise = jax.random.gumbel(key, (*shape, logits.shape[-1]), logits.dtype)
+        noise = gumbel(key, (*shape, logits.shape[-1]), logits.dtype)
         return jnp.argmax(logits + noise, -1)
 
     def _mean(self) -> Array:

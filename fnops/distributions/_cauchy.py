@@ -3,7 +3,6 @@
 import math
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +11,7 @@ from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._noise import uniform
 from fnops.distributions._power_tails import log1p_square, shares
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._quotients import logarithm, reciprocal
@@ -53,7 +53,9 @@ class Cauchy(LocationScale):
         return {"x": -by_loc, "loc": by_loc, "scale": (outer - inner) * inverse}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.cauchy(key, shape, self._dtype)
+        level = uniform(key, shape, self._dtype)
+        size = 1 / jnp.tan(math.pi * level.nearer)
+        return self.loc + self.scale * jnp.where(level.is_low, -size, size)
 
     def _mean(self) -> Array:
         return self.loc * jnp.nan

@@ -1,6 +1,6 @@
 """What every distribution offers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 from jax import Array
@@ -28,6 +28,12 @@ class Distribution(Node):
         2.0
     """
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A parent's shortcut would go round the subclass's own `sample` or `log_prob`.
+        if vars(cls).keys() & {"sample", "log_prob"} and "sample_and_log_prob" not in vars(cls):
+            cls.sample_and_log_prob = Distribution.sample_and_log_prob
+
     @property
     def batch_shape(self) -> Shape:
         """The shape of the array of distributions that this object stands for."""
@@ -45,6 +51,15 @@ class Distribution(Node):
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Any:
         """Draws of shape `(*sample_shape, *batch_shape, *event_shape)`."""
         self._lacks("sample")
+
+    def sample_and_log_prob(self, key: Array, sample_shape: SampleShape = ()) -> tuple[Any, Array]:
+        """The draws of `sample`, and their log-probs.
+
+        A `Transformed` scores its draws before the bijector, so the log-probs and their gradients
+        are right even where the bijector saturates, as `Tanh` does in a squashed policy.
+        """
+        x = self.sample(key, sample_shape)
+        return x, self.log_prob(x)
 
     def mean(self) -> Array:
         """The expected value, or NaN where there is none."""
@@ -80,7 +95,25 @@ class Distribution(Node):
         """The named axes over which the event is split."""
         return ()
 
+    def _with_entries(self, change: Callable[[Any], Any]) -> "Distribution | None":
+        """If this only regroups or mixes other distributions, a copy with those changed."""
+        return None
+
+    @property
+    def _has_bulk(self) -> bool:
+        """Whether it is known to be scalar and continuous, with a `cdf` and a `_bulk`."""
+        return False
+
+    def _bulk(self) -> tuple[Array, Array]:
+        """The ends of a range that holds nearly all draws, and has no gap."""
+        raise NotImplementedError
+
     def _lacks(self, name: str) -> NoReturn:
         basic = name in ("batch_shape", "log_prob", "sample")
         lack = "must define" if basic else "has no closed form for"
         raise NotImplementedError(f"{type(self).__name__} {lack} `{name}`")
+
+
+def is_ours(d: Distribution) -> bool:
+    """Whether `d` is of one of this package's classes, and not of a user's subclass."""
+    return type(d).__module__.startswith("fnops.")

@@ -1,7 +1,7 @@
 """Sums of log-probs over events and shards, and draws for a larger batch."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 import jax
@@ -15,6 +15,7 @@ from fnops._core.shapes import same_rank
 from fnops.distributions._distribution import Distribution, Shape
 
 D = TypeVar("D", bound=Distribution)
+T = TypeVar("T")
 
 
 def summed(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
@@ -54,14 +55,25 @@ def _across_shards(x: Array, mesh_axes: tuple[Hashable, ...]) -> Array:
 
 def draw_for(batch_shape: Shape, source: Distribution, key: Array, sample_shape: Shape) -> Array:
     """Independent draws for each entry of a batch to which that of `source` broadcasts."""
+    return for_batch(batch_shape, source, functools.partial(source.sample, key), sample_shape)
+
+
+def for_batch(
+    batch_shape: Shape, source: Distribution, draw: Callable[[Shape], T], sample_shape: Shape
+) -> T:
+    """`draw_for`, by any function from a sample shape to arrays for `source`."""
     own = (1,) * (len(batch_shape) - len(source.batch_shape)) + source.batch_shape
     grown = [i for i, (a, b) in enumerate(zip(own, batch_shape, strict=True)) if a != b]
     lead = sample_shape + tuple(batch_shape[i] for i in grown)
-    draws = jnp.reshape(source.sample(key, lead), lead + own + source.event_shape)
     spare = range(len(sample_shape), len(lead))
-    for axis, i in zip(spare, grown, strict=True):
-        draws = jnp.swapaxes(draws, axis, len(lead) + i)
-    return jnp.squeeze(draws, tuple(spare))
+
+    def arranged(x: Array) -> Array:
+        x = jnp.reshape(x, lead + own + jnp.shape(x)[len(lead) + len(source.batch_shape) :])
+        for axis, i in zip(spare, grown, strict=True):
+            x = jnp.swapaxes(x, axis, len(lead) + i)
+        return jnp.squeeze(x, tuple(spare))
+
+    return jax.tree.map(arranged, draw(lead))
 
 
 @custom_jvp

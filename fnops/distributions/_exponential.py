@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,6 +10,7 @@ from fnops._core.jit import op
 from fnops._core.values import is_positive
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
+from fnops.distributions._noise import uniform
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
@@ -39,6 +39,7 @@ class Exponential(Family):
     rate: Array
 
     _needs = "`rate` must be finite and above 0"
+    _takes_infinity = True
 
     def __init__(self, rate: ArrayLike) -> None:
         self._keep(rate=rate)
@@ -59,7 +60,7 @@ class Exponential(Family):
         return {"x": -self.rate, "rate": reciprocal(self.rate) - x}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return jax.random.exponential(key, shape, self._dtype) * self._mean()
+        return -uniform(key, shape, self._dtype).mirrored().log() * self._mean()
 
     def _mean(self) -> Array:
         return reciprocal(self.rate)

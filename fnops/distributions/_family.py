@@ -24,7 +24,8 @@ from fnops._core.rules import custom_jvp
 from fnops._core.shapes import broadcast_shape, padded, partitioned_by_xla
 from fnops._core.values import masked, nan_unless
 from fnops.distributions._arguments import checked_event, checked_sample_shape
-from fnops.distributions._distribution import Distribution, SampleShape, Shape
+from fnops.distributions._cdf import cdf_of
+from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_ours
 from fnops.numerics._products import along
 
 Slopes = Mapping[str, Array]
@@ -36,6 +37,8 @@ class Family(Distribution):
     _needs: ClassVar[str]  # What valid parameters are.
     _own_axes: ClassVar[Mapping[str, int]] = {}  # How many last axes of a field are not batch.
     _counts: ClassVar[bool] = False
+    _takes_infinity: ClassVar[bool] = False  # Whether `_density` makes no NaN of an infinite `x`.
+    _lengths: ClassVar[tuple[str, ...]] = ()  # The fields that have the unit of `x`.
 
     def _keep(self, **parameters: ArrayLike | None) -> None:
         """The body of `__init__`."""
@@ -76,7 +79,7 @@ class Family(Distribution):
         if type(self)._cdf is Family._cdf:
             self._lacks("cdf")
         with blame(f"{type(self).__name__}.cdf"):
-            return _cdf(self, checked_event(x, ()))
+            return cdf_of(self, checked_event(x, ()))
 
     # What a family defines.
 
@@ -134,13 +137,19 @@ class Family(Distribution):
         )
         return outside | (jnp.floor(x) < x) if self._counts else outside
 
+    def _spread(self) -> Array:
+        """A length of which the others are multiples, if there are `_lengths`."""
+        return vars(self)["scale"]
+
     def _stand_in(self) -> ArrayLike:
         """A value at which `_slopes` and `_cdf` are finite."""
         return 0 if self._counts else 0.5
 
     def _value(self, x: Array) -> Array:
         """`log_prob` for valid parameters. It is never differentiated."""
-        return jnp.where(self._outside(x), -jnp.inf, self._density(x))
+        outside = self._outside(x)
+        x = x if self._takes_infinity else jnp.where(outside, self._stand_in(), x)
+        return jnp.where(outside, -jnp.inf, self._density(x))
 
     def _log_prob(self, x: Array) -> Array:
         """`log_prob` with its derivatives, for valid parameters."""
@@ -183,6 +192,17 @@ class Family(Distribution):
     def _dtype(self) -> Any:
         return next(iter(self._parameters.values())).dtype
 
+    @property
+    def _has_bulk(self) -> bool:
+        return is_ours(self) and not self._counts and type(self)._cdf is not Family._cdf
+
+    def _bulk(self) -> tuple[Array, Array]:
+        (family,), _ = prepared([self], [])
+        (low, high), reach = family._bounds(), 5 * jnp.sqrt(family._variance())
+        centre = masked(jnp.isfinite(reach), jnp.asarray(family._mean()))
+        reach = jnp.where(jnp.isfinite(reach), reach, jnp.inf)
+        return jnp.clip(centre - reach, low, high), jnp.clip(centre + reach, low, high)
+
     def _batch_of(self, name: str) -> Shape:
         shape = jnp.shape(getattr(self, name))
         return shape[: max(len(shape) - self._own_axes.get(name, 0), 0)]
@@ -206,10 +226,14 @@ class Family(Distribution):
     def _checked(self, value: Array) -> Array:
         """`value`, with NaN where the parameters are invalid, or -1 if it holds integers."""
         valid, message = self._valid(), f"{type(self).__name__}: {self._needs}"
+        message += " (a subnormal number counts as 0)" * ("above 0" in self._needs)
         if valid.ndim:
             valid = jnp.expand_dims(valid, range(valid.ndim, value.ndim))
         if jnp.issubdtype(value.dtype, jnp.integer):
-            return jnp.where(reported(valid, message), value, -1).astype(jnp.int32)
+            too_many = f"{type(self).__name__}: counts must stay below 2**31 - 1, to fit in int32"
+            valid = reported(valid, message)
+            valid &= reported((value < 2**31 - 1) | ~valid, too_many)
+            return jnp.where(valid, value, -1).astype(jnp.int32)
         return nan_unless(valid, value, message)
 
     def _at(self, x: ArrayLike, function: Callable[[Self, Array], Array]) -> Array:
@@ -289,13 +313,6 @@ def _sample(family: Family, key: Array, sample_shape: Shape) -> Array:
 
 
 @jax.jit
-def _cdf(family: Family, x: Array) -> Array:
-    def between_bounds(family: Family, x: Array) -> Array:
-        low, high = family._bounds()
-        low, high = -jnp.inf if low is None else low, jnp.inf if high is None else high
-        x = jnp.floor(x) if family._counts else x
-        below, above = (x < low) if family._counts else (x <= low), x >= high
-        value = family._cdf(jnp.where(below | above, family._stand_in(), x))
-        return jnp.where(below, 0, jnp.where(above, 1, value))
-
-    return family._at(x, between_bounds)
+def evaluated(family: Family, x: ArrayLike) -> Array:
+    """`log_prob`, for a family that has no jitted function of its own."""
+    return family._at(x, type(family)._log_prob)

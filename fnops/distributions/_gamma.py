@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
-from fnops._core.values import is_positive
+from fnops._core.values import is_positive, nan_unless
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._gamma_terms import (
@@ -17,12 +17,12 @@ from fnops.distributions._gamma_terms import (
     slope_in_shape,
     slope_in_x,
 )
-from fnops.distributions._sampling import positive, relative_log_gamma
-from fnops.numerics._exact import product_gap, product_minus
+from fnops.distributions._sampling import relative_log_gamma, scaled_exp
+from fnops.numerics._exact import product_gap, product_minus, rounded
 from fnops.numerics._logs import deviance, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._stirling import lgamma_gap, stirling
-from fnops.numerics._tails import gamma_tail
+from fnops.numerics._tails import far_above, gamma_tail
 
 
 @op()
@@ -75,7 +75,7 @@ class Gamma(Family):
         }
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return positive(self._mean() * jnp.exp(relative_log_gamma(key, self.concentration, shape)))
+        return scaled_exp(self._mean(), relative_log_gamma(key, self.concentration, shape))
 
     def _mean(self) -> Array:
         return self.concentration / self.rate
@@ -90,16 +90,17 @@ class Gamma(Family):
         return entropy_term(self.concentration) - logarithm(self.rate)
 
     def _cdf(self, x: Array) -> Array:
-        x = jnp.minimum(x, 1e20 / lax.stop_gradient(self.rate))
+        x = jnp.minimum(x, lax.stop_gradient(far_above(self.concentration) / self.rate))
         tail = gamma_tail(self.concentration, self.rate * x, self._excess(x))
-        return tail.below(jnp.exp(self._log_prob(x) + logarithm(x)))
+        value = tail.below(jnp.exp(self._log_prob(x) + logarithm(x)))
+        return nan_unless(self._mean() < jnp.inf, value, "Gamma.cdf: the mean overflows")
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        a, b, excess = self.concentration, other.concentration, other._excess(y)
+        a, b, excess = self.concentration, other.concentration, rounded(other._excess(y))
         return [  # The change of the value, then of the rate, then of the concentration.
-            -(self._excess(y) + 1) * log_quotient(x, y),
+            -(rounded(self._excess(y)) + 1) * log_quotient(x, y),
             -self.rate * deviance(y, x),
-            ((a - b) - excess) * log_quotient(self.rate, other.rate),
+            (rounded(a - b) - excess) * log_quotient(self.rate, other.rate),
             -y * deviance(other.rate, self.rate),
             (a - b) * log_quotient(y, other._mean(), excess / other.rate),
             -lgamma_gap(a, b, a - b),

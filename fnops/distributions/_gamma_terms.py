@@ -6,7 +6,7 @@ Throughout, `r = x / mean`, and `excess` is `a * (r - 1)`, which callers find wi
 import jax.numpy as jnp
 from jax import Array
 
-from fnops.numerics._exact import product_minus, sum_parts
+from fnops.numerics._exact import product_minus, rounded, sum_parts
 from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._stirling import digamma_gap, stirling, stirling_gap
@@ -22,7 +22,7 @@ def slope_in_x(a: Array, x: Array, excess: Array, rate: Array) -> Array:
     """The derivative of `shape_term` in `x`, which is `(a - 1) / x - rate`."""
     edge = is_zero(x)
     inverse = reciprocal(jnp.where(edge, 1, x))
-    value = jnp.where(excess > -a / 2, (-excess - 1) * inverse, (a - 1) * inverse - rate)
+    value = jnp.where(excess > -a / 2, (-rounded(excess) - 1) * inverse, (a - 1) * inverse - rate)
     return jnp.where(edge & (a != 1), jnp.where(a > 1, jnp.inf, -jnp.inf), value)
 
 

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._location_scale import LocationScale
-from fnops.distributions._sampling import open_uniform
+from fnops.distributions._location_scale import LightTailed
+from fnops.distributions._noise import gumbel
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._logs import log_quotient
@@ -32,7 +32,7 @@ def gumbel_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
     return Gumbel._evaluate(x, loc=loc, scale=scale)
 
 
-class Gumbel(LocationScale):
+class Gumbel(LightTailed):
     """The distribution of a maximum, which leans to the right: SciPy's `gumbel_r`.
 
     Examples:
@@ -56,7 +56,7 @@ class Gumbel(LocationScale):
         return self._slopes_from(z, -jnp.expm1(-z))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return self.loc - self.scale * jnp.log(-jnp.log(open_uniform(key, shape, self._dtype)))
+        return self.loc + self.scale * gumbel(key, shape, self._dtype)
 
     def _mean(self) -> Array:
         return self.loc + self.scale * np.euler_gamma

@@ -9,8 +9,10 @@ from jax.scipy.special import erf
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
+from fnops._core.values import is_above_zero
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
+from fnops.distributions._noise import half_normal_quantile, uniform
 from fnops.distributions._normal import Normal
 
 
@@ -37,6 +39,8 @@ class HalfNormal(Family):
     scale: Array
 
     _needs = "`scale` must be above 0"
+    _takes_infinity = True
+    _lengths = ("scale",)
 
     def __init__(self, scale: ArrayLike) -> None:
         self._keep(scale=scale)
@@ -45,7 +49,7 @@ class HalfNormal(Family):
         return half_normal_log_prob(x, self.scale)
 
     def _valid(self) -> Array:
-        return self.scale > 0
+        return is_above_zero(self.scale)
 
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
@@ -57,7 +61,7 @@ class HalfNormal(Family):
         return self._whole()._slopes(x)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return jnp.abs(self._whole()._draw(key, shape))
+        return self.scale * half_normal_quantile(uniform(key, shape, self._dtype))
 
     def _mean(self) -> Array:
         return self.scale * math.sqrt(2 / math.pi)

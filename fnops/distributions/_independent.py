@@ -61,5 +61,11 @@ class Independent(Wrapper):
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         return self.distribution.sample(key, sample_shape)
 
+    def sample_and_log_prob(
+        self, key: Array, sample_shape: SampleShape = ()
+    ) -> tuple[Array, Array]:
+        x, log_probs = self.distribution.sample_and_log_prob(key, sample_shape)
+        return x, summed(log_probs, self.event_ndims)
+
     def entropy(self) -> Array:
         return summed(self.distribution.entropy(), self.event_ndims)

@@ -7,17 +7,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
-from fnops._core.values import is_positive, masked
+from fnops._core.values import is_positive, masked, nan_unless
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._gamma import Gamma
 from fnops.distributions._gamma_terms import entropy_term
-from fnops.distributions._sampling import positive, relative_log_gamma
+from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 from fnops.numerics._exact import product_minus
 from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._stirling import digamma_gap, stirling
-from fnops.numerics._tails import gamma_tail
+from fnops.numerics._tails import far_above, gamma_tail
 
 
 @op()
@@ -73,7 +73,7 @@ class InverseGamma(Family):
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         a = self.concentration
-        return positive(self.scale / a * jnp.exp(-relative_log_gamma(key, a, shape)))
+        return scaled_exp(self.scale / a, -relative_log_gamma(key, a, shape), power_tail=True)
 
     def _mean(self) -> Array:
         a = self.concentration
@@ -92,9 +92,11 @@ class InverseGamma(Family):
         return entropy_term(a) + 2 * (digamma_gap(a) - logarithm(a)) + logarithm(self.scale)
 
     def _cdf(self, x: Array) -> Array:
-        x = jnp.maximum(x, lax.stop_gradient(self.scale) / 1e18)
+        x = jnp.maximum(x, lax.stop_gradient(self.scale / far_above(self.concentration)))
         tail = gamma_tail(self.concentration, self.scale * reciprocal(x), self._excess(x))
-        return tail.above(jnp.exp(self._log_prob(x) + logarithm(x)))
+        value = tail.above(jnp.exp(self._log_prob(x) + logarithm(x)))
+        message = "InverseGamma.cdf: `scale / concentration` overflows"
+        return nan_unless(self.scale / self.concentration < jnp.inf, value, message)
 
     def _kl(self, other: Self) -> Array:
         return Gamma(self.concentration, self.scale)._kl(Gamma(other.concentration, other.scale))

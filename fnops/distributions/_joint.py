@@ -12,10 +12,11 @@ from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
-from fnops._core.keys import checked_key
+from fnops._core.keys import checked_key, mappable_key
 from fnops._core.node import STATIC
 from fnops.distributions._arguments import checked_distribution, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
+from fnops.distributions._draws import each_draw
 from fnops.distributions._events import added
 
 Part = Distribution | Callable[..., Distribution]
@@ -25,8 +26,9 @@ class Joint(Distribution):
     """Named parts, each a distribution or a function from its parents' values to one.
 
     A function's argument names are its parents. An argument that has a default and names no part
-    keeps its default. Values are dicts with an entry for each part. The functions see one draw at
-    a time if all values have the same leading sample axes, as those from `sample` do.
+    keeps its default. Values are dicts with an entry for each part. A value with more axes than
+    its part holds many draws, and one without them, such as the data, is shared by all. The
+    functions see one draw at a time, so a batched call equals `vmap` of a single one.
 
     The parts' log-probs must have one shape, or a prior would count once for each observation.
     Wrap a part of many entries in `Independent`.
@@ -92,43 +94,43 @@ class Joint(Distribution):
             return total_of(self._scores(x, guarded=True))
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> dict[str, Any]:
-        def one(key: Array) -> dict[str, Any]:
-            values: dict[str, Any] = {}
-            for i, (name, parents) in enumerate(self._parents):
-                values[name] = self._part(name, parents, values).sample(jax.random.fold_in(key, i))
-            return values
-
         with blame("Joint.sample"):
-            key, shape, draw = checked_key(key), checked_sample_shape(sample_shape), one
-            for _ in shape:
-                draw = jax.vmap(draw)
-            return draw(jax.random.split(key, shape) if shape else key)
+            return self._draws(lambda d, key: (d.sample(key), None), key, sample_shape)[0]
+
+    def sample_and_log_prob(
+        self, key: Array, sample_shape: SampleShape = ()
+    ) -> tuple[dict[str, Any], Array]:
+        with blame("Joint.sample_and_log_prob"):
+            values, scores = self._draws(
+                lambda d, key: d.sample_and_log_prob(key), key, sample_shape
+            )
+            return values, total_of(scores)
 
     @property
     def _has_parts(self) -> bool:
         return True
 
-    def _scores(self, values: Any, guarded: bool) -> dict[str, Array]:
-        if self._sample_shape_of(values):
-            return jax.vmap(lambda values: self._scores(values, guarded))(values)
-        return {name: d.log_prob(values[name]) for name, d in self._given(values, guarded).items()}
+    def _draws(self, draw: Callable, key: Array, sample_shape: SampleShape) -> tuple[dict, dict]:
+        """Each part's draws and scores, from a function of a distribution and a key."""
 
-    def _sample_shape_of(self, values: Any) -> Shape:
-        """The leading axes by which every value exceeds one draw, if they all do alike."""
-        self._check_names(values)
-        root = self._parents[0][0]
-        first, value = self._part(root, (), {}), values[root]
-        if first._has_parts or not hasattr(value, "shape"):
-            return ()
-        try:
-            extra = len(value.shape) - len(first.batch_shape + first.event_shape)
-            if extra <= 0:
-                return ()
-            draw = jax.eval_shape(lambda: self.sample(jax.random.key(0)))
-            expected = jax.tree.map(lambda x: value.shape[:extra] + x.shape, draw)
-        except (NotImplementedError, TypeError, ValueError, IndexError):
-            return ()  # The model was not written to be drawn from.
-        return value.shape[:extra] if expected == jax.tree.map(jnp.shape, dict(values)) else ()
+        def one(key: Array) -> tuple[dict, dict]:
+            values, scores = {}, {}
+            for i, (name, parents) in enumerate(self._parents):
+                part = self._part(name, parents, values)
+                values[name], scores[name] = draw(part, jax.random.fold_in(key, i))
+            return values, scores
+
+        key, shape, many = mappable_key(checked_key(key)), checked_sample_shape(sample_shape), one
+        for _ in shape:
+            many = jax.vmap(many)
+        return many(jax.random.split(key, shape) if shape else key)
+
+    def _scores(self, values: Any, guarded: bool) -> dict[str, Array]:
+        def one(values: dict[str, Any]) -> dict[str, Array]:
+            parts = self._given(values, guarded)
+            return {name: d.log_prob(values[name]) for name, d in parts.items()}
+
+        return each_draw(one, [self], [values])
 
     def _given(self, values: Any, guarded: bool = False) -> dict[str, Distribution]:
         """Each part's distribution, given its parents.

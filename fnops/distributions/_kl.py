@@ -1,6 +1,6 @@
 """Kullback-Leibler divergences."""
 
-import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,19 +9,34 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.errors import ArgumentError, blame
+from fnops._core.refusal import refusing_zeros
 from fnops._core.shapes import partitioned_by_xla, same_rank
 from fnops._core.values import nan_unless
+from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import aligned
+from fnops.distributions._cauchy import Cauchy
 from fnops.distributions._distribution import Distribution
-from fnops.distributions._events import summed
+from fnops.distributions._events import added, summed
 from fnops.distributions._family import Family, prepared
+from fnops.distributions._independent import Independent
 from fnops.distributions._joint import Joint, total_of
+from fnops.distributions._laplace import Laplace
 from fnops.distributions._multivariate_normal import MultivariateNormal
+from fnops.distributions._multivariate_normal_diag import MultivariateNormalDiag
+from fnops.distributions._normal import Normal
 from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peeled
+from fnops.distributions._sharded import Sharded
 from fnops.distributions._transformed import Transformed
+from fnops.numerics._quotients import reciprocal
 
 F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_kl")
+
+_NO_GRADIENT = (
+    "kl_divergence: two Transformed have no closed form for the gradient in their bijectors' "
+    "parameters; if they share the bijector, pass `p.distribution` and `q.distribution`, and "
+    "otherwise average over `p.sample_and_log_prob`"
+)
 
 
 class NoClosedFormError(NotImplementedError, TypeError, ValueError):
@@ -33,7 +48,10 @@ def kl_divergence(p: Any, q: Any) -> Array:
 
     It exists for two of one family other than Logistic and StudentT, and between the multivariate
     normals. It passes through `Independent`, `Sharded`, a `Joint` without parents, and two
-    `Transformed` with equal bijectors. Families with a `total_count` need equal counts.
+    `Transformed` with equal bijectors. Their first `Affine` links may differ if the base is Normal,
+    MultivariateNormalDiag, Laplace or Cauchy. A gradient in any other parameter of a bijector
+    raises, unless both were built from the same array. Families with a `total_count` need equal
+    counts.
 
     Raises:
         NotImplementedError: For any other pair, unless `register_kl` has added it.
@@ -112,12 +130,43 @@ def _transformed_alike(p: Any, q: Any) -> bool:
 
 
 def _of_transformed(p: Any, q: Any) -> Array:
-    """A bijector that both share changes nothing."""
+    """A bijector that both share changes nothing. Their first `Affine` links may differ."""
+    base, ours, theirs = p.distribution, p.bijector._links(), q.bijector._links()
+    count = len(list(itertools.takewhile(lambda link: type(link) is Affine, ours)))
+    if count and (moved := _affine_image(base, *_relative(ours[:count], theirs[:count]))):
+        base = moved
+    else:
+        count = 0
     shape, rank = jnp.broadcast_shapes(p._shape(), q._shape()), len(p.event_shape)
-    pairs = zip(*(jax.tree.leaves(d.bijector._links()) for d in (p, q)), strict=True)
-    equal = (jnp.broadcast_to(jnp.equal(*aligned(a, b)), shape) for a, b in pairs)
-    equal = functools.reduce(jnp.logical_and, equal, jnp.ones(shape, bool))
+    equal, zeros = jnp.ones(shape, bool), []
+    leaves = [jax.tree.leaves(links[count:]) for links in (ours, theirs)]
+    given = [jax.tree.leaves(vars(d).get("_as_given", d.bijector)._links()[count:]) for d in (p, q)]
+    for a, b, given_a, given_b in zip(*leaves, *given, strict=True):
+        a, b = (jnp.broadcast_to(x, shape) for x in aligned(a, b))
+        equal &= a == b
+        if given_a is not given_b:
+            zeros.append(summed(refusing_zeros(a - b, _NO_GRADIENT), rank, p._mesh_axes))
     equal = equal.all(range(len(shape) - rank, len(shape)))
     message = "kl_divergence: two Transformed have a closed form only if their bijectors are equal"
-    equal, divergence = same_rank(equal, _divergence(p.distribution, q.distribution))
+    equal, divergence = same_rank(equal, added([_divergence(base, q.distribution), *zeros]))
     return nan_unless(equal, divergence, message)
+
+
+def _relative(ours: list[Affine], theirs: list[Affine]) -> tuple[Array, Array]:
+    """The shift and scale of `ours` followed by the inverse of `theirs`: 0 and 1 if they agree."""
+    shift, scale = 0.0, 1.0
+    for p, q in reversed(aligned(*zip(ours, theirs, strict=True))):
+        shift = (shift + (scale * p.shift - q.shift)) * reciprocal(q.scale)
+        scale = scale * p.scale / q.scale
+    return jnp.asarray(shift), jnp.asarray(scale)
+
+
+def _affine_image(d: Any, shift: Array, scale: Array) -> Distribution | None:
+    """The distribution of `shift + scale * x`, if that stays in the family of `d`."""
+    if type(d) in (Independent, Sharded):
+        inner = _affine_image(d.distribution, shift, scale)
+        return inner and d._but(distribution=inner)
+    if type(d) in (Normal, Laplace, Cauchy, MultivariateNormalDiag):
+        loc, width, shift, scale = aligned(*jax.tree.leaves(d), shift, scale)
+        return type(d)(shift + scale * loc, jnp.abs(scale) * width)
+    return None

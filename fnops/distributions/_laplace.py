@@ -3,7 +3,6 @@
 import math
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,7 +10,8 @@ from jax.typing import ArrayLike
 from fnops._core.jit import op
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._location_scale import LightTailed
+from fnops.distributions._noise import uniform
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._exponentials import exp_remainder
 from fnops.numerics._logs import deficit, log_quotient
@@ -30,7 +30,7 @@ def laplace_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
     return Laplace._evaluate(x, loc=loc, scale=scale)
 
 
-class Laplace(LocationScale):
+class Laplace(LightTailed):
     """The two-sided exponential distribution around `loc`.
 
     Examples:
@@ -52,7 +52,9 @@ class Laplace(LocationScale):
         return self._slopes_from(z, jnp.sign(z))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.laplace(key, shape, self._dtype)
+        level = uniform(key, shape, self._dtype)
+        size = -jnp.log(2 * level.nearer)
+        return self.loc + self.scale * jnp.where(level.is_low, size, -size)
 
     def _variance(self) -> Array:
         return 2 * self.scale * self.scale

@@ -3,8 +3,9 @@
 from typing import Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from fnops._core.values import is_above_zero
 from fnops.distributions._family import Family, Slopes
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._quotients import reciprocal
@@ -15,9 +16,10 @@ class LocationScale(Family):
     scale: Array
 
     _needs = "`loc` must be finite, and `scale` above 0"
+    _lengths = ("loc", "scale")
 
     def _valid(self) -> Array:
-        return jnp.isfinite(self.loc) & (self.scale > 0)
+        return jnp.isfinite(self.loc) & is_above_zero(self.scale)
 
     def _mean(self) -> Array:
         return self.loc
@@ -40,3 +42,15 @@ class LocationScale(Family):
             difference_gap(x, self.loc, y, other.loc) / self.scale,
             other._standard(y) * stretch,
         ]
+
+
+class LightTailed(LocationScale):
+    """A family on the whole line whose log-density falls at least as fast as `-|z|`."""
+
+    _takes_infinity = True
+
+    def _outside(self, x: Array) -> Array:
+        return jnp.abs(x - self.loc) > jnp.finfo(x.dtype).max
+
+    def _stand_in(self) -> Array:
+        return lax.stop_gradient(self.loc)

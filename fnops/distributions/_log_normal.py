@@ -13,7 +13,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
 from fnops.distributions._normal import LOG_ROOT_2PI, Normal
-from fnops.distributions._sampling import positive
+from fnops.distributions._sampling import scaled_exp
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logs import is_zero, log_minus
 from fnops.numerics._quotients import reciprocal
@@ -39,6 +39,8 @@ class LogNormal(LocationScale):
         0.5
     """
 
+    _lengths = ()
+
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._keep(loc=loc, scale=scale)
 
@@ -48,12 +50,17 @@ class LogNormal(LocationScale):
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
 
+    def _outside(self, x: Array) -> Array:
+        return super()._outside(x) | ((self.scale == jnp.inf) & ~jnp.isnan(x))
+
     def _standard(self, x: Array) -> Array:
         return log_minus(x, self.loc) * reciprocal(self.scale)
 
     def _density(self, x: Array) -> Array:
         z = fused(log_minus(x, self.loc) / self.scale)
-        return -z * (0.5 * z + self.scale) - (self.loc + quick_log(self.scale) + LOG_ROOT_2PI)
+        return -z * (0.5 * z + jnp.minimum(self.scale, jnp.finfo(x.dtype).max)) - (
+            self.loc + quick_log(self.scale) + LOG_ROOT_2PI
+        )
 
     def _slopes(self, x: Array) -> Slopes:
         z = self._standard(x)
@@ -61,7 +68,7 @@ class LogNormal(LocationScale):
         return {**slopes, "x": (slopes["x"] - 1) * reciprocal(jnp.where(is_zero(x), 1, x))}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return positive(jnp.exp(self._of_log()._draw(key, shape)))
+        return scaled_exp(jnp.ones((), self._dtype), self._of_log()._draw(key, shape))
 
     def _mean(self) -> Array:
         return jnp.exp(self.loc + self.scale * self.scale / 2)

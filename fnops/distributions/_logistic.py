@@ -10,10 +10,11 @@ from fnops._core.jit import op
 from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._location_scale import LocationScale
-from fnops.distributions._sampling import open_uniform
+from fnops.distributions._location_scale import LightTailed
+from fnops.distributions._noise import uniform
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logistic import sigmoid
+from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import logarithm
 
 
@@ -29,7 +30,7 @@ def logistic_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
     return Logistic._evaluate(x, loc=loc, scale=scale)
 
 
-class Logistic(LocationScale):
+class Logistic(LightTailed):
     """The distribution whose CDF is `sigmoid((x - loc) / scale)`.
 
     Examples:
@@ -52,8 +53,7 @@ class Logistic(LocationScale):
         return self._slopes_from(z, jnp.tanh(z / 2))
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        u = open_uniform(key, shape, self._dtype)
-        return self.loc + self.scale * (jnp.log(u) - jnp.log1p(-u))
+        return self.loc + self.scale * log_quotient(*uniform(key, shape, self._dtype))
 
     def _variance(self) -> Array:
         return self.scale * self.scale * (math.pi**2 / 3)

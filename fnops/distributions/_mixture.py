@@ -15,11 +15,16 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.keys import checked_key
 from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.values import masked
+from fnops.bijectors._bijector import Bijector
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._categorical import Categorical
-from fnops.distributions._distribution import Distribution, SampleShape, Shape
+from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_ours
 from fnops.distributions._events import draw_for, with_batch_rank
 from fnops.distributions._family import prepared
+from fnops.distributions._independent import Independent
+from fnops.distributions._mixture_weights import with_weight_gradient
+from fnops.distributions._transformed import Transformed
+from fnops.numerics._corrected import probability
 from fnops.numerics._exponentials import least_exponent, subtract_top
 from fnops.numerics._products import times
 
@@ -35,7 +40,7 @@ class _Mixed(Distribution):
 
     def cdf(self, x: ArrayLike) -> Array:
         x = self._checked_value("cdf", x)
-        return self._average(self._each(lambda d, x: d.cdf(x), x), 0)
+        return probability(self._average(self._each(lambda d, x: d.cdf(x), x), 0))
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         with blame(f"{type(self).__name__}.sample"):
@@ -47,7 +52,8 @@ class _Mixed(Distribution):
         axis = draws.ndim - len(self.event_shape) - 1
         draw = masked(lax.broadcasted_iota(jnp.int32, draws.shape, axis) == picks, draws)
         invalid = -1 if jnp.issubdtype(draws.dtype, jnp.integer) else jnp.nan
-        return jnp.where(picks.squeeze(axis) < 0, invalid, draw.sum(axis, draws.dtype))
+        draw = jnp.where(picks.squeeze(axis) < 0, invalid, draw.sum(axis, draws.dtype))
+        return with_weight_gradient(self, draw)
 
     def mean(self) -> Array:
         return self._average(self._statistics(lambda d: d.mean()), len(self.event_shape))
@@ -92,9 +98,12 @@ class _Mixed(Distribution):
             broadcast_shape(x=x.shape, distribution=self.batch_shape + self.event_shape)
         return x
 
-    def _average(self, values: Array, event_rank: int) -> Array:
+    def _weights(self) -> Array:
         (categorical,), _ = prepared([self.categorical], [])
-        weights = categorical._checked(categorical._chances())
+        return categorical._checked(categorical._chances())
+
+    def _average(self, values: Array, event_rank: int) -> Array:
+        weights = self._weights()
         weights = jnp.expand_dims(weights, range(weights.ndim, weights.ndim + event_rank))
         weights, values = vary_alike(jnp.broadcast_arrays(*widen_alike(weights, values)))
         return times(weights, values).sum(-event_rank - 1)
@@ -145,6 +154,9 @@ class Mixture(_Mixed):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.components[0]._mesh_axes
 
+    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
+        return self._but(components=tuple(map(change, self.components))) if is_ours(self) else None
+
     def _each(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return _stacked(widen_alike(*(method(d, x) for d in self.components)), 0)
 
@@ -180,6 +192,14 @@ class MixtureSameFamily(_Mixed):
                 raise ArgumentError("`components` has no batch axis; give it one to mix over")
             self._keep(categorical, components, components.batch_shape[-1])
 
+    def sample_and_log_prob(
+        self, key: Array, sample_shape: SampleShape = ()
+    ) -> tuple[Array, Array]:
+        if (shared := _shared_bijector(self.components, len(self.event_shape))) is None:
+            return super().sample_and_log_prob(key, sample_shape)
+        before = MixtureSameFamily(self.categorical, shared[0])
+        return Transformed(before, shared[1]).sample_and_log_prob(key, sample_shape)
+
     @property
     def batch_shape(self) -> Shape:
         return broadcast_shape(
@@ -198,6 +218,9 @@ class MixtureSameFamily(_Mixed):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.components._mesh_axes
 
+    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
+        return self._but(components=change(self.components)) if is_ours(self) else None
+
     def _each(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return method(self.components, jnp.expand_dims(x, -len(self.event_shape) - 1))
 
@@ -207,6 +230,19 @@ class MixtureSameFamily(_Mixed):
     def _draws(self, key: Array, sample_shape: Shape) -> Array:
         shape = self.batch_shape + self.components.batch_shape[-1:]
         return draw_for(shape, self.components, key, sample_shape)
+
+
+def _shared_bijector(d: Distribution, event_rank: int) -> tuple[Distribution, Bijector] | None:
+    """Components that all pass through one bijector: their bases, and that bijector."""
+    if type(d) is Independent:
+        inner = _shared_bijector(d.distribution, event_rank)
+        return inner and (d._but(distribution=inner[0]), inner[1])
+    if type(d) is not Transformed or d.batch_shape != d.distribution.batch_shape:
+        return None
+    axis = -event_rank - 1
+    if any(jnp.shape(x)[axis] != 1 for x in jax.tree.leaves(d.bijector)):
+        return None
+    return d.distribution, jax.tree.map(lambda x: jnp.squeeze(x, axis), d.bijector)
 
 
 def _stacked(arrays: list[Array], event_rank: int) -> Array:

@@ -109,7 +109,10 @@ class Multinomial(ManyOutcomes):
             return trials[..., None]
         splits = Splits.of(key, jnp.moveaxis(padded(chances, len(shape) + 1), -1, 0))
         counts = tuned(node_by_node, gpu=all_nodes_at_once)(splits, trials)
-        return jnp.moveaxis(counts[-classes:], 0, -1)
+        # Trials that int32 cannot hold have become its largest number, which marks every class.
+        return jnp.moveaxis(
+            jnp.where(trials[None] < 2**31 - 1, counts[-classes:], 2**31 - 1), 0, -1
+        )
 
     def _mean(self) -> Array:
         return jnp.broadcast_to(self.total_count, self.batch_shape)[..., None] * self._chances()

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from fnops._core.values import is_above_zero
 from fnops.distributions._family import Family
 from fnops.distributions._normal import LOG_ROOT_2PI, spread_divergence
 from fnops.numerics._quotients import logarithm
@@ -24,7 +25,7 @@ class MultivariateNormal(Family):
         raise NotImplementedError
 
     def _valid(self) -> Array:
-        return (jnp.isfinite(self.loc) & (self._diagonal() > 0)).all(-1)
+        return (jnp.isfinite(self.loc) & is_above_zero(self._diagonal())).all(-1)
 
     def _mean(self) -> Array:
         return self.loc

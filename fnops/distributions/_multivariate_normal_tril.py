@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +11,7 @@ from fnops._core.jit import op
 from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._multivariate_normal import MultivariateNormal, whitened
+from fnops.distributions._noise import normal
 from fnops.distributions._normal import LOG_ROOT_2PI
 from fnops.numerics._quotients import logarithm
 
@@ -72,7 +72,7 @@ class MultivariateNormalTriL(MultivariateNormal):
         return jnp.where(outside, -jnp.inf, (-0.5 * z * z).sum(-1) - constant)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        z = jax.random.normal(key, shape + self.event_shape, self._dtype)
+        z = normal(key, shape + self.event_shape, self._dtype)
         return self.loc + jnp.einsum("...ij,...j->...i", self._factor(), z, precision="highest")
 
     def _variance(self) -> Array:

@@ -3,7 +3,6 @@
 import math
 from typing import Self
 
-import jax
 from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
@@ -12,7 +11,8 @@ from fnops._core.jit import op
 from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
-from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._location_scale import LightTailed
+from fnops.distributions._noise import normal
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
@@ -32,7 +32,7 @@ def normal_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
     return Normal._evaluate(x, loc=loc, scale=scale)
 
 
-class Normal(LocationScale):
+class Normal(LightTailed):
     """The Gaussian with mean `loc` and standard deviation `scale`.
 
     Examples:
@@ -55,7 +55,7 @@ class Normal(LocationScale):
         return self._slopes_from(z, z)
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.normal(key, shape, self._dtype)
+        return self.loc + self.scale * normal(key, shape, self._dtype)
 
     def _variance(self) -> Array:
         return self.scale * self.scale

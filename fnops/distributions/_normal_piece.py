@@ -25,10 +25,12 @@ class Piece(NamedTuple):
     end: Array
 
     @classmethod
-    def of(cls, loc: Array, scale: Array, low: Array, high: Array) -> "Piece":
+    def of(cls, loc: Array, scale: Array, low: Array, high: Array, deep: bool = False) -> "Piece":
+        """It ends where the density has become negligible in a sum, or if `deep` in any draw."""
         peak, inverse = lax.stop_gradient(jnp.clip(loc, low, high)), reciprocal(scale)
         slope = (peak - loc) * inverse
-        reach = lax.stop_gradient(distance_to_fall(jnp.abs(slope), by_precision(slope, 21, 42)))
+        fall = 42 if deep else by_precision(slope, 21, 42)
+        reach = lax.stop_gradient(distance_to_fall(jnp.abs(slope), fall))
 
         def cut(bound: Array, sign: int) -> Array:
             beyond = sign * (bound - peak) * inverse > reach

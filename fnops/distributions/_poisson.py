@@ -11,6 +11,7 @@ from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._sampling import FEW, Hat, by_inversion, spread
+from fnops.numerics._exact import rounded
 from fnops.numerics._logs import deviance, is_zero, log_and_deviance, log_quotient
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._stirling import digamma_gap, lgamma_gap, stirling_of_count
@@ -87,7 +88,7 @@ class Poisson(Family):
         return jnp.floor(self.rate)
 
     def _cdf(self, x: Array) -> Array:
-        tail = gamma_tail(x + 1, self.rate, (self.rate - x) - 1)
+        tail = gamma_tail(x + 1, self.rate, rounded(self.rate - x) - 1)
         return tail.above(self.rate * jnp.exp(self._log_prob(x)))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
@@ -103,4 +104,4 @@ class Poisson(Family):
 
     def _log_of_next(self, x: Array) -> Array:
         """The log of the mass at `x + 1` over that at `x`."""
-        return log_quotient(self.rate, x + 1, (self.rate - x) - 1)
+        return log_quotient(self.rate, x + 1, rounded(self.rate - x) - 1)

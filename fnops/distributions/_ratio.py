@@ -1,6 +1,5 @@
 """Differences of log-probs."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,18 +9,20 @@ from jax import Array, lax
 
 from fnops._core.collectives import vary_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import broadcast_shape, partitioned_by_xla
+from fnops._core.shapes import broadcast_shape, partitioned_by_xla, same_rank
 from fnops._core.values import masked
 from fnops.bijectors._bijector import aligned
 from fnops.bijectors._composed import Chain
 from fnops.bijectors._ratio import gaps
 from fnops.distributions._arguments import checked_event
+from fnops.distributions._draws import each_draw
 from fnops.distributions._events import added, summed
 from fnops.distributions._family import Family, batch_like, prepared
 from fnops.distributions._joint import Joint, total_of
 from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peel, peeled
 from fnops.distributions._transformed import Transformed, unless_beyond
+from fnops.numerics._corrected import refined
+from fnops.numerics._exact import rounded
 
 F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_log_prob_ratio")
@@ -91,8 +92,10 @@ def _subtracted(ours: Array, theirs: Array) -> Array:
 
 
 def _of_joints(p: Joint, x: Any, q: Joint, y: Any) -> Array:
-    if (shape := p._sample_shape_of(x)) and shape == q._sample_shape_of(y):
-        return jax.vmap(lambda x, y: _of_joints(p, x, q, y))(x, y)
+    return total_of(each_draw(lambda x, y: _part_ratios(p, x, q, y), [p, q], [x, y]))
+
+
+def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> dict[str, Array]:
     ours, theirs = p._given(x, guarded=True), q._given(y, guarded=True)
     ratios = {name: d.log_prob(x[name]) for name, d in ours.items() if name not in theirs}
     ratios |= {name: -d.log_prob(y[name]) for name, d in theirs.items() if name not in ours}
@@ -101,7 +104,7 @@ def _of_joints(p: Joint, x: Any, q: Joint, y: Any) -> Array:
             ratios[name] = _ratio(ours[name], x[name], theirs[name], y[name])
         except ArgumentError as error:
             raise ArgumentError(f"in part {name!r}, {error}") from None
-    return total_of(ratios)
+    return ratios
 
 
 def _of_transformed(p: Any, x: Any, q: Any, y: Any) -> Array:
@@ -111,12 +114,17 @@ def _of_transformed(p: Any, x: Any, q: Any, y: Any) -> Array:
         else object.__new__(Transformed)._set(distribution=d, bijector=Chain([]))
         for d in (p, q)
     )
+    p, q = p._lossless(), q._lossless()
     (ours, x_beyond), (theirs, y_beyond) = p._way_back(x), q._way_back(y)
     (log_det, gap), u, v = gaps(ours, theirs), ours.values[-1], theirs.values[-1]
     ends = _subtracted(unless_beyond(x_beyond, u), unless_beyond(y_beyond, v))
     base = _ratio(p.distribution, u, q.distribution, v)
     rounding = _inverse_rounding(*lax.stop_gradient((p.distribution, u, v, gap)))
-    return added([base, rounding, p._over_event(added([log_det, ends]))])
+    ratio = added([base, rounding, p._over_event(added([log_det, ends]))])
+    if not (p._depends_on_ends() or q._depends_on_ends()):
+        return ratio
+    near = jnp.logical_or(*same_rank(p._nears_an_end(ours), q._nears_an_end(theirs)))
+    return jnp.where(near, _subtracted(p.log_prob(x), q.log_prob(y)), ratio)
 
 
 def _inverse_rounding(p: Any, u: Array, v: Array, gap: Array) -> Array:
@@ -125,7 +133,7 @@ def _inverse_rounding(p: Any, u: Array, v: Array, gap: Array) -> Array:
     u, v, gap = vary_alike(jnp.broadcast_arrays(*aligned(u, v, gap)))
     if not is_built_in(entries, Family):
         return jnp.zeros((), u.dtype)
-    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - (u - v))
+    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - rounded(u - v))
     _, gain = jax.jvp(entries.log_prob, (u,), (miss,))
     return summed(masked(jnp.isfinite(gain), gain), ndims, mesh_axes)
 
@@ -147,13 +155,4 @@ def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
     # After a large change the terms themselves can cancel, and plain subtraction is the better.
     size, limit = sum(map(jnp.abs, terms)), jnp.abs(ours) + jnp.abs(theirs) + 4
     usable = (size < limit) & (limit < jnp.inf)
-    return _refined(*vary_alike((ours - theirs, functools.reduce(jnp.add, terms), usable)))
-
-
-@custom_jvp
-def _refined(rough: Array, precise: Array, usable: Array) -> Array:
-    """`precise` where it is usable, with the derivatives of `rough`."""
-    return jnp.where(usable, precise, rough)
-
-
-_refined.defjvp(lambda primals, tangents: (_refined(*primals), tangents[0]))
+    return refined(*vary_alike((ours - theirs, sum(map(rounded, terms)), usable)))

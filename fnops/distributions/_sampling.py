@@ -1,19 +1,19 @@
 """Samplers that stay right in float32 at large parameters, where JAX's accept by rounding error."""
 
-import functools
+import itertools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 from fnops._core.collectives import varying, varying_axes
 from fnops._core.rules import custom_jvp
-from fnops._core.values import any_at_all
+from fnops._core.values import any_at_all, masked
 from fnops.distributions._distribution import Shape
+from fnops.distributions._noise import normal, uniform
 from fnops.numerics._logs import deficit
 from fnops.numerics._series import by_precision
 from fnops.numerics._stirling import digamma_gap
@@ -23,14 +23,23 @@ FEW = 10  # Below this mean, counts are drawn by inversion, and from it on by re
 MOST_TRIES = 64  # Valid parameters accept two proposals of three. Others must not loop for ever.
 
 
-def open_uniform(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
-    """Uniform draws that are neither 0 nor 1."""
-    return jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2
-
-
 def positive(x: Array) -> Array:
     """A draw that should be positive and finite, kept from rounding to 0 or infinity."""
     return jnp.clip(x, jnp.finfo(x.dtype).tiny, jnp.finfo(x.dtype).max)
+
+
+def scaled_exp(factor: Array, log: Array, *, power_tail: bool = False) -> Array:
+    """`positive(factor * exp(log))`. A draw that leaves the dtype's range has derivative 0."""
+
+    def product(factor: Array, log: Array) -> Array:
+        root = jnp.exp(log / 2)  # The whole exponential may overflow where the product does not.
+        return factor * root * root
+
+    fixed, info = product(*lax.stop_gradient((factor, log))), jnp.finfo(log.dtype)
+    held = (fixed < info.tiny) | (fixed > info.max)
+    if power_tail:  # Far out, the derivative in the tail's exponent overflows before the draw does.
+        held |= (log > 10) & (fixed > info.max / 2**20)
+    return jnp.where(held, positive(fixed), product(factor, masked(~held, log)))
 
 
 def spread(key: Array, x: Array, shape: Shape) -> Array:
@@ -44,28 +53,18 @@ def relative_log_gamma(key: Array, a: Array, shape: Shape) -> Array:
     return _reparameterized(a, _marsaglia_tsang(key, lax.stop_gradient(a)))
 
 
-def by_inversion(
-    key: Array, first: Array, growth: Callable[[Array], Array], *, unrolled: bool = False
-) -> Array:
-    """Counts with a mean below `FEW`, from the mass at 0 and `mass(k + 1) / mass(k)`.
+def by_inversion(key: Array, first: Array, growth: Callable[[int], Array]) -> Array:
+    """Binomial or Poisson counts with a mean below `FEW`.
 
-    `unrolled` takes every step that a binomial or Poisson count can need, and so has no loop.
+    `first` is the mass at 0, and `growth(k)` is `mass(k + 1) / mass(k)`. Each tail is summed from
+    its own end, so that rare counts keep their rate.
     """
-    target, negligible = open_uniform(key, first.shape, first.dtype), jnp.finfo(first.dtype).eps
-
-    def step(state: tuple, k: Array) -> tuple:
-        count, mass, total, going = state
-        mass = mass * growth(k)
-        going &= (total < target) & (mass > negligible / 100)
-        return count + going.astype(count.dtype), mass, total + mass, going
-
-    state = jnp.zeros_like(first), first, first, first < target
-    if unrolled:
-        steps = np.arange(by_precision(first, 36, 50), dtype=first.dtype)
-        state = functools.reduce(step, steps, state)
-    else:
-        state = lax.while_loop(lambda s: any_at_all(s[-1]), lambda s: step(s, s[0]), state)
-    return state[0].astype(jnp.int32)
+    level, steps = uniform(key, first.shape, first.dtype), range(by_precision(first, 40, 50))
+    masses = list(itertools.accumulate(map(growth, steps), operator.mul, initial=first))
+    lower = [total < level.below for total in itertools.accumulate(masses[:FEW])]
+    upper = [total > level.above for total in itertools.accumulate(masses[:0:-1])]
+    from_below, from_above = (sum(x.astype(jnp.int32) for x in passed) for passed in (lower, upper))
+    return jnp.where(level.is_low, from_below, from_above)
 
 
 class Hat(NamedTuple):
@@ -91,8 +90,8 @@ class Hat(NamedTuple):
 
     def _propose(self, key: Array) -> tuple[Array, Array]:
         whole, a, b = jnp.floor(self.centre), self.a, self.b
-        u, v = open_uniform(key, (2, *whole.shape), whole.dtype)
-        room = jnp.minimum(u, 1 - u)
+        level = uniform(key, (2, *whole.shape), whole.dtype)
+        (u, v), room = level.below, level.nearer[0]
         offset = jnp.floor((2 * a / room + b) * (u - 0.5) + (self.centre - whole))
         log_hat = self.log_height - jnp.log(a / (room * room) + b)
         return offset, jnp.log(v) + log_hat > self.log_mass(whole + offset)
@@ -125,13 +124,13 @@ def _marsaglia_tsang(key: Array, a: Array) -> Array:
 
     def propose(key: Array) -> tuple[Array, Array]:
         first, second = jax.random.split(key)
-        z = jax.random.normal(first, a.shape, a.dtype)
+        z = normal(first, a.shape, a.dtype)
         t = z * lax.rsqrt(9 * d)
         bound = z * z / 6 - d * (3 * deficit(1 + t, jnp.ones_like(t), t) + t * t * t)
-        return t, (t <= -1) | (jnp.log(open_uniform(second, a.shape, a.dtype)) > bound)
+        return t, (t <= -1) | (jnp.log(uniform(second, a.shape, a.dtype).below) > bound)
 
     value = jnp.log1p(offset / a) + 3 * jnp.log1p(_until_accepted(key, a, propose))
-    return value + jnp.where(a < 1, jnp.log(open_uniform(boost_key, a.shape, a.dtype)) / a, 0)
+    return value + jnp.where(a < 1, uniform(boost_key, a.shape, a.dtype).log() / a, 0)
 
 
 @custom_jvp

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from fnops._core.collectives import AxisName, axis_tuple, shard_count
 from fnops._core.dtypes import real, widen
 from fnops._core.errors import ArgumentError, blame
-from fnops._core.keys import checked_key
+from fnops._core.keys import checked_key, mappable_key
 from fnops._core.node import STATIC
 from fnops.distributions._arguments import checked_distribution
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
@@ -58,12 +58,13 @@ class Sharded(Wrapper):
             return summed(self.distribution.log_prob(x), 0, self.axis_name)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
-        with blame("Sharded.sample"):
-            key = checked_key(key)
-            for name in self.axis_name:
-                shard_count(name)  # Checks the name.
-                key = jax.random.fold_in(key, lax.axis_index(name))
-        return self.distribution.sample(key, sample_shape)
+        return self.distribution.sample(self._own_key(key), sample_shape)
+
+    def sample_and_log_prob(
+        self, key: Array, sample_shape: SampleShape = ()
+    ) -> tuple[Array, Array]:
+        x, log_probs = self.distribution.sample_and_log_prob(self._own_key(key), sample_shape)
+        return x, summed(log_probs, 0, self.axis_name)
 
     def entropy(self) -> Array:
         with blame("Sharded.entropy"):
@@ -72,6 +73,14 @@ class Sharded(Wrapper):
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.distribution._mesh_axes + self.axis_name
+
+    def _own_key(self, key: Array) -> Array:
+        with blame("Sharded.sample"):
+            key = mappable_key(checked_key(key))
+            for name in self.axis_name:
+                shard_count(name)  # Checks the name.
+                key = jax.random.fold_in(key, lax.axis_index(name))
+        return key
 
 
 def sharded_log_prob(parts: Any, axis_names: Any) -> Array:

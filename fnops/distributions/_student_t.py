@@ -6,14 +6,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import is_above_zero, masked
 from fnops._tuning.hints import fused
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._noise import normal
 from fnops.distributions._normal import LOG_ROOT_2PI
 from fnops.distributions._power_tails import log1p_square, shares
-from fnops.distributions._sampling import relative_log_gamma
+from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 from fnops.numerics._logs import deficit, log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._series import by_precision
@@ -54,7 +55,7 @@ class StudentT(LocationScale):
         return student_t_log_prob(x, self.df, self.loc, self.scale)
 
     def _valid(self) -> Array:
-        return super()._valid() & (self.df > 0)
+        return super()._valid() & is_above_zero(self.df)
 
     def _density(self, x: Array) -> Array:
         df, offset = self._finite_df(), x - self.loc
@@ -86,8 +87,10 @@ class StudentT(LocationScale):
 
     def _draw(self, key: Array, shape: Shape) -> Array:
         first, second = jax.random.split(key)
-        stretch = jnp.exp(relative_log_gamma(second, self._finite_df() / 2, shape) / -2)
-        draw = self.loc + self.scale * stretch * jax.random.normal(first, shape, self._dtype)
+        z = normal(first, shape, self._dtype)
+        log_stretch = relative_log_gamma(second, self._finite_df() / 2, shape) / -2
+        size = scaled_exp(self.scale * jnp.abs(z), log_stretch, power_tail=True)
+        draw = self.loc + jnp.sign(z) * size
         return jnp.clip(draw, jnp.finfo(self._dtype).min, jnp.finfo(self._dtype).max)
 
     def _mean(self) -> Array:
@@ -109,7 +112,7 @@ class StudentT(LocationScale):
         half = jnp.full_like(df, 0.5)
         tail = beta_tail(df / 2, half, inner, outer, (inner - df * outer) / 2)
         # Far out, the density underflows long before its product with the offset does.
-        reach = lax.stop_gradient(jnp.maximum(jnp.abs(offset), self.scale))
+        reach = lax.stop_gradient(jnp.maximum(jnp.abs(offset), jnp.minimum(self.scale, 1e30)))
         mass = offset / reach * jnp.exp(self._log_prob(x) + jnp.log(reach)) * tail.width / 2
         return jnp.where(tail.is_lower, (offset > 0).astype(x.dtype) - mass, 0.5 + mass)
 

@@ -1,6 +1,7 @@
 """Distributions passed through a bijector."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,29 @@ from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import broadcast_shape, padded, same_rank
-from fnops._core.values import masked
+from fnops._core.values import nan_unless
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
-from fnops.bijectors._composed import Inverse, wide_input
-from fnops.bijectors._ratio import Path
+from fnops.bijectors._composed import Chain, Inverse, wide_input
+from fnops.bijectors._paths import Path, is_bounded, way_back, way_forward
+from fnops.bijectors._shortcuts import loses_digits, shortcut, undone_by, with_shortcuts
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import added, draw_for, summed, with_batch_rank
+from fnops.distributions._events import added, draw_for, for_batch, summed, with_batch_rank
+from fnops.distributions._log_space import in_log_space, is_flat_at_ends
+
+_ROUNDED_TO_AN_END = (
+    "Transformed: the bijector's inverse rounds to an end of its range, where the density is "
+    "steep; write the distribution of the unconstrained value, or use float64"
+)
 
 
 class Transformed(Distribution):
     """The distribution of `bijector.forward(x)`, for `x` drawn from a continuous `distribution`.
 
     `log_prob` is -inf outside the bijector's range and at its ends, and draws stay inside. `cdf`
-    needs a scalar event, and the other statistics a bijector made of `Affine` alone.
+    needs a scalar event, and the other statistics a bijector made of `Affine` alone. To score its
+    own draws, use `sample_and_log_prob`, which loses nothing where the bijector saturates.
 
     Examples:
         >>> from fnops.distributions import Normal, Transformed
@@ -49,9 +58,10 @@ class Transformed(Distribution):
                     f"`bijector` would stretch the event's shape {self.event_shape} to the end of "
                     f"{self._shape()}; give `distribution` that shape"
                 )
-        bijector = padded(self.bijector, len(self._shape()))
         self._set(
-            distribution=with_batch_rank(distribution, len(self.batch_shape)), bijector=bijector
+            distribution=with_batch_rank(distribution, len(self.batch_shape)),
+            bijector=padded(bijector, len(self._shape())),
+            _as_given=bijector,  # No field. By it, `kl_divergence` knows shared parameters.
         )
 
     @property
@@ -65,26 +75,28 @@ class Transformed(Distribution):
 
     def log_prob(self, x: ArrayLike) -> Array:
         with blame("Transformed.log_prob"):
-            path, beyond = self._way_back(x)
-            steps = zip(path.links, path.values, strict=False)
-            log_dets = [link.inverse_log_det_jacobian(y) for link, y in steps]
-            log_det = added([unless_beyond(beyond, path.values[-1]), *log_dets])
-            return added([self.distribution.log_prob(path.values[-1]), self._over_event(log_det)])
+            return self._at(x, Transformed._log_prob)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
+        base, links = simplified(self)
         with blame("Transformed.sample"):
-            x = draw_for(
-                self.batch_shape, self.distribution, key, checked_sample_shape(sample_shape)
+            x = draw_for(self.batch_shape, base, key, checked_sample_shape(sample_shape))
+        return way_forward(links, x)[-1]
+
+    def sample_and_log_prob(
+        self, key: Array, sample_shape: SampleShape = ()
+    ) -> tuple[Array, Array]:
+        base, links = simplified(self)
+        with blame("Transformed.sample_and_log_prob"):
+            draw = functools.partial(base.sample_and_log_prob, key)
+            x, log_prob = for_batch(
+                self.batch_shape, base, draw, checked_sample_shape(sample_shape)
             )
-        for link in self.bijector._links():
-            x = _off_the_ends(link.forward(x), *link._range())
-        if any(link._range()[0] > -jnp.inf for link in self.bijector._links()[:-1]):
-            for _ in range(2):  # A later link may have rounded the draw back to an end.
-                fixed = lax.stop_gradient(x)
-                beyond = lax.stop_gradient(self)._way_back(fixed)[1]
-                inwards = jnp.where(beyond < 0, jnp.inf, -jnp.inf).astype(x.dtype)
-                x += masked(beyond != 0, jnp.nextafter(fixed, inwards) - fixed)
-        return x
+        *values, y = way_forward(links, x)
+        log_dets = [
+            -link.forward_log_det_jacobian(x) for link, x in zip(links, values, strict=True)
+        ]
+        return y, added([log_prob, self._over_event(added([jnp.zeros_like(y), *log_dets]))])
 
     def mean(self) -> Array:
         return self._affine("mean").forward(self.distribution.mean())
@@ -105,12 +117,7 @@ class Transformed(Distribution):
 
     def cdf(self, x: ArrayLike) -> Array:
         with blame("Transformed.cdf"):
-            path, beyond = self._way_back(x)
-        below = self.distribution.cdf(path.values[-1])
-        for link in self.bijector._links():
-            increases, below = same_rank(jnp.asarray(link._increases()), below)
-            below = jnp.where(increases, below, 1 - below)
-        return jnp.where(beyond == 0, below, (beyond > 0).astype(below.dtype) + 0 * below)
+            return self._at(x, Transformed._cdf)
 
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
@@ -126,21 +133,69 @@ class Transformed(Distribution):
     def _over_event(self, log_det: Array) -> Array:
         return summed(log_det, len(self.event_shape), self._mesh_axes)
 
-    def _way_back(self, x: ArrayLike) -> tuple[Path, Array]:
-        """The path of `x`, with stand-ins where it is out of range; and there its side, -1 or 1."""
+    def _log_prob(self, path: Path, beyond: Array) -> Array:
+        steps = zip(path.links, path.values, strict=False)
+        log_dets = [link.inverse_log_det_jacobian(y) for link, y in steps]
+        log_det = added([unless_beyond(beyond, path.values[-1]), *log_dets])
+        return added([self.distribution.log_prob(path.values[-1]), self._over_event(log_det)])
+
+    def _cdf(self, path: Path, beyond: Array) -> Array:
+        below, increases = self.distribution.cdf(path.values[-1]), jnp.array(True)
+        for link in path.links:
+            increases = jnp.equal(*same_rank(increases, jnp.asarray(link._increases())))
+        increases, below = same_rank(increases, below)
+        below = jnp.where(increases, below, 1 - below)
+        return jnp.where(beyond == 0, below, (beyond > 0).astype(below.dtype) + 0 * below)
+
+    def _at(self, x: ArrayLike, function: Callable[["Transformed", Path, Array], Array]) -> Array:
+        """`function` of the way back from `x`, taken so that no inverse rounds to an end."""
+        d = self._lossless()
+        path, beyond = d._way_back(x)
+        value = function(d, path, beyond)
+        if not d._depends_on_ends():
+            return value
+        if (other := d._with(*simplified(d)))._is_lossy():
+            return jnp.where(d._nears_an_end(path), function(other, *other._way_back(x)), value)
+        # What is left has no better way. Its value must not depend on where the inverse stopped.
+        d, x = lax.stop_gradient((d, checked_event(x, self.event_shape)))
+        moved = function(d, *d._way_back(x, margin=4))
+        unsure = (jnp.abs(moved - value) > 1e-4 + 1e-6 * jnp.abs(value)) & (value > -1e30)
+        return nan_unless(~unsure, value, _ROUNDED_TO_AN_END)
+
+    def _with(self, distribution: Distribution, links: list[Bijector]) -> "Transformed":
+        return self._but(distribution=distribution, bijector=Chain(links[::-1]))
+
+    def _lossless(self) -> "Transformed":
+        """The simplified distribution, unless that has fewer digits away from the ends."""
+        if not any(is_bounded(link._domain()) for link in self.bijector._links()):
+            return self
+        d = self._with(*simplified(self))
+        return self if d._is_lossy() else d
+
+    def _is_lossy(self) -> bool:
+        return loses_digits(self.bijector._links())
+
+    def _depends_on_ends(self) -> bool:
+        """Whether it can matter how close to an end of its range an inverse has come."""
+        links = self.bijector._links()[is_flat_at_ends(self.distribution) :]
+        return any(is_bounded(link._domain()) for link in links)
+
+    def _nears_an_end(self, path: Path) -> Array:
+        near = path.nears_an_end().astype(path.values[-1].dtype)
+        return self._over_event(near) > 0
+
+    def _way_back(self, x: ArrayLike, margin: float = 1) -> tuple[Path, Array]:
         y = wide_input("x", checked_event(x, self.event_shape))
         broadcast_shape(x=y.shape, distribution=self._shape())
-        path, beyond, sign = Path(self.bijector._links()[::-1], []), jnp.int8(0), jnp.int8(1)
-        for link in path.links:
-            (low, high), increases = link._range(), jnp.asarray(link._increases())
-            y, beyond, sign, increases = same_rank(y, beyond, sign, increases)
-            side = (y >= high).astype(jnp.int8) - (y <= low).astype(jnp.int8)
-            beyond += (beyond == 0).astype(jnp.int8) * side * sign
-            path.values.append(jnp.where(side == 0, y, 0.5))
-            y = _off_the_ends(link.inverse(path.values[-1]), *link._domain())
-            sign = jnp.where(increases, sign, -sign)
-        path.values.append(y)
-        return path, jnp.broadcast_to(beyond, y.shape)
+        return way_back(self.bijector._links(), y, margin)
+
+    @property
+    def _has_bulk(self) -> bool:
+        return type(self) is Transformed and self.distribution._has_bulk
+
+    def _bulk(self) -> tuple[Array, Array]:
+        first, second = (self.bijector.forward(end) for end in self.distribution._bulk())
+        return jnp.minimum(first, second), jnp.maximum(first, second)
 
     def _affine(self, statistic: str) -> Bijector:
         for link in self.bijector._links():
@@ -154,10 +209,18 @@ def unless_beyond(beyond: Array, like: Array) -> Array:
     return jnp.where(beyond == 0, 0, -jnp.inf).astype(like.dtype)
 
 
-def _off_the_ends(y: Array, low: float, high: float) -> Array:
-    """`y`, moved to the nearest number inside the range if it has rounded to an end."""
-    if low == -jnp.inf:
-        return y
-    info = jnp.finfo(y.dtype)
-    inner_low = info.tiny if low == 0 else low * (1 - float(info.epsneg))
-    return jnp.clip(y, inner_low, min(high * (1 - float(info.epsneg)), float(info.max)))
+def simplified(d: Transformed) -> tuple[Distribution, list[Bijector]]:
+    """A base and links that make the same distribution, with fewer bounded values on the way.
+
+    The log of a Gamma, for one, is a family of its own, whose draws and log-probs never underflow.
+    """
+    base, links = d.distribution, d.bijector._links()
+    while links and undone_by(links[0]) and type(base) is Transformed:
+        base, links = base.distribution, base.bijector._links() + links
+    if links and undone_by(links[0]):
+        inside = functools.partial(Transformed, bijector=links[0])
+        if (pushed := base._with_entries(inside)) is not None:
+            base, links = pushed, links[1:]
+        elif (unbounded := in_log_space(base)) and shortcut(unbounded[1], links[0]) is not None:
+            base, links = unbounded[0], [unbounded[1], *links]
+    return base, with_shortcuts(links)

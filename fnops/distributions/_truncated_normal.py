@@ -15,8 +15,9 @@ from fnops._core.values import masked
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Slopes
 from fnops.distributions._location_scale import LocationScale
+from fnops.distributions._noise import Level, uniform
 from fnops.distributions._normal_piece import Piece, distance_to_fall
-from fnops.distributions._sampling import open_uniform
+from fnops.numerics._logs import log_quotient
 from fnops.numerics._quotients import logarithm, reciprocal
 from fnops.numerics._series import by_precision
 
@@ -49,6 +50,8 @@ class TruncatedNormal(LocationScale):
     high: Array
 
     _needs = "`loc` must be finite, `scale` finite and above 0, and `low` below `high`"
+    _takes_infinity = True
+    _lengths = ("loc", "scale", "low", "high")
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, low: ArrayLike, high: ArrayLike) -> None:
         self._keep(loc=loc, scale=scale, low=low, high=high)
@@ -86,7 +89,7 @@ class TruncatedNormal(LocationScale):
         }
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        draw = lax.stop_gradient(self)._quantile(open_uniform(key, shape, self._dtype))
+        draw = lax.stop_gradient(self)._quantile(uniform(key, shape, self._dtype))
         return _reparameterized(*vary_alike((self, draw)))
 
     def _mean(self) -> Array:
@@ -106,7 +109,10 @@ class TruncatedNormal(LocationScale):
         return logarithm(piece.mass() * self.scale) + piece.slope * first + second / 2
 
     def _cdf(self, x: Array) -> Array:
-        return jnp.minimum(self._share(self.low, x), 1)
+        z = self._piece().standard(x)
+        far = jnp.abs(z) > 1e15  # Its square would overflow.
+        value = self._share(self.low, jnp.where(far, self._stand_in(), x))
+        return jnp.where(far, (z > 0).astype(x.dtype), value)
 
     def _kl(self, other: Self) -> Array:
         ours, theirs = self._piece(), other._piece()
@@ -124,22 +130,23 @@ class TruncatedNormal(LocationScale):
         whole, part = self._piece(), Piece.of(self.loc, self.scale, low, high)
         return jnp.exp(whole.log_height(whole.standard(part.peak))) * part.mass() / whole.mass()
 
-    def _quantile(self, u: Array) -> Array:
-        """A draw from a uniform `u`: its quantile, counted from the end where the mass is."""
-        piece = self._piece()
+    def _quantile(self, level: Level) -> Array:
+        """The quantile, counted from the end where the mass is."""
+        piece, (u, rest) = Piece.of(self.loc, self.scale, self.low, self.high, deep=True), level
         sign = jnp.where(piece.start + piece.end < 0, -1, 1).astype(u.dtype)
         start = jnp.minimum(sign * piece.start, sign * piece.end)
         end = jnp.maximum(sign * piece.start, sign * piece.end)
         slope, width = sign * piece.slope, end - start
         # Invert the normal CDF, from whichever side is the smaller.
-        above = (1 - u) * ndtr(-slope - start) + u * ndtr(-slope - end)
-        below = (1 - u) * ndtr(slope + start) + u * ndtr(slope + end)
+        above = rest * ndtr(-slope - start) + u * ndtr(-slope - end)
+        below = rest * ndtr(slope + start) + u * ndtr(slope + end)
         usual = jnp.where(above < below, -ndtri(above), ndtri(below)) - slope
         # Far out, the upper tail's log is a parabola. In a narrow piece, the density's is a line.
         far = slope > by_precision(u, 10, 35)
         rate = jnp.where(far, slope + (1 - 2 / slope**2) / slope, slope + (start + end) / 2)
         rate, curvature = jnp.maximum(rate, 1e-10), jnp.where(far, 1 - 1 / slope**2, 0)
-        fall = -jnp.log1p(u * jnp.expm1(-width * (rate + curvature * width / 2)))
+        drop = width * (rate + curvature * width / 2)
+        fall = -log_quotient(rest + u * jnp.exp(-drop), jnp.ones_like(u), u * jnp.expm1(-drop))
         special = start + distance_to_fall(rate, fall, curvature)
         offset = jnp.where(far | (width < by_precision(u, 2e-2, 1e-5)), special, usual)
         return jnp.clip(piece.peak + self.scale * sign * offset, self.low, self.high)

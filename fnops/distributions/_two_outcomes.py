@@ -9,7 +9,7 @@ from fnops._core.values import masked
 from fnops._tuning.hints import fused
 from fnops.distributions._family import Family, Slopes
 from fnops.distributions._masses import divergence_term
-from fnops.numerics._exact import product_minus
+from fnops.numerics._exact import product_minus, rounded
 from fnops.numerics._exponentials import exp_parts, least_exponent
 from fnops.numerics._logistic import sigmoid, softplus
 from fnops.numerics._logs import deviance, is_zero, log_and_deviance, log_quotient
@@ -55,7 +55,7 @@ class TwoOutcomes(Family):
     def _excess(self, k: Array, m: Array, n: Array, lost: Array | float = 0.0) -> Array:
         """`(n + lost) * p - k`, the expected successes less the actual ones."""
         if self.probs is not None:
-            return product_minus(n, self.probs, k) + lost * self.probs
+            return rounded(product_minus(n, self.probs, k) + lost * self.probs)
         likely = self.logits > 0
         high, low = exp_parts(jnp.where(likely, -self.logits, self.logits))
         common, rare = jnp.where(likely, k, m), jnp.where(likely, m, k)

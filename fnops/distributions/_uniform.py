@@ -2,15 +2,15 @@
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.jit import op
 from fnops._core.values import is_positive
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Slopes
+from fnops.distributions._noise import uniform
 from fnops.numerics._cpu.quick_log import quick_log
 from fnops.numerics._exact import difference_gap
 from fnops.numerics._logs import log_quotient
@@ -41,6 +41,8 @@ class Uniform(Family):
     high: Array
 
     _needs = "`low` and `high` must be finite, and `low` below `high`"
+    _takes_infinity = True
+    _lengths = ("low", "high")
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         self._keep(low=low, high=high)
@@ -54,16 +56,22 @@ class Uniform(Family):
     def _bounds(self) -> tuple[Array, Array]:
         return self.low, self.high
 
+    def _spread(self) -> Array:
+        return self.high - self.low
+
     def _density(self, x: Array) -> Array:
-        return 0 * x - quick_log(self.high - self.low)
+        return jnp.where(jnp.isnan(x), x, -quick_log(self.high - self.low))
 
     def _slopes(self, x: Array) -> Slopes:
         height = reciprocal(self.high - self.low)
         return {"x": jnp.zeros_like(x), "low": height, "high": -height}
 
     def _draw(self, key: Array, shape: Shape) -> Array:
-        draw = self.low + (self.high - self.low) * jax.random.uniform(key, shape, self._dtype)
-        return jnp.where(draw > self.high, self.high, draw)
+        level, width = uniform(key, shape, self._dtype), self.high - self.low
+        # As with `jax.random.uniform`, a draw from 0 to 1 never rounds to 1.
+        least = jnp.finfo(self._dtype).epsneg * jnp.minimum(jnp.abs(self.high) / width, 1)
+        above = jnp.maximum(level.above, lax.stop_gradient(least))
+        return jnp.where(level.is_low, self.low + width * level.below, self.high - width * above)
 
     def _mean(self) -> Array:
         return self.low / 2 + self.high / 2

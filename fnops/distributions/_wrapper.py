@@ -1,10 +1,11 @@
 """Distributions that only regroup the entries of another."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 from jax import Array
 
-from fnops.distributions._distribution import Distribution
+from fnops.distributions._distribution import Distribution, is_ours
 
 
 class Wrapper(Distribution):
@@ -26,3 +27,6 @@ class Wrapper(Distribution):
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.distribution._mesh_axes
+
+    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
+        return self._but(distribution=change(self.distribution)) if is_ours(self) else None

@@ -1,6 +1,7 @@
 """Sums and products that keep what rounding would lose, after Dekker (Numer. Math. 18, 1971).
 
 Numbers are split by masking their bits, which no fused multiply-add or rewrite by XLA can undo.
+Sums whose order matters are marked as `rounded`.
 """
 
 import jax.numpy as jnp
@@ -20,9 +21,18 @@ def high_half(x: Array) -> Array:
     return lax.bitcast_convert_type(to_bits(x) & -(1 << dropped), x.dtype)
 
 
+def rounded(x: Array) -> Array:
+    """`x`, which XLA cannot merge with the sum that reads it.
+
+    It turns `(x + a) + b` into `x + (a + b)` if `a` and `b` are constants, as closed-over arrays
+    are. A GPU's compiler drops `reduce_precision` before it does so, and a barrier stops fusion.
+    """
+    return jnp.where(jnp.isnan(x), -x, x)
+
+
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """`a + b` as rounded, and what the rounding lost, as a constant."""
-    total, first = a + b, jnp.abs(a) >= jnp.abs(b)
+    total, first = rounded(a + b), jnp.abs(a) >= jnp.abs(b)
     return total, lax.stop_gradient(jnp.where(first, b - (total - a), a - (total - b)))
 
 
@@ -38,16 +48,16 @@ def product_minus(a: Array, b: Array, c: Array) -> Array:
     """`a * b - c`, right even if the two nearly cancel."""
     a_high, b_high = high_half(a), high_half(b)
     a_low, b_low = a - a_high, b - b_high
-    return (((a_high * b_high - c) + a_high * b_low) + a_low * b_high) + a_low * b_low
+    return ((rounded(a_high * b_high - c) + a_high * b_low) + a_low * b_high) + a_low * b_low
 
 
 def product_gap(a: Array, b: Array, c: Array, d: Array) -> Array:
     """`a * b - c * d`, with half as many digits again as the products have."""
     rough = high_half(c * d)
-    return product_minus(a, b, rough) - product_minus(c, d, rough)
+    return rounded(product_minus(a, b, rough)) - rounded(product_minus(c, d, rough))
 
 
 def difference_gap(a: Array, b: Array, c: Array, d: Array) -> Array:
     """`(a - b) - (c - d)`, right whichever two are close."""
     (first, first_lost), (second, second_lost) = two_sum(a, -b), two_sum(c, -d)
-    return (first - second) + (first_lost - second_lost)
+    return rounded(first - second) + (first_lost - second_lost)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
 from fnops._tuning.hints import fused
-from fnops.numerics._exact import to_bits
+from fnops.numerics._exact import rounded, to_bits
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._series import LOG_2_HIGH, LOG_2_LOW, by_precision, polynomial
 
@@ -63,7 +63,7 @@ def log_minus(x: Array, c: Array) -> Array:
     """`log(x) - c` for a finite `x`, without first rounding the logarithm."""
     twos, upper, lower = _reduced(x, jnp.ones((), x.dtype))
     s = fused((upper - lower) / (upper + lower))
-    value = (twos * LOG_2_HIGH - c) + (twos * LOG_2_LOW + (2 * s + _odd_terms(s)))
+    value = rounded(twos * LOG_2_HIGH - c) + (twos * LOG_2_LOW + (2 * s + _odd_terms(s)))
     return jnp.where(is_zero(x), -jnp.inf, value + 0 * x)
 
 

@@ -11,8 +11,9 @@ from fnops._core.rules import custom_jvp
 
 @custom_jvp
 def reciprocal(x: Array) -> Array:
-    """`1 / x`, and 0 with all its derivatives at 0."""
-    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
+    """`1 / x`, and 0 with all its derivatives at 0. A subnormal number counts as 0 on a GPU too."""
+    zero = jnp.abs(x) < jnp.finfo(x.dtype).tiny
+    return jnp.where(zero, 0, 1 / jnp.where(zero, 1, x))
 
 
 reciprocal.defjvps(lambda dx, y, _: -(dx * y) * y)

@@ -164,7 +164,8 @@ def test_through_combinators_and_between_the_multivariate_forms():
     ]
     for pair in pairs:
         assert_close(fd.kl_divergence(*pair), expected)
-    assert np.isnan(fd.kl_divergence(*(fd.Transformed(q, fb.Affine(0, s)) for s in (1, 2)))).all()
+    unequal = (fd.Transformed(q, fb.Chain([fb.Affine(0, s), fb.Exp()])) for s in (1, 2))
+    assert np.isnan(fd.kl_divergence(*unequal)).all()
 
 
 def test_errors_name_the_pair():

@@ -1,0 +1,71 @@
+"""The derivative of a mixture's draws in its weights.
+
+A scalar draw moves so that it keeps its quantile (Graves, arXiv:1607.05690): by `-dF(x) / p(x)`.
+That carries mass from one component to another only through values at which draws land.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from fnops._core.collectives import vary_alike
+from fnops._core.refusal import refusing_zeros
+from fnops._core.rules import custom_jvp
+from fnops._core.shapes import same_rank
+from fnops._core.values import masked
+from fnops.numerics._exponentials import least_exponent
+from fnops.numerics._products import along
+
+_NO_GRADIENT = (
+    "{}.sample: draws have a gradient in the weights only if the components are built-in, scalar "
+    "and continuous; sum over the components with their weights, or pass the weights through "
+    "`jax.lax.stop_gradient`"
+)
+
+
+def with_weight_gradient(mixture: Any, draw: Array) -> Array:
+    """`draw`, which already has its derivatives in the components' parameters."""
+    if not jnp.issubdtype(draw.dtype, jnp.floating):
+        return draw
+    weights, components = mixture._weights(), mixture.components
+    if weights.shape[-1] == 1:
+        return draw
+    if all(d._has_bulk for d in (components if isinstance(components, tuple) else [components])):
+        return _keeping_its_quantile(*vary_alike((draw, weights, mixture)))
+    zeros = refusing_zeros(weights, _NO_GRADIENT.format(type(mixture).__name__)).sum(-1)
+    zeros = jnp.expand_dims(zeros, range(-len(mixture.event_shape), 0))
+    return jnp.add(*same_rank(draw, zeros.astype(draw.dtype)))
+
+
+@custom_jvp
+def _keeping_its_quantile(draw: Array, weights: Array, mixture: Any) -> Array:
+    return draw
+
+
+@functools.partial(_keeping_its_quantile.defjvp, symbolic_zeros=True)
+def _keeping_its_quantile_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    draw, mixture, (ddraw, dweights, _) = _keeping_its_quantile(*primals), primals[2], tangents
+    total = jnp.zeros_like(draw) if isinstance(ddraw, SymbolicZero) else ddraw
+    if isinstance(dweights, SymbolicZero):
+        return draw, total
+    cdfs = mixture._each(lambda d, x: d.cdf(x), draw)
+    # The weights' changes add up to 0. Taking a common part off keeps the upper tail's digits.
+    cdfs -= lax.stop_gradient(cdfs).min(-1, keepdims=True)
+    spacing = jnp.exp(-jnp.maximum(mixture.log_prob(draw), least_exponent(draw)))
+    gap = _has_a_gap(lax.stop_gradient(mixture))[..., None]
+    speeds, dweights, gap = same_rank(-cdfs * spacing[..., None], dweights, gap)
+    # Infinities of both signs make NaN of any change but 0.
+    unknown = masked(gap, jnp.full_like(speeds, jnp.inf))
+    dweights = dweights.astype(draw.dtype)
+    change = speeds * dweights + (along(unknown, dweights) + along(-unknown, dweights))
+    return draw, total + change.sum(-1).astype(draw.dtype)
+
+
+def _has_a_gap(mixture: Any) -> Array:
+    """Whether no draws land in some range between two components."""
+    low = mixture._statistics(lambda d: jnp.broadcast_to(d._bulk()[0], d.batch_shape))
+    high = mixture._statistics(lambda d: jnp.broadcast_to(d._bulk()[1], d.batch_shape))
+    return (jnp.sort(low)[..., 1:] > jnp.sort(high)[..., :-1]).any(-1)
