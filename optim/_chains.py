@@ -18,7 +18,7 @@ from fnops._core.collectives import vary_alike
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.jit import as_array
-from fnops._core.keys import checked_key
+from fnops._core.keys import checked_key, mappable_key
 from fnops._core.memory import check_fits, device_bytes
 from fnops._core.shapes import whole_along
 from fnops._core.transfers import sends_numbers
@@ -79,7 +79,7 @@ def sample_chains(
         (4, 5000) 3.0 1.0
     """
     with blame("sample_chains"):
-        key = checked_key(key)
+        key = mappable_key(checked_key(key))
         num_samples = checked_count("num_samples", num_samples, 1)
         num_chains = checked_count("num_chains", num_chains, 1)
         thin, burn_in = checked_count("thin", thin, 1), checked_count("burn_in", burn_in)

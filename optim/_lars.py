@@ -17,7 +17,7 @@ from optim._leaves import Leaves, wide_zeros
 from optim._moments import settled
 from optim._rules import apply_rule, next_count, transform
 from optim._splits import Layout, Split, checked_layout
-from optim._trust import LayerMasks, layer_norms, trust_ratio
+from optim._trust import LayerMasks, layer_norms, trust_ratio, unless_miscounted
 
 VARIANTS = ("classic", "paper", "post_momentum")
 
@@ -94,6 +94,7 @@ def lars(
         gradients = leaves.gradients(updates)
         weights = leaves.float_weights(params, gradients)
         per_leaf = masks.per_leaf(leaves, weights, state.trust_ratios)
+        gradients = unless_miscounted("lars", masks.layout, gradients, per_leaf, constants["eps"])
         shared = {**constants, "rate": rate_at(state.count)}
         updates, *new = apply_rule(
             rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 
@@ -115,6 +116,9 @@ def _whole_like(part: Array, g: Array) -> Array:
     """Each device draws all of a small leaf's noise, which beats sending pieces around."""
     part, mesh = part.reshape(g.shape), jax.typeof(g).sharding.mesh
     if not mesh.auto_axes:
+        return part
+    # Outside `jit`, a constraint refuses an array that is not on the mesh yet.
+    if not isinstance(g, Tracer):
         return part
     return lax.with_sharding_constraint(part, NamedSharding(mesh, jax.P()))
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from fnops._core.errors import ArgumentTypeError, blame
 from fnops._core.keys import checked_key, mappable_key
+from fnops._core.transfers import sends_numbers
 from fnops.tree._paths import PyTree
 from optim._noise import new_stream
 from optim._psgld import PsgldState
@@ -19,6 +20,7 @@ from optim._sgld import LangevinState
 _OURS = (LangevinState, PsgldState, SghmcState)
 
 
+@sends_numbers
 def reseed(state: PyTree, key: Array) -> PyTree:
     """The same state, however nested, with each noise stream replaced by an independent one.
 

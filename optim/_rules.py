@@ -128,5 +128,6 @@ def _run(
     if previous is not None:
         g = jnp.where(false_after(previous), 0, g)
     state = [sharded_like(x, g) if x.shape == g.shape else x for x in state]
-    results = rule(g, *map(cast, state), **jax.tree.map(cast, inputs))
+    with jax.numpy_dtype_promotion("standard"):  # Real factors meet complex leaves.
+        results = rule(g, *map(cast, state), **jax.tree.map(cast, inputs))
     return [new.astype(old.dtype) for new, old in zip(results, (gradient, *state), strict=True)]

@@ -60,6 +60,12 @@ def widen_alike(*arrays: Array) -> list[Array]:
 
 
 @sends_numbers
+def common_dtype(*arrays: Array) -> np.dtype:
+    """`jnp.result_type`, also under strict promotion."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(*arrays)
+
+
 def parameter(name: str, x: Any) -> Array:
     """`x` as a float array. Python numbers stay weakly typed, and so follow what they meet."""
     if x is None:

@@ -33,7 +33,9 @@ class _Doubled(_Pinned[R]):
 
     def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
         self._spare = _Pinned(fun, nondiff_argnums)
-        sheltered = checkpoint(self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums))
+        sheltered = checkpoint(
+            self._spare, prevent_cse=False, static_argnums=tuple(nondiff_argnums)
+        )
         super().__init__(sheltered, nondiff_argnums)
 
     def defjvp(

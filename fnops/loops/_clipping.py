@@ -15,6 +15,7 @@ from fnops._core.dtypes import widen
 from fnops._core.errors import blame
 from fnops._core.jit import as_array
 from fnops._core.shapes import sharded_like
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import borrowed, masked_rows
 from fnops.loops._chunks import batch_size, over_chunks
 from fnops.loops._methods import with_plan
@@ -61,6 +62,7 @@ def per_example_grad_norm(
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     run = program(_per_example_grad_norm, loss, chunk_size)
 
+    @sends_numbers
     @blame("per_example_grad_norm")
     def norms(params: PyTree, *batch: PyTree) -> Array:
         return run(*checked(params, batch))
@@ -107,6 +109,7 @@ def clipped_grad(
     axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
     run = program(_clipped_grad, loss, has_aux, chunk_size, axis_name)
 
+    @sends_numbers
     @blame("clipped_grad")
     def clipped(params: PyTree, *batch: PyTree, where: ArrayLike | None = None) -> tuple:
         where = None if where is None else as_array("where", where)

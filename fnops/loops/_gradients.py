@@ -8,6 +8,7 @@ import jax
 from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.errors import blame
 from fnops._core.text import table
+from fnops._core.transfers import sends_numbers
 from fnops._tuning.choice import local_implementation
 from fnops.loops._chunks import over_chunks
 from fnops.loops._methods import METHODS
@@ -43,6 +44,7 @@ def per_example_grad(
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     run = program(_per_example_grad, loss, has_aux, chunk_size)
 
+    @sends_numbers
     @blame("per_example_grad")
     def gradients(params: PyTree, *batch: PyTree) -> PyTree:
         return run(*checked(params, batch))

@@ -14,6 +14,7 @@ from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import is_larger
+from fnops._core.transfers import sends_numbers
 from fnops.loops._chunks import batch_size
 from fnops.loops._maps import pfor
 from fnops.tree._paths import PyTree
@@ -63,6 +64,7 @@ def _jacobian_of(name: str, fn: Callable, chunk_size: int | None, batch_ndims: i
     with blame(name):
         fn, chunk_size = function("fn", fn), checked_chunk_size(chunk_size)
 
+    @sends_numbers
     @blame(name)
     def evaluate(x: PyTree, /, *args: Any, **kwargs: Any) -> PyTree:
         def call(x: PyTree) -> PyTree:

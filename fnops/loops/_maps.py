@@ -8,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fnops._core.arguments import checked_chunk_size, function, option
+from fnops._core.arguments import below_limit, checked_chunk_size, function, option
 from fnops._core.collectives import AxisName, shard_count, sum_shards
 from fnops._core.dtypes import inexact, widen
 from fnops._core.errors import ArgumentError, blame
+from fnops._core.transfers import sends_numbers
 from fnops.loops._chunks import batch_size, over_chunks
 from fnops.loops._keys import drawing_alone
 from fnops.tree._paths import PyTree
 
 
+@sends_numbers
 def vectorized_map(
     fn: Callable[[Any], PyTree],
     xs: PyTree,
@@ -80,5 +82,6 @@ def pfor(fn: Callable[[Array], PyTree], iters: int, *, chunk_size: int | None = 
             isinstance(iters, int | np.integer) and iters >= 0
         ) and not jax.export.is_symbolic_dim(iters):
             raise ArgumentError(f"`iters` is {iters!r}; pass a Python int of at least 0")
+        below_limit("iters", iters)
     indices = jnp.arange(iters, dtype=jnp.int32)
     return over_chunks(lambda chunk: (mapped(chunk), None), indices, chunk_size)[0]

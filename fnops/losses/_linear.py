@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.arguments import checked_chunk_size, option
 from fnops._core.collectives import AxisName, shard_count, vary_alike
-from fnops._core.dtypes import floating, real, wide_dtype
+from fnops._core.dtypes import common_dtype, floating, real, wide_dtype
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import explicit_axes, rows_like, sharded_like, whole_along
@@ -148,7 +148,7 @@ def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) 
             raise ArgumentError(
                 f"`bias` has shape {bias.shape}; pass one per class, {kernel.shape[1:]}"
             )
-    dtype = jnp.result_type(hidden, kernel)
+    dtype = common_dtype(hidden, kernel)
     hidden, kernel = whole_along(hidden, hidden.ndim - 1), whole_along(kernel, 0)
     if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
         kernel = whole_along(kernel, 1)

@@ -10,16 +10,18 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import function, strength
+from fnops._core.arguments import below_limit, function, strength
 from fnops._core.collectives import AxisName, axis_tuple, vary_as_result
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.jit import as_array
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import nan_unless
 from fnops.numerics._extent import Extent
 from fnops.numerics._measure import measure
 
 
+@sends_numbers
 def adversarial_perturbation(
     loss: Callable[[Array], Array],
     x: ArrayLike,
@@ -60,6 +62,7 @@ def adversarial_perturbation(
     with blame("adversarial_perturbation"):
         if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 0:
             raise ArgumentError(f"`steps` is {steps!r}; pass a Python int of at least 0")
+        below_limit("steps", steps)
         x, names = floating("x", x), axis_tuple(axis_name) or None
         value = functools.partial(_value, function("loss", loss), x)
         step_size = None if step_size is None else as_array("step_size", step_size)

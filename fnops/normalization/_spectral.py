@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import checked_count
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
@@ -43,8 +44,7 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
             f"`u` has shape {u.shape}, but needs one entry per output feature, which are the last "
             f"axes of `weight` {weight.shape}; pass shape {weight.shape[-1:]}, or move them last"
         )
-    if not isinstance(steps, int) or steps < 0:
-        raise ArgumentError(f"`steps` is {steps!r}; pass an int of at least 0")
+    steps = checked_count("steps", steps)
 
     peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
     scaled = widen(weight) / as_divisor(peak)

@@ -19,6 +19,8 @@ def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
     """One flag per leaf of `params`: a Python bool, unless the mask was traced."""
     if not jax.tree.leaves(params):
         return []
+    if mask is None:
+        raise ArgumentError(f"`{name}` is None; pass True for every leaf, or False for none")
     if _is_function(mask):
         mask = mask(params)  # pyright: ignore[reportCallIssue]
     if not any(isinstance(choice, Selector) for choice in jax.tree.leaves(mask)):

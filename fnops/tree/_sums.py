@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import as_list
-from fnops._core.dtypes import inexact, real, widen_alike
+from fnops._core.dtypes import common_dtype, inexact, real, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.shapes import whole_along
@@ -68,6 +68,6 @@ def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
         terms = widen_alike(*arrays)
         if weights is not None:
             terms = [weights[i].astype(x.dtype) * x for i, x in enumerate(terms)]
-        return functools.reduce(jnp.add, terms).astype(jnp.result_type(*arrays))
+        return functools.reduce(jnp.add, terms).astype(common_dtype(*arrays))
 
     return structure.unflatten(map(combine, paths(first), *map(jax.tree.leaves, trees)))

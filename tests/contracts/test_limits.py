@@ -106,6 +106,12 @@ def test_a_wide_ignore_index_does_not_wrap_around():
             "linear_cross_entropy: `kernel`",
         ),
         (lambda: fnops.clip_by_norm(X, 10**400), "clip_by_norm: `max_norm`"),
+        (lambda: fnops.pfor(jnp.sin, BIG), "pfor: `iters`"),
+        (lambda: fnops.spectral_norm(X, X[0], steps=BIG), "spectral_norm: `steps`"),
+        (
+            lambda: fnops.adversarial_perturbation(jnp.sum, X, epsilon=1, steps=BIG),
+            "adversarial_perturbation: `steps`",
+        ),
         (lambda: optim.lamb(10**400), "lamb: `learning_rate`"),
         *(
             (lambda name=name: chains(**{name: BIG}), f"sample_chains: `{name}`")

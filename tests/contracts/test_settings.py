@@ -8,6 +8,7 @@ import pytest
 from jax.sharding import NamedSharding
 
 import fnops
+import optim
 from tests.contracts import harness as h
 from tests.contracts.test_surface import SOURCES
 from tests.meshes.test_layers import IMAGES, KERNEL, convolved
@@ -129,3 +130,11 @@ def test_loops_over_mixed_dtypes_under_strict_promotion():
 
     weights = [normal(30, 30).astype(dtype) for dtype in (jnp.bfloat16, "float32", "float64")]
     assert_traces_under_strict_promotion(results, weights, normal(4, 2, 30))
+
+
+@pytest.mark.parametrize("name", ["lamb", "lars", "adamax_clip"])
+def test_complex_weights_under_strict_promotion(name):
+    optimizer, weights = getattr(optim, name)(0.1), jnp.array([3 + 4j, 1j])
+    expected = optimizer.update(weights, optimizer.init(weights), weights)[0]
+    with jax.numpy_dtype_promotion("strict"):
+        assert (optimizer.update(weights, optimizer.init(weights), weights)[0] == expected).all()

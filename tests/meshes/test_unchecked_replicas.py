@@ -31,6 +31,7 @@ SCALARS = {"norm": tree.norm, "1-norm": functools.partial(tree.norm, ord=1), "rm
 TREES = {
     "clip_by_norm": functools.partial(tree.clip_by_norm, max_norm=0.1),
     "clip_by_leaf_norm": step(functools.partial(optim.clip_by_leaf_norm, 0.1)),
+    "lars": step(functools.partial(optim.lars, 0.1, eps=0.5)),
     "scale_by_trust_ratio": step(functools.partial(optim.scale_by_trust_ratio, eps=0.5)),
 }
 each = pytest.mark.parametrize(
