@@ -20,6 +20,7 @@ from tests.support import (
     normal,
     seeds,
     value_and_pullback,
+    with_subnormals,
 )
 
 
@@ -149,3 +150,10 @@ def test_the_gradient_of_sobel_does_not_depend_on_the_magnitude(size):
 def test_wrong_shapes(name, shape, fix):
     with pytest.raises(ValueError, match=f"{name}: .* has shape .*{fix}"):
         getattr(fnops, name)(np.ones(shape))
+
+
+def test_sobel_of_a_heat_map_whose_tails_are_subnormal():
+    squares = np.arange(-20.0, 20) ** 2
+    heat = np.exp(-(squares[:, None] + squares) / 4).astype(np.float32)[..., None]
+    gradient = with_subnormals(jax.grad(lambda x: fnops.sobel_magnitude(x).sum()))(heat)
+    assert np.isfinite(gradient).all()
