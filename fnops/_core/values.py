@@ -75,6 +75,11 @@ def is_subnormal(x: Array) -> Array:
     return (x != 0) & (jnp.abs(x) < jnp.finfo(x.dtype).tiny)
 
 
+def flushed(x: Array) -> Array:
+    """`x`, or 0 if it is subnormal, as on a CPU or a TPU. Dividing by it would overflow."""
+    return jnp.where(is_subnormal(x), 0, x)
+
+
 def is_count(x: Array) -> Array:
     return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
 

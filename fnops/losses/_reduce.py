@@ -11,7 +11,7 @@ from fnops._core.collectives import AxisName, count_kept, sum_shards
 from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.values import masked
+from fnops._core.values import flushed, masked
 from fnops.numerics._magnitudes import shrink_for
 
 REDUCTION_OPTIONS = ("reduction", "axis_name")
@@ -97,7 +97,7 @@ def finish_total(
         divisor = count_kept(losses.shape, axes, where, axis_name, losses.dtype).reshape(())
     else:
         mass = shares if label_weights is None else shares * label_weights
-        divisor = sum_shards(jnp.sum(masked(where, mass)), axis_name)
+        divisor = flushed(sum_shards(jnp.sum(masked(where, mass)), axis_name))
     shrink = shrink_for(jnp.abs(divisor))  # The sum may overflow where the mean does not.
     divisor = jnp.where(divisor == 0, jnp.inf, divisor * shrink)
     return sum_shards(total(shares, shrink), axis_name) / divisor

@@ -11,7 +11,7 @@ from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import partitioned_by_xla, whole_along
-from fnops._core.values import masked, nan_unless
+from fnops._core.values import is_subnormal, masked, nan_unless
 from fnops.modeling import _tiny_matrices as tiny
 from fnops.numerics._magnitudes import shrink_for
 
@@ -50,7 +50,8 @@ def orthonormalize(vectors: ArrayLike) -> Array:
 
 
 def _basis(rows: Array) -> Array:
-    rows *= shrink_for(jnp.max(jnp.abs(rows), -1, keepdims=True))
+    peak = jnp.max(jnp.abs(rows), -1, keepdims=True)
+    rows *= masked(~is_subnormal(peak), shrink_for(peak))
     finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
     basis = tiny.basis(rows) if rows.shape[-1] <= tiny.WIDEST else _factored(rows)[1]
     return nan_unless(finite, basis, "orthonormalize: `vectors` must be finite")

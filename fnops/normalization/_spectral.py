@@ -10,7 +10,7 @@ from fnops._core.arguments import checked_count
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.jit import op
-from fnops._core.values import nan_unless
+from fnops._core.values import flushed, masked, nan_unless
 from fnops.numerics._magnitudes import as_divisor
 from fnops.numerics._measure import unit
 
@@ -47,8 +47,9 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
     steps = checked_count("steps", steps)
 
     peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
+    peak = flushed(peak)
     scaled = widen(weight) / as_divisor(peak)
-    constant, split = lax.stop_gradient(scaled), widths.index(len(u))
+    constant, split = masked(peak != 0, lax.stop_gradient(scaled)), widths.index(len(u))
     rows, columns = tuple(range(split)), tuple(range(split, weight.ndim))
 
     # Sums over axes: a matrix product is less precise on accelerators, and its reshape would not

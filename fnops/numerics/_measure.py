@@ -16,7 +16,7 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.integers import as_real
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import is_larger
-from fnops._core.values import masked, nan_unless
+from fnops._core.values import is_subnormal, masked, nan_unless
 from fnops._tuning.choice import tuned
 from fnops.numerics._cpu.norms import plain_first
 from fnops.numerics._euclidean import without_branches
@@ -109,7 +109,9 @@ def _measure(kind: str, extent: Extent, per_leaf: bool, arrays: list[Array], p: 
     elif kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
         method = tuned(plain, cpu=plain_first, gpu=in_one_pass)
     reduced, shrink = method(extent, arrays)
-    return Norm(reduced / shrink, reduced, shrink)
+    value = reduced / shrink
+    zero = is_subnormal(value)  # As on a CPU. The gradient of `unit` would overflow.
+    return Norm(value, jnp.where(zero, 0, reduced), jnp.where(zero, 1, shrink))
 
 
 def _scaled(kind: str, extent: Extent, arrays: list[Array], p: Any) -> tuple[Array, Array]:
