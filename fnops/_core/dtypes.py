@@ -70,6 +70,8 @@ def parameter(name: str, x: Any) -> Array:
     """`x` as a float array. Python numbers stay weakly typed, and so follow what they meet."""
     if x is None:
         raise ArgumentTypeError(f"`{name}` is None; pass a number or an array")
+    if isinstance(x, Array) and jnp.issubdtype(x.dtype, jnp.floating):
+        return x
     x = real(name, float(as_real(name, x)) if isinstance(x, int) else x)
     if jnp.issubdtype(x.dtype, jnp.floating):
         return x

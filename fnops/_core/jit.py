@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.integers import SIZE_LIMIT, as_real, check_integers
+from fnops._core.integers import SIZE_LIMIT, as_real, check_integers, overflows
 from fnops._core.transfers import sends_numbers
 
 P = ParamSpec("P")
@@ -87,10 +87,9 @@ def op(
 def as_array(name: str, value: Any) -> jax.Array:
     """`jnp.asarray`, with an error that names the argument. Too large an integer gives floats."""
     if isinstance(value, list | tuple):
-        try:
-            return _converted(name, value)
-        except OverflowError:
-            return _converted(name, jax.tree.map(functools.partial(as_real, name), value))
+        if any(map(overflows, jax.tree.leaves(value))):
+            value = jax.tree.map(functools.partial(as_real, name), value)
+        return _converted(name, value)
     return _converted(name, as_real(name, value))
 
 

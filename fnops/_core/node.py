@@ -6,6 +6,8 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
+from fnops._core.transfers import sends_numbers
+
 STATIC = {"static": True}  # As a field's metadata: it is part of the structure, and not a leaf.
 
 
@@ -19,6 +21,8 @@ class Node:
     def __init_subclass__(cls) -> None:
         generate = "__init__" not in vars(cls) and _adds_fields(cls)
         dataclasses.dataclass(frozen=True, eq=False, init=generate)(cls)
+        if cls.__module__.startswith("fnops."):
+            _let_numbers_through(cls)
         fields = dataclasses.fields(cls)  # pyright: ignore[reportArgumentType]
         static = [f.name for f in fields if f.metadata.get("static")]
         dynamic = [f.name for f in fields if f.name not in static]
@@ -41,6 +45,13 @@ class Node:
     def _but(self, **fields: Any) -> Self:
         """A copy with some fields changed, and nothing checked."""
         return object.__new__(type(self))._set(**vars(self) | fields)
+
+
+def _let_numbers_through(cls: type) -> None:
+    """Makes the public methods, many of which run eagerly, work under the transfer guard."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
+            setattr(cls, name, sends_numbers(method, is_constructor=name == "__init__"))
 
 
 def _adds_fields(cls: type) -> bool:

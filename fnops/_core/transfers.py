@@ -15,7 +15,7 @@ _IMPLICIT_ONLY = ("log", "disallow")  # The levels that let `jax.device_put` thr
 _FEW = 4  # Entries of a count, a key or a noise stream, which go along as numbers do.
 
 
-def sends_numbers(function: Callable[P, R]) -> Callable[P, R]:
+def sends_numbers(function: Callable[P, R], *, is_constructor: bool = False) -> Callable[P, R]:
     """Makes the Python numbers that `function` uses, defaults included, explicit transfers.
 
     `jax.device_put` would do that too, but cannot know the devices that `jit` will choose. So the
@@ -28,7 +28,7 @@ def sends_numbers(function: Callable[P, R]) -> Callable[P, R]:
         if (
             config.jax_transfer_guard_host_to_device not in _IMPLICIT_ONLY
             and config.jax_transfer_guard_device_to_device not in _IMPLICIT_ONLY
-        ) or not _in_place(jax.tree.leaves((args, kwargs))):
+        ) or not _in_place(jax.tree.leaves((args[is_constructor:], kwargs))):
             return function(*args, **kwargs)
         with (
             jax.transfer_guard_host_to_device(_lifted(config.jax_transfer_guard_host_to_device)),

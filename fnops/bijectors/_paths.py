@@ -17,25 +17,31 @@ class Path(NamedTuple):
     links: list[Bijector]
     values: list[Array]
 
+    def is_at_an_end(self) -> Array:
+        """Where an inverse has rounded to an end of its range, or has overflowed."""
+        return self._leaves_the_inner_ends(wide=False)
+
     def nears_an_end(self) -> Array:
-        """Where an inverse has come close to an end of its range, or has overflowed."""
-        near = jnp.zeros_like(self.values[-1], bool)
+        return self._leaves_the_inner_ends(wide=True)
+
+    def _leaves_the_inner_ends(self, wide: bool) -> Array:
+        found = jnp.zeros_like(self.values[-1], bool)
         for link, value in zip(self.links, self.values[1:], strict=True):
             if is_bounded(link._domain()):
-                low, high = _inner_ends(value, *link._domain(), margin=4)
-                near, value = same_rank(near, value)
-                near |= (value <= low + 1e-15) | (value >= high)
-        return near
+                low, high = _inner_ends(value, *link._domain(), wide)
+                found, value = same_rank(found, value)
+                found |= (value <= low) | (value >= high)
+        return found
 
 
 def is_bounded(ends: tuple[float, float]) -> bool:
     return ends[0] > -jnp.inf
 
 
-def way_back(links: list[Bijector], y: Array, margin: float = 1) -> tuple[Path, Array]:
+def way_back(links: list[Bijector], y: Array, wide: bool = False) -> tuple[Path, Array]:
     """The path of `y`, with stand-ins where it is out of range; and there its side, -1 or 1.
 
-    An inverse that rounds to an end is moved `margin` times as far inwards as it must be.
+    An inverse that rounds to an end is moved inwards, and with `wide` a good way.
     """
     path, beyond, sign = Path(links[::-1], []), jnp.int8(0), jnp.int8(1)
     for link in path.links:
@@ -44,7 +50,7 @@ def way_back(links: list[Bijector], y: Array, margin: float = 1) -> tuple[Path, 
         side = (y >= high).astype(jnp.int8) - (y <= low).astype(jnp.int8)
         beyond += (beyond == 0).astype(jnp.int8) * side * sign
         path.values.append(jnp.where(side == 0, y, 0.5))
-        y = _inside(link.inverse, path.values[-1], *link._domain(), margin=margin)
+        y = _inside(link.inverse, path.values[-1], *link._domain(), wide=wide)
         sign = jnp.where(increases, sign, -sign)
     path.values.append(y)
     return path, jnp.broadcast_to(beyond, y.shape)
@@ -65,7 +71,7 @@ def way_forward(links: list[Bijector], x: Array) -> list[Array]:
 
 
 def _inside(
-    function: Callable[[Array], Array], x: Array, low: float, high: float, margin: float = 1
+    function: Callable[[Array], Array], x: Array, low: float, high: float, wide: bool = False
 ) -> Array:
     """`function(x)`, moved inside its range if it has rounded to an end."""
     y = function(x)
@@ -74,11 +80,13 @@ def _inside(
     if high == jnp.inf:  # The derivative of an overflow would be 0 times infinity.
         overflows = y == jnp.inf
         y = jnp.where(overflows, jnp.inf, function(masked(~overflows, x)))
-    return jnp.clip(y, *_inner_ends(y, low, high, margin))
+    return jnp.clip(y, *_inner_ends(y, low, high, wide))
 
 
-def _inner_ends(y: Array, low: float, high: float, margin: float) -> tuple[float, float]:
+def _inner_ends(y: Array, low: float, high: float, wide: bool) -> tuple[float, float]:
+    """The numbers nearest to the ends of a range, or with `wide` ones that are safely inside."""
     info = jnp.finfo(y.dtype)
-    shrink = 1 - margin * float(info.epsneg)
-    inner_low = margin * float(info.tiny) if low == 0 else low * shrink
-    return inner_low, min(high * shrink, float(info.max) / margin)
+    ulps, factor = (64, 2.0**76) if wide else (1, 1)
+    shrink = 1 - ulps * float(info.epsneg)
+    inner_low = factor * float(info.tiny) if low == 0 else low * shrink
+    return inner_low, min(high * shrink, float(info.max) / factor)

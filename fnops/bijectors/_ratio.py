@@ -9,12 +9,14 @@ from jax.typing import ArrayLike
 
 from fnops._core.errors import blame
 from fnops._core.shapes import broadcast_shape
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import nan_unless
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
 from fnops.bijectors._composed import Chain, wide_input
 from fnops.bijectors._paths import Path
 
 
+@sends_numbers
 def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: ArrayLike) -> Array:
     """`p.inverse_log_det_jacobian(x) - q.inverse_log_det_jacobian(y)`, without the cancellation.
 

@@ -100,13 +100,9 @@ class Distribution(Node):
         return None
 
     @property
-    def _has_bulk(self) -> bool:
-        """Whether it is known to be scalar and continuous, with a `cdf` and a `_bulk`."""
+    def _is_smooth_scalar(self) -> bool:
+        """Whether it is known to be scalar and continuous, with a `cdf` and no gap."""
         return False
-
-    def _bulk(self) -> tuple[Array, Array]:
-        """The ends of a range that holds nearly all draws, and has no gap."""
-        raise NotImplementedError
 
     def _lacks(self, name: str) -> NoReturn:
         basic = name in ("batch_shape", "log_prob", "sample")

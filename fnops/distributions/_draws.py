@@ -12,7 +12,9 @@ from fnops._core.jit import as_array
 from fnops._core.shapes import broadcast_shape
 from fnops.distributions._distribution import Distribution
 
-# What a model raises if it was written for whole batches, or needs its parents' concrete values.
+# What a part raises under a trace if it hands a parent to NumPy or to Python's `if`.
+_NEEDS_VALUES = jax.errors.JAXTypeError, jax.errors.JAXIndexError
+# What it raises if it was written for whole batches.
 _NOT_FOR_ONE_DRAW = NotImplementedError, TypeError, ValueError, IndexError
 
 
@@ -24,7 +26,11 @@ def each_draw(
     Those axes broadcast. A part's score has only the ones that it or its ancestors have.
     """
     values = [_as_arrays(joint, x) for joint, x in zip(joints, values, strict=True)]
-    ranks = [_sample_ranks(joint, x) for joint, x in zip(joints, values, strict=True)]
+    pairs = list(zip(joints, values, strict=True))
+    try:
+        ranks, mapped = [_sample_ranks(*pair, traced=True) for pair in pairs], jax.vmap
+    except _NEEDS_VALUES:
+        ranks, mapped = [_sample_ranks(*pair, traced=False) for pair in pairs], _looped
     leads = jax.tree.map(lambda n, x: jnp.shape(x)[:n], ranks, values)
     named = jax.tree.leaves_with_path(leads, is_leaf=lambda x: isinstance(x, tuple))
     shape = broadcast_shape(**{_name(path): lead for path, lead in named})
@@ -36,8 +42,25 @@ def each_draw(
         in_axes = jax.tree.map(lambda n, rank=rank: 0 if n >= rank else None, ranks)
         reached = set().union(*map(_descendants, joints, in_axes))
         out_axes = {name: 0 if name in reached else None for d in joints for name in d.parts}
-        score = jax.vmap(score, tuple(in_axes), out_axes)
+        score = mapped(score, tuple(in_axes), out_axes)
     return score(*jax.tree.map(stretched, ranks, values))
+
+
+def _looped(score: Callable, in_axes: tuple, out_axes: dict[str, int | None]) -> Callable:
+    """`jax.vmap` as a Python loop, for axes that are 0 or None."""
+
+    def call(*values: Any) -> dict[str, Array]:
+        leaves, structure = jax.tree.flatten(values)
+        pairs = list(zip(leaves, structure.flatten_up_to(in_axes), strict=True))
+        size = next(len(x) for x, axis in pairs if axis == 0)
+        draws = ([x[i] if axis == 0 else x for x, axis in pairs] for i in range(size))
+        scores = [score(*structure.unflatten(draw)) for draw in draws]
+        return {
+            name: jnp.stack([s[name] for s in scores]) if axis == 0 else scores[0][name]
+            for name, axis in out_axes.items()
+        }
+
+    return call
 
 
 def _as_arrays(joint: Any, values: Any) -> dict[str, Any]:
@@ -52,24 +75,35 @@ def _without_lists(value: Any) -> Any:
     return as_array("x", value) if isinstance(value, list | tuple) else value
 
 
-def _sample_ranks(joint: Any, values: dict[str, Any]) -> dict[str, Any]:
+def _sample_ranks(joint: Any, values: dict[str, Any], *, traced: bool) -> dict[str, Any]:
     """For each value, the number of its leading axes that count draws."""
     ranks = jax.tree.map(lambda _: 0, values)
+
+    def walk() -> None:
+        ranks.update(_one_draw(joint, values, traced)[0])
+
     if any(jnp.shape(x) for x in jax.tree.leaves(values)):
-        with contextlib.suppress(*_NOT_FOR_ONE_DRAW):
-            jax.eval_shape(lambda: ranks.update(_one_draw(joint, values)[0]))
+        try:
+            jax.eval_shape(walk) if traced else walk()
+        except _NOT_FOR_ONE_DRAW as error:
+            if isinstance(error, _NEEDS_VALUES):
+                raise
     return ranks
 
 
-def _one_draw(part: Any, value: Any) -> tuple[Any, Any]:
-    """The ranks of the sample axes in `value`, and a stand-in for it that lacks them."""
+def _one_draw(part: Any, value: Any, traced: bool) -> tuple[Any, Any]:
+    """The ranks of the sample axes in `value`, and its first draw or a traced stand-in."""
     if part._has_parts:
         ranks, draw = {}, {}
         for name, parents in part._parents:
-            ranks[name], draw[name] = _one_draw(part._part(name, parents, draw), value[name])
+            ranks[name], draw[name] = _one_draw(
+                part._part(name, parents, draw), value[name], traced
+            )
         return ranks, draw
     if not (jnp.shape(value) and (rank := _sample_rank(part, value))):
         return jax.tree.map(lambda _: 0, value), value
+    if not traced:
+        return rank, value[(0,) * rank]
     return rank, jnp.zeros(value.shape[rank:], jax.dtypes.canonicalize_dtype(value.dtype))
 
 

@@ -193,15 +193,8 @@ class Family(Distribution):
         return next(iter(self._parameters.values())).dtype
 
     @property
-    def _has_bulk(self) -> bool:
+    def _is_smooth_scalar(self) -> bool:
         return is_ours(self) and not self._counts and type(self)._cdf is not Family._cdf
-
-    def _bulk(self) -> tuple[Array, Array]:
-        (family,), _ = prepared([self], [])
-        (low, high), reach = family._bounds(), 5 * jnp.sqrt(family._variance())
-        centre = masked(jnp.isfinite(reach), jnp.asarray(family._mean()))
-        reach = jnp.where(jnp.isfinite(reach), reach, jnp.inf)
-        return jnp.clip(centre - reach, low, high), jnp.clip(centre + reach, low, high)
 
     def _batch_of(self, name: str) -> Shape:
         shape = jnp.shape(getattr(self, name))

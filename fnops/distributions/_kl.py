@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.dtypes import widen_alike
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.refusal import refusing_zeros
 from fnops._core.shapes import partitioned_by_xla, same_rank
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import nan_unless
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import aligned
@@ -43,6 +45,7 @@ class NoClosedFormError(NotImplementedError, TypeError, ValueError):
     """Code written for PyTorch or distrax catches the first, and that for our ops the others."""
 
 
+@sends_numbers
 def kl_divergence(p: Any, q: Any) -> Array:
     """The expectation under `p` of `p.log_prob(x) - q.log_prob(x)`, in closed form.
 
@@ -50,7 +53,7 @@ def kl_divergence(p: Any, q: Any) -> Array:
     normals. It passes through `Independent`, `Sharded`, a `Joint` without parents, and two
     `Transformed` with equal bijectors. Their first `Affine` links may differ if the base is Normal,
     MultivariateNormalDiag, Laplace or Cauchy. A gradient in any other parameter of a bijector
-    raises, unless both were built from the same array. Families with a `total_count` need equal
+    raises, unless both were built from one bijector. Families with a `total_count` need equal
     counts.
 
     Raises:
@@ -131,7 +134,10 @@ def _transformed_alike(p: Any, q: Any) -> bool:
 
 def _of_transformed(p: Any, q: Any) -> Array:
     """A bijector that both share changes nothing. Their first `Affine` links may differ."""
-    base, ours, theirs = p.distribution, p.bijector._links(), q.bijector._links()
+    arrays = [x for x in jax.tree.leaves((p, q)) if isinstance(x, Array)]
+    dtype = widen_alike(*arrays, jnp.asarray(0.0))[0].dtype
+    base, links = p.distribution, (p.bijector._links(), q.bijector._links())
+    ours, theirs = jax.tree.map(lambda x: jnp.asarray(x, dtype), links)
     count = len(list(itertools.takewhile(lambda link: type(link) is Affine, ours)))
     if count and (moved := _affine_image(base, *_relative(ours[:count], theirs[:count]))):
         base = moved

@@ -16,9 +16,11 @@ from fnops._core.refusal import refusing_zeros
 from fnops._core.rules import custom_jvp
 from fnops._core.shapes import same_rank
 from fnops._core.values import masked
+from fnops.numerics._exact import to_bits
 from fnops.numerics._exponentials import least_exponent
 from fnops.numerics._products import along
 
+_RARE = 1e-5
 _NO_GRADIENT = (
     "{}.sample: draws have a gradient in the weights only if the components are built-in, scalar "
     "and continuous; sum over the components with their weights, or pass the weights through "
@@ -33,7 +35,9 @@ def with_weight_gradient(mixture: Any, draw: Array) -> Array:
     weights, components = mixture._weights(), mixture.components
     if weights.shape[-1] == 1:
         return draw
-    if all(d._has_bulk for d in (components if isinstance(components, tuple) else [components])):
+    if all(
+        d._is_smooth_scalar for d in (components if isinstance(components, tuple) else [components])
+    ):
         return _keeping_its_quantile(*vary_alike((draw, weights, mixture)))
     zeros = refusing_zeros(weights, _NO_GRADIENT.format(type(mixture).__name__)).sum(-1)
     zeros = jnp.expand_dims(zeros, range(-len(mixture.event_shape), 0))
@@ -65,7 +69,36 @@ def _keeping_its_quantile_jvp(primals: tuple, tangents: tuple) -> tuple[Array, A
 
 
 def _has_a_gap(mixture: Any) -> Array:
-    """Whether no draws land in some range between two components."""
-    low = mixture._statistics(lambda d: jnp.broadcast_to(d._bulk()[0], d.batch_shape))
-    high = mixture._statistics(lambda d: jnp.broadcast_to(d._bulk()[1], d.batch_shape))
-    return (jnp.sort(low)[..., 1:] > jnp.sort(high)[..., :-1]).any(-1)
+    """Whether fewer than `_RARE` of the draws land in some range between two components."""
+    weights, components = mixture._weights(), mixture.components
+    weights = jnp.broadcast_to(weights, mixture.batch_shape + weights.shape[-1:])
+    tail = jnp.minimum(_RARE / weights, 0.5)
+    levels = jnp.stack([tail, 1 - tail])
+    if isinstance(components, tuple):
+        ends = jnp.stack([_quantile(d, levels[..., k]) for k, d in enumerate(components)], -1)
+    else:
+        ends = _quantile(components, levels)
+    is_light = weights < 4 * _RARE
+    if mixture.categorical.probs is None:  # The gradient in a light component's logit is as light.
+        heaviest = jnp.argmax(weights, -1, keepdims=True)[None]
+        ends = jnp.where(is_light[None], jnp.take_along_axis(ends, heaviest, -1), ends)
+    (low, high), (lows, highs) = ends, jnp.sort(ends)
+    # Between supports that touch, the two tails leave a sliver.
+    sliver = 1e-3 * jnp.where(is_light, jnp.inf, high - low).min(-1, keepdims=True)
+    return (lows[..., 1:] - highs[..., :-1] > sliver).any(-1)
+
+
+def _quantile(d: Any, levels: Array) -> Array:
+    """By bisection on the bits of a float, which rise with its size."""
+    largest = to_bits(jnp.full_like(levels, jnp.finfo(levels.dtype).max))
+
+    def as_float(bits: Array) -> Array:
+        size = lax.bitcast_convert_type(jnp.abs(bits), levels.dtype)
+        return jnp.where(bits < 0, -size, size)
+
+    def halved(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] >> 1) + (ends[1] >> 1)
+        is_below = d.cdf(as_float(middle)).astype(levels.dtype) < levels
+        return jnp.where(is_below, middle, ends[0]), jnp.where(is_below, ends[1], middle)
+
+    return as_float(lax.fori_loop(0, jnp.finfo(levels.dtype).bits, halved, (-largest, largest))[1])

@@ -10,6 +10,7 @@ from jax import Array, lax
 from fnops._core.collectives import vary_alike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import broadcast_shape, partitioned_by_xla, same_rank
+from fnops._core.transfers import sends_numbers
 from fnops._core.values import masked
 from fnops.bijectors._bijector import aligned
 from fnops.bijectors._composed import Chain
@@ -28,6 +29,7 @@ F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_log_prob_ratio")
 
 
+@sends_numbers
 def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
     """`p.log_prob(x) - q.log_prob(y)`, without the cancellation.
 

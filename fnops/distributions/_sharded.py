@@ -14,6 +14,7 @@ from fnops._core.dtypes import real, widen
 from fnops._core.errors import ArgumentError, blame
 from fnops._core.keys import checked_key, mappable_key
 from fnops._core.node import STATIC
+from fnops._core.transfers import sends_numbers
 from fnops.distributions._arguments import checked_distribution
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
 from fnops.distributions._events import added, summed
@@ -83,6 +84,7 @@ class Sharded(Wrapper):
         return key
 
 
+@sends_numbers
 def sharded_log_prob(parts: Any, axis_names: Any) -> Array:
     """The total of a pytree of log-probs, each summed over its array axes and its own mesh axes.
 

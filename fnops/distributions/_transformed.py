@@ -140,7 +140,13 @@ class Transformed(Distribution):
         return added([self.distribution.log_prob(path.values[-1]), self._over_event(log_det)])
 
     def _cdf(self, path: Path, beyond: Array) -> Array:
-        below, increases = self.distribution.cdf(path.values[-1]), jnp.array(True)
+        x = path.values[-1]
+        if self.distribution._is_smooth_scalar and jax.tree.leaves(path.links):
+            # An infinite slope on the support's edge would make NaN of the links' gradients.
+            steep = lax.stop_gradient(self.distribution).log_prob(lax.stop_gradient(x)) == jnp.inf
+            held = way_back(lax.stop_gradient(path.links[::-1]), path.values[0])[0].values[-1]
+            x = jnp.where(*same_rank(steep, held, x))
+        below, increases = self.distribution.cdf(x), jnp.array(True)
         for link in path.links:
             increases = jnp.equal(*same_rank(increases, jnp.asarray(link._increases())))
         increases, below = same_rank(increases, below)
@@ -158,8 +164,10 @@ class Transformed(Distribution):
             return jnp.where(d._nears_an_end(path), function(other, *other._way_back(x)), value)
         # What is left has no better way. Its value must not depend on where the inverse stopped.
         d, x = lax.stop_gradient((d, checked_event(x, self.event_shape)))
-        moved = function(d, *d._way_back(x, margin=4))
-        unsure = (jnp.abs(moved - value) > 1e-4 + 1e-6 * jnp.abs(value)) & (value > -1e30)
+        rounded, moved = lax.stop_gradient(value), function(d, *d._way_back(x, wide=True))
+        in_doubt = d._anywhere(path.is_at_an_end()) | (d._nears_an_end(path) & jnp.isinf(rounded))
+        agree = jnp.isclose(rounded, moved, rtol=1e-6, atol=3e-4) | (moved < -1e12)
+        unsure = in_doubt & ~agree
         return nan_unless(~unsure, value, _ROUNDED_TO_AN_END)
 
     def _with(self, distribution: Distribution, links: list[Bijector]) -> "Transformed":
@@ -181,21 +189,19 @@ class Transformed(Distribution):
         return any(is_bounded(link._domain()) for link in links)
 
     def _nears_an_end(self, path: Path) -> Array:
-        near = path.nears_an_end().astype(path.values[-1].dtype)
-        return self._over_event(near) > 0
+        return self._anywhere(path.nears_an_end())
 
-    def _way_back(self, x: ArrayLike, margin: float = 1) -> tuple[Path, Array]:
+    def _anywhere(self, flags: Array) -> Array:
+        return self._over_event(flags.astype(jnp.float32)) > 0
+
+    def _way_back(self, x: ArrayLike, wide: bool = False) -> tuple[Path, Array]:
         y = wide_input("x", checked_event(x, self.event_shape))
         broadcast_shape(x=y.shape, distribution=self._shape())
-        return way_back(self.bijector._links(), y, margin)
+        return way_back(self.bijector._links(), y, wide)
 
     @property
-    def _has_bulk(self) -> bool:
-        return type(self) is Transformed and self.distribution._has_bulk
-
-    def _bulk(self) -> tuple[Array, Array]:
-        first, second = (self.bijector.forward(end) for end in self.distribution._bulk())
-        return jnp.minimum(first, second), jnp.maximum(first, second)
+    def _is_smooth_scalar(self) -> bool:
+        return type(self) is Transformed and self.distribution._is_smooth_scalar
 
     def _affine(self, statistic: str) -> Bijector:
         for link in self.bijector._links():

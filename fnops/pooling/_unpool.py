@@ -17,7 +17,7 @@ from fnops._core.values import nan_unless
 from fnops.pooling._window import spatial_axes
 
 
-@op(static=("spatial_shape", "channel_axis"))
+@op(static=("spatial_shape", "channel_axis"), integers=("indices",))
 def max_unpool(
     y: ArrayLike, indices: ArrayLike, spatial_shape: Sequence[int], *, channel_axis: int | None = -1
 ) -> Array:

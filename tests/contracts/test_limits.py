@@ -128,3 +128,7 @@ def test_a_wide_ignore_index_does_not_wrap_around():
 def test_refusals(call, start):
     with pytest.raises(ValueError, match=f"^{start}"):
         call()
+
+
+def test_big_integers_in_a_list_of_arrays_do_not_wrap_around():
+    assert fnops.norm([np.array([2**40, 0])]) == 2.0**40

@@ -109,3 +109,14 @@ def test_arrays_that_must_move_still_trip_the_guard():
     for elsewhere in normal(8), jnp.ones(8):
         with jax.transfer_guard("disallow"), pytest.raises(Exception, match="Disallowed"):
             fnops.huber_loss(spread, elsewhere)
+
+
+@pytest.mark.extended
+def test_composed_distributions():
+    fd, fb, (w, key) = fnops.distributions, fnops.bijectors, (jnp.arange(2.0), jax.random.key(0))
+    with jax.transfer_guard("disallow"):
+        policy = fd.Transformed(fd.Normal(w, 1), fb.Chain([fb.Affine(0, 2), fb.Tanh()]))
+        joint = fd.Joint({"a": fd.MixtureSameFamily(fd.Categorical(logits=w), policy)})
+        draws, log_probs = joint.sample_and_log_prob(key, 3)
+        results = joint.log_prob(draws), fd.kl_divergence(policy, policy)
+    assert_close(results, (log_probs, np.zeros(2)), 1e-3)

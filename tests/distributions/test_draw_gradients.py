@@ -156,6 +156,7 @@ def test_a_subclass_scores_its_draws_by_its_own_log_prob():
 MIXTURES = {
     "one family": (lambda c: fd.MixtureSameFamily(c, fd.Normal([-2.0, 3.0], 1.0)), -2, 3),
     "two families": (lambda c: fd.Mixture(c, [fd.Uniform(-1.0, 2.0), fd.Gamma(3.0, 1.0)]), 0.5, 3),
+    "touching": (lambda c: fd.MixtureSameFamily(c, fd.Uniform([0, 1], [1, 3])), 0.5, 2),
     "transformed": (
         lambda c: fd.Mixture(c, [STANDARD, fd.Transformed(fd.Exponential(1.0), fb.Affine(0, -2))]),
         0,
@@ -180,7 +181,14 @@ def test_gradients_of_draws_in_a_mixtures_weights_and_components_together():
 
 
 @pytest.mark.parametrize(
-    "components", [fd.Uniform([0.0, 2.0], [1.0, 3.0]), fd.Normal([-20.0, 30.0], 1.0)]
+    "components",
+    [
+        fd.Uniform([0.0, 2.0], [1.0, 3.0]),
+        fd.Normal([-20.0, 30.0], 1.0),
+        fd.LogNormal([0.0, 20.0], 1.0),
+        fd.Gamma(5.0, [1e3, 1.0]),
+        fd.StudentT([2.0, 30.0], [0.0, 1000.0], 0.01),
+    ],
 )
 def test_a_gap_between_components_makes_the_weights_gradient_nan(components):
     def mean(d):
@@ -190,6 +198,23 @@ def test_a_gap_between_components_makes_the_weights_gradient_nan(components):
     for gradient in quick_jit(lambda d: [jax.grad(mean)(d), jax.jacfwd(mean)(d)])(d):
         assert np.isnan(gradient.categorical.logits).all()
         assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradient.components))
+
+
+@pytest.mark.parametrize(
+    ("loc", "scale", "has_gap"), [([0, 20, 10], 10, True), ([0, 2, 50], 1, False)]
+)
+def test_a_weightless_component_neither_bridges_a_gap_nor_makes_one(loc, scale, has_gap):
+    def mean(logits):
+        components = fd.Normal(loc, [1, 1, scale])
+        return fd.MixtureSameFamily(fd.Categorical(logits=logits), components).sample(KEY, 9).mean()
+
+    assert (np.isnan(quick_jit(jax.grad(mean))(jnp.array([0, 0, -30.0]))) == has_gap).all()
+
+
+def test_kl_keeps_float32_under_x64():
+    with jax.enable_x64():
+        d = fd.Transformed(fd.Normal(jnp.float32(0.5), 1.0), fb.Affine(0.0, 2.0))
+        assert fd.kl_divergence(d, d).dtype == jnp.float32
 
 
 def test_a_mixture_of_vectors_refuses_the_weights_gradient_only_when_it_is_needed():
@@ -247,3 +272,4 @@ def test_kl_refuses_other_gradients_in_a_bijector_unless_it_is_shared():
         jax.grad(divergence, 1)(2.0, 1.0, 1.0)
     shared = jax.jit(jax.grad(lambda a, scale: divergence(a, scale, scale), (0, 1)))(2.0, 1.0)
     assert_close(shared, (-2 * trigamma(2.0), 0.0))
+    assert jax.grad(lambda scale: divergence(2.0, scale, scale))(jnp.array(2.0)) == 0

@@ -9,6 +9,7 @@ import pytest
 from jax.experimental import checkify
 from scipy import stats
 
+from fnops import bijectors as fb
 from fnops import distributions as fd
 from fnops.distributions import _noise
 from tests.distributions import families as f
@@ -141,6 +142,13 @@ def test_a_cdf_has_its_one_sided_slope_on_the_supports_edge(d, x, density):
     bounds = [value.sum() for name, value in vars(by_parameters).items() if name in ("low", "high")]
     assert_close(sum(np.abs(x).sum() for x in jax.tree.leaves(by_parameters)), np.abs(bounds).sum())
     assert not bounds or np.isclose(sum(bounds), -np.sum(density))
+
+
+def test_an_infinite_slope_on_the_edge_spares_a_bijectors_gradient():
+    def binned(scale):
+        return fd.Transformed(fd.Gamma(0.5, 1.0), fb.Affine(0.0, scale)).cdf([0.0, 1.0]).sum()
+
+    assert_close(quick_jit(jax.grad(binned))(1.0), -stats.gamma(0.5).pdf(1))
 
 
 @pytest.mark.parametrize("form", SCALARS, ids=str)

@@ -80,3 +80,9 @@ def test_a_batch_of_draws_does_not_hide_a_missing_independent():
 def test_unequal_numbers_of_draws_are_named():
     with pytest.raises(ValueError, match=r"Joint: .*mu.*\(3,\).*z.*\(4,\)"):
         MODEL.log_prob({"mu": normal(3), "z": normal(4, 2), "y": normal(2)})
+
+
+def test_a_part_that_hands_its_parent_to_numpy():
+    parts = MODEL.parts | {"y": lambda mu, z: MODEL.parts["y"](np.asarray(mu), z)}
+    values = {"mu": normal(2), "z": normal(2, 2, seed=1), "y": normal(2, seed=2)}
+    assert_close(fd.Joint(parts).log_prob(values), exact(**values))

@@ -151,6 +151,21 @@ def test_any_other_base_is_refused_where_its_rounded_value_matters():
     assert_close(value, np.log(2 / np.pi) - 200)
 
 
+@pytest.mark.parametrize(
+    ("base", "affine", "link", "y"),
+    [
+        (fd.Gamma(1e-3, 1e-3), fb.Affine(0, 2), fb.Exp(), -200.0),
+        (fd.Gamma(2, 1), fb.Affine(0, 100), fb.Exp(), -86.0),
+        (fd.Beta(0.5, 0.5), fb.Affine(-1, 2), fb.Tanh(), 20.0),
+    ],
+)
+def test_a_later_link_that_lands_on_the_edge_is_refused(base, affine, link, y):
+    d = fd.Transformed(fd.Transformed(base, affine), fb.Inverse(link))
+    error, value = quick_jit(checkify.checkify(d.log_prob))(y)
+    assert np.isnan(value)
+    assert "rounds to an end" in error.get()
+
+
 def test_an_invalid_base_keeps_its_own_message():
     error, value = checkify.checkify(fd.Transformed(fd.Gamma(-1, 1), LOG).log_prob)(0.0)
     assert np.isnan(value)
