@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._tuning.hints import stored
 from fnops.numerics._extent import Extent
+from fnops.numerics._magnitudes import inverse_power
 from fnops.numerics._measure import Norm, measure
 from fnops.numerics._quotients import reciprocal
 from fnops.tree._boxes import with_fitting_annotations
@@ -123,7 +125,8 @@ class TrustRatio(NamedTuple):
     def record(self, like: Array) -> Array:
         """The ratio as the state keeps it, which stops at the largest finite number."""
         ratio = self.first * self.quotient * self.last
-        return jnp.minimum(ratio, jnp.finfo(like.dtype).max).reshape(like.shape)
+        # The next leaf waits for this. Unstored, it would wait only for the factors.
+        return stored(jnp.minimum(ratio, jnp.finfo(like.dtype).max)).reshape(like.shape)
 
 
 def trust_ratio(
@@ -138,13 +141,15 @@ def trust_ratio(
     defined = enabled & (weights.reduced != 0) & (step.reduced != 0)
     step = step if eps is None else step.plus(eps)
     quotient = coefficient * weights.reduced * reciprocal(step.reduced)
-    first, last, otherwise = step.shrink, 1 / weights.shrink, 1
+    first, last, otherwise = step.shrink, inverse_power(weights.shrink), 1
     if limit is not None:
         is_limited = defined & (quotient * (first * last) > limit)
         defined, otherwise = defined & ~is_limited, jnp.where(is_limited, limit, 1)
     cancel = (first > 1) != (last > 1)
-    return TrustRatio(
+    factors = (
         jnp.where(defined, jnp.where(cancel, first * last, first), 1),
         jnp.where(defined, quotient, otherwise),
         jnp.where(defined & ~cancel, last, 1),
     )
+    # Stored together, they are compiled once, and not again inside each loop that reads one.
+    return TrustRatio(*stored(jnp.stack(jnp.broadcast_arrays(*factors))))

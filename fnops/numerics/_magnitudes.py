@@ -18,10 +18,23 @@ def as_divisor(peak: Array) -> Array:
 
 def shrink_for(peak: Array) -> Array:
     """A constant power of two that takes `peak` to between 1 and 4, without any rounding."""
+    return 1 / power_below(peak)
+
+
+def power_below(peak: Array) -> Array:
+    """The constant power of two that `shrink_for` divides by."""
     bits = np.dtype(f"uint{peak.dtype.itemsize * 8}")
     exponent = lax.bitcast_convert_type(as_divisor(peak), bits)
     exponent &= np.array(np.inf, peak.dtype).view(bits)
-    return 1 / lax.bitcast_convert_type(exponent, peak.dtype)
+    return lax.bitcast_convert_type(exponent, peak.dtype)
+
+
+def inverse_power(power: Array) -> Array:
+    """`1 / power` for a constant power of two, without the kernel that a CPU gives a division."""
+    bits = np.dtype(f"uint{power.dtype.itemsize * 8}")
+    twice_one = 2 * np.ones((), power.dtype).view(bits)
+    exponent = twice_one.astype(bits) - lax.bitcast_convert_type(lax.stop_gradient(power), bits)
+    return lax.bitcast_convert_type(exponent, power.dtype)
 
 
 def log_ratio(size: Array, peak: Array) -> Array:

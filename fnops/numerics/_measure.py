@@ -22,7 +22,7 @@ from fnops.numerics._cpu.norms import plain_first
 from fnops.numerics._euclidean import without_branches
 from fnops.numerics._extent import Extent
 from fnops.numerics._gpu.norms import in_one_pass
-from fnops.numerics._magnitudes import log_ratio, phase, shrink_for
+from fnops.numerics._magnitudes import inverse_power, log_ratio, phase, power_below, shrink_for
 from fnops.numerics._quotients import reciprocal
 from fnops.numerics._squares import scaled_square
 
@@ -50,12 +50,12 @@ class Norm(NamedTuple):
 
     def times(self, factor: Array) -> Array:
         """`factor` times the norm, which is finite wherever that product is."""
-        return factor * self.reduced * (1 / self.shrink)
+        return factor * self.reduced * inverse_power(self.shrink)
 
     def plus(self, amount: Array) -> "Norm":
         """The norm plus an `amount` that is not negative."""
-        shrink = jnp.where(amount > self.value, shrink_for(amount), self.shrink)
-        reduced = self.reduced * (shrink / self.shrink) + amount * shrink
+        shrink = jnp.where(amount > self.value, inverse_power(power_below(amount)), self.shrink)
+        reduced = self.reduced * (shrink * inverse_power(self.shrink)) + amount * shrink
         return Norm(self.value + amount, reduced, shrink)
 
 
@@ -109,7 +109,7 @@ def _measure(kind: str, extent: Extent, per_leaf: bool, arrays: list[Array], p: 
     elif kind == "2" and is_larger(sum(math.prod(x.shape) for x in arrays), _LARGE):
         method = tuned(plain, cpu=plain_first, gpu=in_one_pass)
     reduced, shrink = method(extent, arrays)
-    value = reduced / shrink
+    value = reduced * inverse_power(shrink) if per_leaf else reduced / shrink
     zero = is_subnormal(value)  # As on a CPU. The gradient of `unit` would overflow.
     return Norm(value, jnp.where(zero, 0, reduced), jnp.where(zero, 1, shrink))
 

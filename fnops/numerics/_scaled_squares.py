@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.shapes import is_larger
-from fnops.numerics._magnitudes import shrink_for
+from fnops.numerics._magnitudes import inverse_power, power_below
 from fnops.numerics._squares import scaled_square
 
 SHORT = 4096  # Entries that a CPU sums accurately in one loop, and quicker than it compiles more.
@@ -52,9 +52,10 @@ def root_in_range(plain: Array, damped: Array, boosted: Array) -> tuple[Array, A
 
 def as_reduced(root: Array, scale: Array) -> tuple[Array, Array]:
     """A `Norm`'s `reduced` and `shrink`, from the results of `root_in_range`."""
-    info = jnp.finfo(root.dtype)
-    shrink = shrink_for(jnp.where(root == 0, 0, jnp.clip(root / scale, info.tiny, info.max)))
-    return root * (shrink / scale), shrink
+    info, inverse = jnp.finfo(root.dtype), inverse_power(scale)
+    peak = jnp.where(root == 0, 0, jnp.clip(root * inverse, info.tiny, info.max))
+    shrink = inverse_power(power_below(peak))
+    return root * (shrink * inverse), shrink
 
 
 def _at_every_scale(x: Array) -> list[Array]:
