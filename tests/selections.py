@@ -35,6 +35,7 @@ _LONGER = [
     r"optim/test_(lamb\.py::test_(against|extreme|zero|complex)|sampling\.py::test_noise)",
     r"saved_states\.py::test_format_1_noise",
     r"distributions/test_accuracy",
+    r"distributions/test_extremes\.py::test_cdfs_at",
     r"meshes/test_ops\.py::test_(linear|.*softmax|the_cpus_fast|.*clipp)",
 ]
 # Where the plain formula is not the CPU's code.
