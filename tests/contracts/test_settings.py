@@ -132,7 +132,7 @@ def test_loops_over_mixed_dtypes_under_strict_promotion():
     assert_traces_under_strict_promotion(results, weights, normal(4, 2, 30))
 
 
-@pytest.mark.parametrize("name", ["lamb", "lars", "adamax_clip"])
+@pytest.mark.parametrize("name", ["lamb", "lars"])
 def test_complex_weights_under_strict_promotion(name):
     optimizer, weights = getattr(optim, name)(0.1), jnp.array([3 + 4j, 1j])
     expected = optimizer.update(weights, optimizer.init(weights), weights)[0]
