@@ -37,7 +37,7 @@ class Affine(Formula):
         return self._checked(self.shift + self.scale * x)
 
     def _inverse(self, y: Array) -> Array:
-        return self._checked((y - self.shift) * reciprocal(self.scale))
+        return self._checked(rounded(y - self.shift) * reciprocal(self.scale))
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
         return self._checked(logarithm(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
