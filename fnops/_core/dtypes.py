@@ -60,7 +60,7 @@ def widen_alike(*arrays: Array) -> list[Array]:
 
 
 @sends_numbers
-def common_dtype(*arrays: Array) -> np.dtype:
+def common_dtype(*arrays: Array | DTypeLike) -> np.dtype:
     """`jnp.result_type`, also under strict promotion."""
     with jax.numpy_dtype_promotion("standard"):
         return jnp.result_type(*arrays)

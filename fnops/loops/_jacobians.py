@@ -11,7 +11,7 @@ from jax import Array
 
 from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.collectives import vary_as_result
-from fnops._core.dtypes import floating
+from fnops._core.dtypes import common_dtype, floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
 from fnops._core.shapes import is_larger
 from fnops._core.transfers import sends_numbers
@@ -85,9 +85,7 @@ def _jacobian_of(name: str, fn: Callable, chunk_size: int | None, batch_ndims: i
 
         def block(part: Array, output: Any, input: Array) -> Array:
             part = part.reshape(*output.shape, *input.shape[batch_ndims:])
-            with jax.numpy_dtype_promotion("standard"):
-                dtype = jnp.result_type(output.dtype, input.dtype)
-            return part.astype(dtype)
+            return part.astype(common_dtype(output.dtype, input.dtype))
 
         inputs, inner = jax.tree.flatten(x)
         outputs, outer = jax.tree.flatten(y)
