@@ -51,7 +51,7 @@ cost: $(COST_VENV)/.has-compiler
 	$(COST_VENV)/bin/python -m benchmarks.gpu.cost $(FAMILY) $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .hypothesis .pytest_cache .ruff_cache site
+	rm -rf .venv .venv-* .hypothesis .jax_cache .pytest_cache .ruff_cache site
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -1,4 +1,9 @@
-"""The names that doctests may use without importing them."""
+"""Settings for the tests and the doctests: strict JAX, four CPU devices and fast compilation."""
+
+import gc
+import itertools
+import os
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +12,37 @@ import pytest
 
 import fnops
 import optim
+from tests import compiler
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share one GPU.
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and little garbage.
+_finished = itertools.count(1)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--optimize", action="store_true", help="compile as users' programs do")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    compiler.cache_in(config.rootpath / ".jax_cache")
+    if not config.getoption("optimize"):
+        compiler.use_fast_code_generator()
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _compiler(request: pytest.FixtureRequest) -> Iterator[None]:
+    compiler.optimize(request.config.getoption("optimize") or "optimized" in request.keywords)
+    yield
+    if next(_finished) % 300 == 0:
+        jax.clear_caches()  # Thousands of programs would exhaust the process's memory maps.
 
 
 @pytest.fixture(autouse=True)

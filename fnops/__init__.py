@@ -1,74 +1,162 @@
 """Pure, jitted losses, norms, pooling, distributions and per-example gradients for JAX."""
 
-from fnops import bijectors as bijectors
-from fnops import distributions as distributions
-from fnops import tree as tree
-from fnops._tuning import implementation as implementation
-from fnops.loops import ClipInfo as ClipInfo
-from fnops.loops import batch_jacobian as batch_jacobian
-from fnops.loops import clipped_grad as clipped_grad
-from fnops.loops import jacobian as jacobian
-from fnops.loops import per_example_grad as per_example_grad
-from fnops.loops import per_example_grad_norm as per_example_grad_norm
-from fnops.loops import per_example_plan as per_example_plan
-from fnops.loops import pfor as pfor
-from fnops.loops import vectorized_map as vectorized_map
-from fnops.losses import absolute_error as absolute_error
-from fnops.losses import box_iou_loss as box_iou_loss
-from fnops.losses import contrastive_loss as contrastive_loss
-from fnops.losses import dice_loss as dice_loss
-from fnops.losses import distillation_loss as distillation_loss
-from fnops.losses import endpoint_error as endpoint_error
-from fnops.losses import flow_outlier_rate as flow_outlier_rate
-from fnops.losses import gradient_penalty as gradient_penalty
-from fnops.losses import hinge_loss as hinge_loss
-from fnops.losses import huber_loss as huber_loss
-from fnops.losses import l1_penalty as l1_penalty
-from fnops.losses import l2_loss as l2_loss
-from fnops.losses import l2_penalty as l2_penalty
-from fnops.losses import linear_cross_entropy as linear_cross_entropy
-from fnops.losses import log_cosh_loss as log_cosh_loss
-from fnops.losses import multilevel_loss as multilevel_loss
-from fnops.losses import multiscale_endpoint_loss as multiscale_endpoint_loss
-from fnops.losses import nt_xent_loss as nt_xent_loss
-from fnops.losses import poisson_loss as poisson_loss
-from fnops.losses import reconstruction_loss as reconstruction_loss
-from fnops.losses import reduce_loss as reduce_loss
-from fnops.losses import sigmoid_cross_entropy as sigmoid_cross_entropy
-from fnops.losses import sigmoid_focal_loss as sigmoid_focal_loss
-from fnops.losses import softmax_cross_entropy as softmax_cross_entropy
-from fnops.losses import squared_error as squared_error
-from fnops.losses import triplet_loss as triplet_loss
-from fnops.modeling import adversarial_perturbation as adversarial_perturbation
-from fnops.modeling import nearest_code as nearest_code
-from fnops.modeling import orthonormalize as orthonormalize
-from fnops.modeling import rodrigues as rodrigues
-from fnops.modeling import shake_shake as shake_shake
-from fnops.modeling import simhash_decompose as simhash_decompose
-from fnops.modeling import sobel_magnitude as sobel_magnitude
-from fnops.normalization import RunningStats as RunningStats
-from fnops.normalization import batch_norm as batch_norm
-from fnops.normalization import fold_batch_norm as fold_batch_norm
-from fnops.normalization import group_norm as group_norm
-from fnops.normalization import instance_norm as instance_norm
-from fnops.normalization import layer_norm as layer_norm
-from fnops.normalization import local_response_norm as local_response_norm
-from fnops.normalization import rms_norm as rms_norm
-from fnops.normalization import spectral_norm as spectral_norm
-from fnops.normalization import weight_norm as weight_norm
-from fnops.normalization import weight_norm_init as weight_norm_init
-from fnops.numerics import clip_by_norm as clip_by_norm
-from fnops.numerics import cosine_similarity as cosine_similarity
-from fnops.numerics import moments as moments
-from fnops.numerics import norm as norm
-from fnops.numerics import normalize as normalize
-from fnops.numerics import pairwise_distances as pairwise_distances
-from fnops.numerics import safe_sum as safe_sum
-from fnops.pooling import adaptive_avg_pool as adaptive_avg_pool
-from fnops.pooling import adaptive_max_pool as adaptive_max_pool
-from fnops.pooling import avg_pool as avg_pool
-from fnops.pooling import lp_pool as lp_pool
-from fnops.pooling import max_pool as max_pool
-from fnops.pooling import max_pool_with_indices as max_pool_with_indices
-from fnops.pooling import max_unpool as max_unpool
-from fnops.pooling import min_pool as min_pool
+from fnops import _moved as _moved
+from fnops import bijectors, distributions, tree
+from fnops._tuning import implementation
+from fnops.loops import (
+    ClipInfo,
+    batch_jacobian,
+    clipped_grad,
+    jacobian,
+    per_example_grad,
+    per_example_grad_norm,
+    per_example_plan,
+    pfor,
+    vectorized_map,
+)
+from fnops.losses import (
+    absolute_error,
+    box_iou_loss,
+    contrastive_loss,
+    dice_loss,
+    distillation_loss,
+    endpoint_error,
+    flow_outlier_rate,
+    gradient_penalty,
+    hinge_loss,
+    huber_loss,
+    l1_penalty,
+    l2_loss,
+    l2_penalty,
+    linear_cross_entropy,
+    log_cosh_loss,
+    multilevel_loss,
+    multiscale_endpoint_loss,
+    nt_xent_loss,
+    poisson_loss,
+    reconstruction_loss,
+    reduce_loss,
+    sigmoid_cross_entropy,
+    sigmoid_focal_loss,
+    softmax_cross_entropy,
+    squared_error,
+    triplet_loss,
+)
+from fnops.modeling import (
+    adversarial_perturbation,
+    nearest_code,
+    orthonormalize,
+    rodrigues,
+    shake_shake,
+    simhash_decompose,
+    sobel_magnitude,
+)
+from fnops.normalization import (
+    RunningStats,
+    batch_norm,
+    fold_batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    local_response_norm,
+    rms_norm,
+    spectral_norm,
+    weight_norm,
+    weight_norm_init,
+)
+from fnops.numerics import (
+    clip_by_norm,
+    cosine_similarity,
+    moments,
+    norm,
+    normalize,
+    pairwise_distances,
+    safe_sum,
+)
+from fnops.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    max_pool_with_indices,
+    max_unpool,
+    min_pool,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ClipInfo",
+    "RunningStats",
+    "absolute_error",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "adversarial_perturbation",
+    "avg_pool",
+    "batch_jacobian",
+    "batch_norm",
+    "bijectors",
+    "box_iou_loss",
+    "clip_by_norm",
+    "clipped_grad",
+    "contrastive_loss",
+    "cosine_similarity",
+    "dice_loss",
+    "distillation_loss",
+    "distributions",
+    "endpoint_error",
+    "flow_outlier_rate",
+    "fold_batch_norm",
+    "gradient_penalty",
+    "group_norm",
+    "hinge_loss",
+    "huber_loss",
+    "implementation",
+    "instance_norm",
+    "jacobian",
+    "l1_penalty",
+    "l2_loss",
+    "l2_penalty",
+    "layer_norm",
+    "linear_cross_entropy",
+    "local_response_norm",
+    "log_cosh_loss",
+    "lp_pool",
+    "max_pool",
+    "max_pool_with_indices",
+    "max_unpool",
+    "min_pool",
+    "moments",
+    "multilevel_loss",
+    "multiscale_endpoint_loss",
+    "nearest_code",
+    "norm",
+    "normalize",
+    "nt_xent_loss",
+    "orthonormalize",
+    "pairwise_distances",
+    "per_example_grad",
+    "per_example_grad_norm",
+    "per_example_plan",
+    "pfor",
+    "poisson_loss",
+    "reconstruction_loss",
+    "reduce_loss",
+    "rms_norm",
+    "rodrigues",
+    "safe_sum",
+    "shake_shake",
+    "sigmoid_cross_entropy",
+    "sigmoid_focal_loss",
+    "simhash_decompose",
+    "sobel_magnitude",
+    "softmax_cross_entropy",
+    "spectral_norm",
+    "squared_error",
+    "tree",
+    "triplet_loss",
+    "vectorized_map",
+    "weight_norm",
+    "weight_norm_init",
+]

@@ -1,26 +1,41 @@
 """Optimizers and samplers, as optax transforms."""
 
-from fnops.tree import exclude as exclude
-from fnops.tree import include as include
-from optim._adamax_clip import AdamaxClipState as AdamaxClipState
-from optim._adamax_clip import adamax_clip as adamax_clip
-from optim._chains import sample_chains as sample_chains
-from optim._inspect import describe as describe
-from optim._inspect import trust_ratios as trust_ratios
-from optim._lamb import LambState as LambState
-from optim._lamb import lamb as lamb
-from optim._lars import LarsState as LarsState
-from optim._lars import lars as lars
-from optim._master_weights import MasterWeightsState as MasterWeightsState
-from optim._master_weights import with_master_weights as with_master_weights
-from optim._psgld import PsgldState as PsgldState
-from optim._psgld import psgld as psgld
-from optim._reseed import reseed as reseed
-from optim._scaling import TrustRatioState as TrustRatioState
-from optim._scaling import clip_by_leaf_norm as clip_by_leaf_norm
-from optim._scaling import scale_by_trust_ratio as scale_by_trust_ratio
-from optim._sghmc import SghmcState as SghmcState
-from optim._sghmc import sghmc as sghmc
-from optim._sgld import LangevinState as LangevinState
-from optim._sgld import add_langevin_noise as add_langevin_noise
-from optim._sgld import sgld as sgld
+from fnops.tree import exclude, include
+from optim._adamax_clip import AdamaxClipState, adamax_clip
+from optim._chains import sample_chains
+from optim._inspect import describe, trust_ratios
+from optim._lamb import LambState, lamb
+from optim._lars import LarsState, lars
+from optim._master_weights import MasterWeightsState, with_master_weights
+from optim._psgld import PsgldState, psgld
+from optim._reseed import reseed
+from optim._scaling import TrustRatioState, clip_by_leaf_norm, scale_by_trust_ratio
+from optim._sghmc import SghmcState, sghmc
+from optim._sgld import LangevinState, add_langevin_noise, sgld
+
+__all__ = [
+    "AdamaxClipState",
+    "LambState",
+    "LangevinState",
+    "LarsState",
+    "MasterWeightsState",
+    "PsgldState",
+    "SghmcState",
+    "TrustRatioState",
+    "adamax_clip",
+    "add_langevin_noise",
+    "clip_by_leaf_norm",
+    "describe",
+    "exclude",
+    "include",
+    "lamb",
+    "lars",
+    "psgld",
+    "reseed",
+    "sample_chains",
+    "scale_by_trust_ratio",
+    "sghmc",
+    "sgld",
+    "trust_ratios",
+    "with_master_weights",
+]

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
-from fnops.tree._paths import PyTree
+from fnops._core.errors import error_context
+from fnops._core.trees.paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
@@ -69,7 +69,7 @@ def adamax_clip(
         >>> print(state.nu)
         [0.25 0.5 ]
     """
-    with blame("adamax_clip"):
+    with error_context("adamax_clip"):
         rate_at, b1 = check.schedule(learning_rate), check.decay_rate("b1", b1)
         if clip_multiplier is not None:
             clip_multiplier = check.positive("clip_multiplier", clip_multiplier)

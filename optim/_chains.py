@@ -14,21 +14,21 @@ from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding
 
 from fnops._core.arguments import below_limit, checked_count, function
-from fnops._core.collectives import vary_alike
 from fnops._core.dtypes import floating
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.jit import as_array
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.keys import checked_key, mappable_key
 from fnops._core.memory import check_fits, device_bytes
-from fnops._core.shapes import whole_along
-from fnops._core.transfers import sends_numbers
-from fnops.tree._paths import PyTree, paths
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree, paths
+from fnops._sharding.explicit import replicate_axes
+from fnops._sharding.varying import unify_varying
 from optim._progress import progress_bar
 from optim._reseed import reseed
 from optim._rules import as_transform
 
 
-@sends_numbers
+@allows_scalar_transfers
 def sample_chains(
     loss: Callable[..., Array],
     params: PyTree,
@@ -78,7 +78,7 @@ def sample_chains(
         >>> print(draws.shape, f"{draws.mean():.1f} {draws.std():.1f}")
         (4, 5000) 3.0 1.0
     """
-    with blame("sample_chains"):
+    with error_context("sample_chains"):
         key = mappable_key(checked_key(key))
         num_samples = checked_count("num_samples", num_samples, 1)
         num_chains = checked_count("num_chains", num_chains, 1)
@@ -100,7 +100,7 @@ def sample_chains(
         noise_key, batch_key = jax.random.split(key)
         return params, reseed(sampler.init(params), noise_key), batch_key
 
-    @blame("sample_chains")
+    @error_context("sample_chains")
     def scalar_loss(params: PyTree, data: PyTree) -> Array:
         value = loss(params) if data is None else loss(params, data)
         if jnp.ndim(value):
@@ -112,7 +112,7 @@ def sample_chains(
         if batch_size is not None:
             key, batch_key = jax.random.split(key)
             rows = jax.random.randint(batch_key, (batch_size,), 0, size)
-            data = jax.tree.map(lambda x: whole_along(x, 0)[rows], data)
+            data = jax.tree.map(lambda x: replicate_axes(x, 0)[rows], data)
         value, gradients = jax.value_and_grad(scalar_loss)(params, data)
         updates, state = sampler.update(gradients, state, params)
         return (optax.apply_updates(params, updates), state, key), jnp.isfinite(value)
@@ -130,7 +130,7 @@ def sample_chains(
 
         chains = jax.vmap(start, (None, 0))(params, keys)
         # Inside `shard_map`, a chain differs along every axis that its key or data does.
-        chains, healthy, _ = vary_alike((chains, jnp.ones(len(keys), bool), data))
+        chains, healthy, _ = unify_varying((chains, jnp.ones(len(keys), bool), data))
         draws = jax.tree.map(lambda w: jnp.repeat(w[:, None], num_samples, 1), chains[0])
         _, draws, healthy = lax.fori_loop(0, steps, step, (chains, draws, healthy))
         for leaf in jax.tree.leaves(draws):

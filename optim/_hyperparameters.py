@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.integers import as_real
-from fnops._core.values import ROUNDING, nan_unless, unless_rounding
+from fnops._core.values import ROUNDING, nan_unless, snap_to_zero
 
 Scalar = float | Array
 Rate = Scalar | Callable[[Array], ArrayLike]
@@ -63,7 +63,7 @@ def _checked(name: str, value: Any, holds: Callable[[Any], Any], rule: str) -> S
         fix = "; schedule it with `optax.inject_hyperparams`" if callable(value) else ""
         raise ArgumentTypeError(f"`{name}` must be a number, got {value!r}{fix}")
     if isinstance(value, Tracer):
-        value = unless_rounding(jnp.asarray(value, jnp.result_type(float)))
+        value = snap_to_zero(jnp.asarray(value, jnp.result_type(float)))
         return nan_unless(holds(value), value, f"`{name}` must be {rule}")
     if isinstance(value, Array):
         value = jax.device_get(value)  # Explicitly, for the transfer guard.

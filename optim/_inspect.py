@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from fnops._core.errors import ArgumentError, blame
+from fnops._core.errors import ArgumentError, error_context
 from fnops._core.text import table
-from fnops._core.transfers import sends_numbers
-from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, paths, recontained
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.masks import Mask, leaf_mask
+from fnops._core.trees.paths import PyTree, paths, restructure_like
 from optim._lamb import LambState
 from optim._lars import LarsState
 from optim._scaling import TrustRatioState
@@ -19,7 +19,7 @@ from optim._scaling import TrustRatioState
 _WITH_RATIOS = (LambState, LarsState, TrustRatioState)
 
 
-@sends_numbers
+@allows_scalar_transfers
 def trust_ratios(state: PyTree) -> PyTree:
     """The last step's trust ratios, as a tree like the parameters, from a state however nested.
 
@@ -34,7 +34,7 @@ def trust_ratios(state: PyTree) -> PyTree:
     """
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, _WITH_RATIOS))
     found = [_ratios_of(node) for node in nodes if isinstance(node, _WITH_RATIOS)]
-    with blame("trust_ratios"):
+    with error_context("trust_ratios"):
         if not found:
             raise ArgumentError(
                 "`state` holds no trust ratios; pass a state that contains that of `optim.lamb`, "
@@ -58,7 +58,7 @@ def describe(params: PyTree, **masks: Mask) -> str:
     """
     shapes = [str(getattr(leaf, "shape", ())) for leaf in jax.tree.leaves(params)]
     columns = [["path", *paths(params)], ["shape", *shapes]]
-    with blame("describe"):
+    with error_context("describe"):
         for name, mask in masks.items():
             columns.append([name, *("yes" if on else "no" for on in leaf_mask(name, mask, params))])
     return table(list(zip(*columns, strict=True)))
@@ -66,7 +66,9 @@ def describe(params: PyTree, **masks: Mask) -> str:
 
 def _ratios_of(state: Any) -> PyTree:
     """With the parameters' own flax annotations, if the state has a tree that keeps them."""
-    return recontained(state.trust_ratios, state[0 if isinstance(state, TrustRatioState) else 1])
+    return restructure_like(
+        state.trust_ratios, state[0 if isinstance(state, TrustRatioState) else 1]
+    )
 
 
 def _is_hole(node: Any) -> bool:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
-from fnops.numerics._squares import safe_sqrt
-from fnops.tree._masks import Mask
-from fnops.tree._paths import PyTree
+from fnops._core.errors import error_context
+from fnops._core.trees.masks import Mask
+from fnops._core.trees.paths import PyTree
+from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
@@ -90,7 +90,7 @@ def lamb(
         >>> print(*(f"{x:.3f}" for x in optax.apply_updates(params, updates)["kernel"]))
         2.536 3.814
     """
-    with blame("lamb"):
+    with error_context("lamb"):
         rate_at = check.schedule(learning_rate)
         b1, b2 = check.decay_rate("b1", b1), check.decay_rate("b2", b2)
         constants = {

@@ -8,9 +8,9 @@ import optax
 from jax import Array
 
 from fnops._core.arguments import option
-from fnops._core.errors import blame
-from fnops.tree._masks import Mask
-from fnops.tree._paths import PyTree
+from fnops._core.errors import error_context
+from fnops._core.trees.masks import Mask
+from fnops._core.trees.paths import PyTree
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
@@ -72,7 +72,7 @@ def lars(
         >>> print(*(f"{x:.3f}" for x in optax.apply_updates(w, updates)))
         3.000 3.500
     """
-    with blame("lars"):
+    with error_context("lars"):
         rate_at = check.schedule(learning_rate)
         rule = _RULES[option("variant", variant, VARIANTS), bool(nesterov)]
         constants = {

@@ -10,9 +10,9 @@ from jax.core import Tracer
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.tree._leaves import numeric_leaf, numeric_tree
-from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, difference, paths
+from fnops._core.trees.leaves import numeric_leaf, numeric_tree
+from fnops._core.trees.masks import Mask, leaf_mask
+from fnops._core.trees.paths import PyTree, describe_difference, paths
 
 
 def wide_zeros(params: PyTree) -> PyTree:
@@ -106,6 +106,6 @@ class Leaves:
 
     def _mismatch(self, name: str, tree: PyTree) -> ArgumentError:
         return ArgumentError(
-            f"`{name}` {difference(tree, self._structure.unflatten(self._slots))}; "
+            f"`{name}` {describe_difference(tree, self._structure.unflatten(self._slots))}; "
             f"pass a tree with the structure of {self._origin}"
         )

@@ -8,9 +8,9 @@ import optax
 from jax import Array
 
 from fnops._core.dtypes import wide_dtype
-from fnops._core.errors import blame
-from fnops._core.transfers import sends_numbers
-from fnops.tree._paths import PyTree
+from fnops._core.errors import error_context
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
 from optim._leaves import Leaves, wide_zeros
 from optim._rules import as_transform, check_state
 
@@ -50,20 +50,22 @@ def with_master_weights(
         >>> print(w)
         0.75
     """
-    with blame("with_master_weights"):
+    with error_context("with_master_weights"):
         inner = as_transform("transform", transform)
 
-    @sends_numbers
+    @allows_scalar_transfers
     def init(params: PyTree) -> MasterWeightsState:
-        with blame("with_master_weights"):  # A sum, so never the same buffer, which may be donated.
+        with error_context(
+            "with_master_weights"
+        ):  # A sum, so never the same buffer, which may be donated.
             copies = jax.tree.map(lambda zero, w: zero + _like(w, zero), wide_zeros(params), params)
         return MasterWeightsState(copies, inner.init(copies))
 
-    @sends_numbers
+    @allows_scalar_transfers
     def update(
         updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, MasterWeightsState]:
-        with blame("with_master_weights"):
+        with error_context("with_master_weights"):
             leaves = Leaves(check_state(state, MasterWeightsState).weights)
             gradients, weights = leaves.gradients(updates), leaves.weights(params)
         # A parameter that is wide itself needs no help, and may have been changed since.

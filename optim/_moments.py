@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.values import flushed
+from fnops._core.values import flush_subnormals
 
 
 def squarable(g: Array) -> Array:
@@ -24,4 +24,4 @@ def settled(average: Array) -> Array:
 
     On a GPU it would stop just above 0, and a trust ratio would blow that up into steps for ever.
     """
-    return flushed(average)
+    return flush_subnormals(average)

@@ -15,10 +15,10 @@ from jax.typing import DTypeLike
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.keys import mappable_key
-from fnops._core.shapes import partitioned_by_xla
+from fnops._core.trees.paths import PyTree
+from fnops._sharding.explicit import with_auto_axes
 from fnops._tuning.choice import tuned
-from fnops._tuning.hints import split_for_fusion, stored
-from fnops.tree._paths import PyTree
+from fnops._tuning.hints import materialize, split_for_fusion
 from optim import _hyperparameters as check
 from optim._gpu import threefry
 from optim._hyperparameters import Scalar
@@ -107,7 +107,7 @@ def _draw_like(
         group = [i for i in small if split_over[i] == split]
         sizes = [arrays[i].size for i in group]
         draw = _normal(_own_key(shared_key, split), (sum(sizes),), jnp.float32)
-        parts = split_for_fusion(stored(draw), sizes)
+        parts = split_for_fusion(materialize(draw), sizes)
         noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
     return stream, [noise.get(i) for i in range(len(gradients))]
 
@@ -140,4 +140,4 @@ def _normal_like(key: Array, g: Array) -> Array:
     def draw(key: Array, g: Array) -> Array:
         return _normal(key, g.shape, wide_dtype(g.dtype))
 
-    return partitioned_by_xla(draw, lambda _, g: g, key, g)  # Each device draws only its part.
+    return with_auto_axes(draw, lambda _, g: g, key, g)  # Each device draws only its part.

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from fnops._core.errors import blame
+from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
-from fnops.numerics._squares import safe_sqrt
-from fnops.tree._paths import PyTree
+from fnops._core.trees.paths import PyTree
+from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
@@ -71,7 +71,7 @@ def psgld(
         >>> print(state.nu, sampler.update(jnp.array(100.0), state)[1].nu)
         5.0 5.0
     """
-    with blame("psgld"):
+    with error_context("psgld"):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
         layout = checked_layout(axis_name)
         share, eps = 1 - check.decay_rate("decay", decay), check.non_negative("eps", eps)

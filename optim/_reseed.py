@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import ArgumentTypeError, blame
+from fnops._core.errors import ArgumentTypeError, error_context
 from fnops._core.keys import checked_key, mappable_key
-from fnops._core.transfers import sends_numbers
-from fnops.tree._paths import PyTree
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
 from optim._noise import new_stream
 from optim._psgld import PsgldState
 from optim._sghmc import SghmcState
@@ -20,7 +20,7 @@ from optim._sgld import LangevinState
 _OURS = (LangevinState, PsgldState, SghmcState)
 
 
-@sends_numbers
+@allows_scalar_transfers
 def reseed(state: PyTree, key: Array) -> PyTree:
     """The same state, however nested, with each noise stream replaced by an independent one.
 
@@ -36,7 +36,7 @@ def reseed(state: PyTree, key: Array) -> PyTree:
         >>> len(set(updates.tolist()))
         4
     """
-    with blame("reseed"):
+    with error_context("reseed"):
         key = mappable_key(checked_key(key))
         if isinstance(state, optax.GradientTransformation):
             raise ArgumentTypeError("`state` is the sampler itself; pass what its `init` returned")

@@ -11,11 +11,11 @@ from jax import Array
 from jax.core import Tracer
 
 from fnops._core.dtypes import wide_dtype
-from fnops._core.errors import ArgumentTypeError, blame
-from fnops._core.shapes import sharded_like
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import ArgumentTypeError, error_context
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
+from fnops._sharding.explicit import reshard_like
 from fnops._tuning.placement import false_after
-from fnops.tree._paths import PyTree
 from optim._leaves import Leaves
 
 SMALL = 4096  # A leaf up to this size saves too little memory to wait its turn.
@@ -29,12 +29,14 @@ def transform(
 ) -> optax.GradientTransformationExtraArgs:
     """The transform called `name`, whose state is a `kind`. It ignores extra arguments."""
 
-    @sends_numbers
-    @blame(name)
+    @allows_scalar_transfers
+    @error_context(name)
     def checked(updates: PyTree, state: Any, params: PyTree = None, **_: Any) -> tuple:
         return update(updates, check_state(state, kind), params)
 
-    return optax.GradientTransformationExtraArgs(sends_numbers(blame(name)(init)), checked)
+    return optax.GradientTransformationExtraArgs(
+        allows_scalar_transfers(error_context(name)(init)), checked
+    )
 
 
 def as_transform(name: str, value: Any) -> optax.GradientTransformationExtraArgs:
@@ -124,10 +126,10 @@ def _run(
             return x.astype(jnp.complex64 if dtype == jnp.float32 else jnp.complex128)
         return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
-    g = sharded_like(cast(gradient), state[0]) if state else cast(gradient)
+    g = reshard_like(cast(gradient), state[0]) if state else cast(gradient)
     if previous is not None:
         g = jnp.where(false_after(previous), 0, g)
-    state = [sharded_like(x, g) if x.shape == g.shape else x for x in state]
+    state = [reshard_like(x, g) if x.shape == g.shape else x for x in state]
     with jax.numpy_dtype_promotion("standard"):  # Real factors meet complex leaves.
         results = rule(g, *map(cast, state), **jax.tree.map(cast, inputs))
     return [new.astype(old.dtype) for new, old in zip(results, (gradient, *state), strict=True)]

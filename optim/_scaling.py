@@ -5,10 +5,10 @@ from typing import NamedTuple
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
-from fnops.tree._masks import Mask
-from fnops.tree._paths import PyTree, recontained
-from fnops.tree._replicas import may_be_replicated, unless_in_doubt
+from fnops._core.errors import error_context
+from fnops._core.trees.masks import Mask
+from fnops._core.trees.paths import PyTree, restructure_like
+from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
@@ -58,7 +58,7 @@ def scale_by_trust_ratio(
         >>> print(scale.update(jnp.array([0.0, 0.5]), scale.init(w), w)[0])
         [0. 5.]
     """
-    with blame("scale_by_trust_ratio"):
+    with error_context("scale_by_trust_ratio"):
         layout = checked_layout(axis_name)
         constants = {
             "coefficient": check.positive("trust_coefficient", trust_coefficient),
@@ -73,7 +73,7 @@ def scale_by_trust_ratio(
         updates: PyTree, state: TrustRatioState, params: PyTree
     ) -> tuple[PyTree, TrustRatioState]:
         # The state has the parameters' structure, but only they have the shapes.
-        arrays = Leaves(recontained(state.trust_ratios, params), shaped=False)
+        arrays = Leaves(restructure_like(state.trust_ratios, params), shaped=False)
         leaves = Leaves(arrays.tree(arrays.weights(params)), "`params`")
         gradients = leaves.gradients(updates)
         weights = leaves.float_weights(params, gradients)
@@ -102,7 +102,7 @@ def clip_by_leaf_norm(
         >>> print(*clip.update(gradients, clip.init(gradients))[0])
         -1.0 0.5
     """
-    with blame("clip_by_leaf_norm"):
+    with error_context("clip_by_leaf_norm"):
         limit = check.positive("max_norm", max_norm)
         layout = checked_layout(axis_name)
 
@@ -137,5 +137,5 @@ def _clip(g: Array, *, limit: Array, split: Split, guessed: Split) -> tuple[Arra
     size = layer_norms(g, limit, split)
     if guessed:
         doubt = may_be_replicated([g], tuple(guessed))[0] & (size.value > limit)
-        limit = unless_in_doubt("clip_by_leaf_norm", doubt, limit)
+        limit = nan_if_ambiguous("clip_by_leaf_norm", doubt, limit)
     return (size.clip(g, limit),)

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
+from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
-from fnops.numerics._squares import safe_sqrt
-from fnops.tree._paths import PyTree
+from fnops._core.trees.paths import PyTree
+from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves, wide_zeros
@@ -58,7 +58,7 @@ def sghmc(
         >>> print(first, sampler.update(jnp.array(2.0), state)[0])
         -1.0 -1.5
     """
-    with blame("sghmc"):
+    with error_context("sghmc"):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
         layout = checked_layout(axis_name)
         momentum = check.decay_rate("momentum", momentum)

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from fnops._core.errors import blame
+from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
-from fnops.numerics._squares import safe_sqrt
-from fnops.tree._paths import PyTree
+from fnops._core.trees.paths import PyTree
+from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Rate, Scalar
 from optim._leaves import Leaves
@@ -98,7 +98,7 @@ def _langevin(
     axis_name: Layout,
     descends: bool,
 ) -> optax.GradientTransformationExtraArgs:
-    with blame(name):
+    with error_context(name):
         rate_at, key = check.schedule(learning_rate), checked_key(key)
         layout = checked_layout(axis_name)
         variance_per_rate = heat(temperature, num_data)

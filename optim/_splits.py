@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from fnops._core.collectives import axis_tuple, is_tracked, shard_count, varying_axes
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.tree._layout import Layout as Layout
-from fnops.tree._layout import leaf_specs, spec_axes
-from fnops.tree._paths import PyTree, paths
-from fnops.tree._replicas import unchecked_axes
+from fnops._core.trees.layout import Layout as Layout
+from fnops._core.trees.layout import leaf_specs, spec_axes
+from fnops._core.trees.paths import PyTree, paths
+from fnops._core.trees.replicas import unchecked_axes
+from fnops._sharding.collectives import axis_tuple, shard_count
+from fnops._sharding.varying import tracks_varying, varying_axes
 
 
 @jax.tree_util.register_static
@@ -46,7 +47,7 @@ def splits(layout: Layout, tree: PyTree, stacked: Sequence[bool] | None = None) 
         pairs = zip(leaf_specs(layout, tree), stacked, strict=True)
         return [Split(spec_axes(spec[skip:])) for spec, skip in pairs]
     shard_count(layout or None)
-    untracked = {name for name in layout if not is_tracked(name)}
+    untracked = {name for name in layout if not tracks_varying(name)}
     found = [Split(n for n in layout if n in untracked or n in varying_axes(x)) for x in leaves]
     for path, split, is_stacked in zip(paths(tree), found, stacked, strict=True):
         if split and is_stacked:

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops._tuning.hints import stored
-from fnops.numerics._extent import Extent
-from fnops.numerics._magnitudes import inverse_power
-from fnops.numerics._measure import Norm, measure
-from fnops.numerics._quotients import reciprocal
-from fnops.tree._boxes import with_fitting_annotations
-from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, paths
-from fnops.tree._replicas import may_be_replicated, unless_in_doubt
+from fnops._core.trees.boxes import with_fitting_annotations
+from fnops._core.trees.masks import Mask, leaf_mask
+from fnops._core.trees.paths import PyTree, paths
+from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous
+from fnops._special.magnitudes import pow2_reciprocal
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import ScaledNorm, scaled_norm
+from fnops._special.quotients import safe_reciprocal
+from fnops._tuning.hints import materialize
 from optim._hyperparameters import Scalar, positive
 from optim._leaves import Leaves, wide_zeros
 from optim._splits import Layout, Split, guessed_axes, splits
@@ -91,7 +91,7 @@ def unless_miscounted(
         g, w = jnp.asarray(g), jnp.asarray(w)
         doubt = may_be_replicated([g, w], axes, unless_zero=False).all()
         moves = lax.pmax(jnp.any(w != 0).astype(jnp.int32), axes) > 0  # At 0 the ratio is 1.
-        return unless_in_doubt(name, doubt & moves & trusted & (eps > 0), g)
+        return nan_if_ambiguous(name, doubt & moves & trusted & (eps > 0), g)
 
     return list(map(checked, gradients, per_leaf["w"], per_leaf["trusted"]))
 
@@ -100,10 +100,10 @@ def ratio_limit(max_trust_ratio: Scalar | None) -> Scalar:
     return positive("max_trust_ratio", math.inf if max_trust_ratio is None else max_trust_ratio)
 
 
-def layer_norms(x: Array, like: Array, split: Split) -> Norm:
+def layer_norms(x: Array, like: Array, split: Split) -> ScaledNorm:
     """The Euclidean norm of `x` if `like` is a scalar, and otherwise of each of its layers."""
     axes = tuple(range(1, x.ndim)) if like.ndim else None
-    return measure([x], Extent(axes, (tuple(split),)), per_leaf=True)
+    return scaled_norm([x], Reduction(axes, (tuple(split),)), per_leaf=True)
 
 
 class TrustRatio(NamedTuple):
@@ -126,22 +126,22 @@ class TrustRatio(NamedTuple):
         """The ratio as the state keeps it, which stops at the largest finite number."""
         ratio = self.first * self.quotient * self.last
         # The next leaf waits for this. Unstored, it would wait only for the factors.
-        return stored(jnp.minimum(ratio, jnp.finfo(like.dtype).max)).reshape(like.shape)
+        return materialize(jnp.minimum(ratio, jnp.finfo(like.dtype).max)).reshape(like.shape)
 
 
 def trust_ratio(
-    weights: Norm,
-    step: Norm,
+    weights: ScaledNorm,
+    step: ScaledNorm,
     enabled: Array,
     coefficient: Scalar = 1.0,
     eps: Array | None = None,
     limit: Array | None = None,
 ) -> TrustRatio:
     """`min(coefficient * weights / (step + eps), limit)`; 1 if a norm is 0 or it is not enabled."""
-    defined = enabled & (weights.reduced != 0) & (step.reduced != 0)
+    defined = enabled & (weights.scaled != 0) & (step.scaled != 0)
     step = step if eps is None else step.plus(eps)
-    quotient = coefficient * weights.reduced * reciprocal(step.reduced)
-    first, last, otherwise = step.shrink, inverse_power(weights.shrink), 1
+    quotient = coefficient * weights.scaled * safe_reciprocal(step.scaled)
+    first, last, otherwise = step.scale, pow2_reciprocal(weights.scale), 1
     if limit is not None:
         is_limited = defined & (quotient * (first * last) > limit)
         defined, otherwise = defined & ~is_limited, jnp.where(is_limited, limit, 1)
@@ -152,4 +152,4 @@ def trust_ratio(
         jnp.where(defined & ~cancel, last, 1),
     )
     # Stored together, they are compiled once, and not again inside each loop that reads one.
-    return TrustRatio(*stored(jnp.stack(jnp.broadcast_arrays(*factors))))
+    return TrustRatio(*materialize(jnp.stack(jnp.broadcast_arrays(*factors))))

@@ -49,18 +49,34 @@ def float64(tree):
     return jax.tree.map(lambda x: np.asarray(x).astype(np.float64), tree)
 
 
-def assert_close(actual, expected, rtol=1e-5, atol=None):
-    """Compares leaf by leaf. `atol` defaults to `rtol` times the leaf's largest finite entry."""
+def assert_close(actual, expected, rtol=1e-5, atol=0):
+    """Compares element by element: each error is within `rtol` of that element, plus `atol`."""
+    for a, b in _leaf_pairs(actual, expected):
+        np.testing.assert_allclose(a, b, rtol=rtol, atol=atol, strict=True)
+
+
+def assert_close_normwise(actual, expected, rtol=1e-5, axis=None):
+    """Each error is within `rtol` of its element plus the largest finite one along `axis`.
+
+    Use it only where an element is a sum whose terms may cancel, as in `x - mean` or a matrix
+    product. Rounding errors are then as large as those of the terms, however small the sum is.
+    """
+    for a, b in _leaf_pairs(actual, expected):
+        assert a.shape == b.shape
+        size = np.abs(np.where(np.isfinite(b), b, 0)).max(axis, initial=0, keepdims=b.ndim > 0)
+        size = np.where(size == 0, 1e-300, size)
+        np.testing.assert_allclose(a / size, b / size, rtol=rtol, atol=rtol)
+
+
+def _leaf_pairs(actual, expected):
     if not isinstance(actual, tuple | list | dict):
         expected = np.asarray(expected)
-    for a, b in zip(*(jax.tree.leaves(float64(tree)) for tree in (actual, expected)), strict=True):
-        floor = rtol * np.abs(b[np.isfinite(b)]).max(initial=0) if atol is None else atol
-        np.testing.assert_allclose(a, b, rtol=rtol, atol=floor, strict=True)
+    return zip(*(jax.tree.leaves(float64(tree)) for tree in (actual, expected)), strict=True)
 
 
 def assert_hard_case(actual, expected):
     """1e-4 relative, or two units in the last place in half precision."""
-    assert_close(actual, expected, max(1e-4, 2 * float(jnp.finfo(actual.dtype).eps)), atol=0)
+    assert_close(actual, expected, max(1e-4, 2 * float(jnp.finfo(actual.dtype).eps)))
 
 
 def numerical_gradient(function, x, step=1e-6):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from fnops._core.rules import custom_jvp
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from tests.support import assert_close, quick_jit
 
 STEPS = np.float32([0.5, 2.0])

@@ -1,1 +1,1 @@
-"""Plumbing shared by every op. Nothing here is public."""
+"""What every op is made with: the `op` decorator, argument checks, dtypes, masks and errors."""

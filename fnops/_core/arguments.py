@@ -12,8 +12,8 @@ from jax.typing import ArrayLike, DTypeLike
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.integers import SIZE_LIMIT
-from fnops._core.jit import as_array
-from fnops._core.values import unless_rounding
+from fnops._core.op import as_array
+from fnops._core.values import snap_to_zero
 
 Axes = int | Sequence[int] | None
 T = TypeVar("T")
@@ -69,9 +69,9 @@ def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
     return value.astype(dtype)
 
 
-def strength(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
+def decaying_scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
     """A `scalar` that should not be negative, and that users may decay to 0 on a schedule."""
-    return unless_rounding(scalar(name, value, dtype))
+    return snap_to_zero(scalar(name, value, dtype))
 
 
 def boolean(name: str, value: ArrayLike) -> Array:

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.errors import ArgumentTypeError
 from fnops._core.integers import as_real
-from fnops._core.jit import as_array
-from fnops._core.transfers import sends_numbers
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
 
 
 def real(name: str, x: ArrayLike) -> Array:
@@ -59,7 +59,7 @@ def widen_alike(*arrays: Array) -> list[Array]:
     return [x.astype(kinds[jnp.iscomplexobj(x)]) for x in arrays]
 
 
-@sends_numbers
+@allows_scalar_transfers
 def common_dtype(*arrays: Array | DTypeLike) -> np.dtype:
     """`jnp.result_type`, also under strict promotion."""
     with jax.numpy_dtype_promotion("standard"):

@@ -13,7 +13,7 @@ class ArgumentTypeError(TypeError):
 
 
 @contextlib.contextmanager
-def blame(name: str) -> Iterator[None]:
+def error_context(name: str) -> Iterator[None]:
     """Re-raises argument errors as plain ones that start with the op's name.
 
     Helpers therefore need not know which op called them.

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import AxisName, shard_count
 from fnops._core.errors import ArgumentTypeError
+from fnops._sharding.collectives import AxisName, shard_count
 
 # `vmap` draws for a whole batch of these keys from the first alone, so a draw depends on how the
 # batch is split.

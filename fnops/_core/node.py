@@ -6,7 +6,7 @@ from typing import Any, Self, dataclass_transform
 
 import jax
 
-from fnops._core.transfers import sends_numbers
+from fnops._core.transfers import allows_scalar_transfers
 
 STATIC = {"static": True}  # As a field's metadata: it is part of the structure, and not a leaf.
 
@@ -42,7 +42,7 @@ class Node:
         vars(self).update(fields)
         return self
 
-    def _but(self, **fields: Any) -> Self:
+    def _replace(self, **fields: Any) -> Self:
         """A copy with some fields changed, and nothing checked."""
         return object.__new__(type(self))._set(**vars(self) | fields)
 
@@ -51,7 +51,7 @@ def _let_numbers_through(cls: type) -> None:
     """Makes the public methods, many of which run eagerly, work under the transfer guard."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
-            setattr(cls, name, sends_numbers(method, is_constructor=name == "__init__"))
+            setattr(cls, name, allows_scalar_transfers(method, is_constructor=name == "__init__"))
 
 
 def _adds_fields(cls: type) -> bool:

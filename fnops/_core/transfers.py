@@ -15,7 +15,9 @@ _IMPLICIT_ONLY = ("log", "disallow")  # The levels that let `jax.device_put` thr
 _FEW = 4  # Entries of a count, a key or a noise stream, which go along as numbers do.
 
 
-def sends_numbers(function: Callable[P, R], *, is_constructor: bool = False) -> Callable[P, R]:
+def allows_scalar_transfers(
+    function: Callable[P, R], *, is_constructor: bool = False
+) -> Callable[P, R]:
     """Makes the Python numbers that `function` uses, defaults included, explicit transfers.
 
     `jax.device_put` would do that too, but cannot know the devices that `jit` will choose. So the

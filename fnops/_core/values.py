@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.report import reported
-from fnops._core.shapes import sharded_like
+from fnops._compat.checkify_effect import check_under_checkify
+from fnops._sharding.explicit import reshard_like
 
 ROUNDING = 1e-5  # How far below 0 a schedule that starts from up to 100 may end.
 
@@ -16,13 +16,13 @@ def nan_unless(valid: Array, x: Array, message: str) -> Array:
     A product is needed: `where(valid, x, nan)` has gradient 0, which would hide the mistake.
     """
     # A literal NaN would trip `jax_debug_nans` on valid input, and XLA would store a quotient.
-    zero = masked(~reported(valid, message), jnp.full((), jnp.inf, x.dtype))
+    zero = masked(~check_under_checkify(valid, message), jnp.full((), jnp.inf, x.dtype))
     return x * (1 + 0 * zero)
 
 
 def masked(where: Array | None, x: Array) -> Array:
     """`x`, with 0 in value and gradient where the mask is off, whatever it held."""
-    return x if where is None else jnp.where(sharded_like(where, x), x, jnp.zeros((), x.dtype))
+    return x if where is None else jnp.where(reshard_like(where, x), x, jnp.zeros((), x.dtype))
 
 
 def masked_rows(keep: Array | None, x: Array) -> Array:
@@ -32,7 +32,7 @@ def masked_rows(keep: Array | None, x: Array) -> Array:
     return masked(jnp.expand_dims(keep, range(1, x.ndim)), x)
 
 
-def borrowed(keep: Array, x: Array) -> Array:
+def fill_masked_rows(keep: Array, x: Array) -> Array:
     """`x`, with the first kept row as a constant in place of each masked row.
 
     A user's function may not be finite on zeros, and its NaN would reach the gradients.
@@ -44,21 +44,21 @@ def borrowed(keep: Array, x: Array) -> Array:
         jnp.where(keep, index + jnp.zeros_like(keep, jnp.int32), 2**31 - 1), initial=2**31 - 1
     )
     row = lax.stop_gradient(jnp.sum(masked_rows(first, x), 0, x.dtype, keepdims=True))
-    return jnp.where(sharded_like(jnp.expand_dims(keep, range(1, x.ndim)), x), x, row)
+    return jnp.where(reshard_like(jnp.expand_dims(keep, range(1, x.ndim)), x), x, row)
 
 
-def both(first: Array | None, second: Array) -> Array:
+def and_masks(first: Array | None, second: Array) -> Array:
     """The conjunction of two masks. None keeps everything."""
     return second if first is None else first & second
 
 
 @jax.custom_batching.custom_vmap
-def any_at_all(flags: Array) -> Array:
+def any_across_vmap(flags: Array) -> Array:
     """Over `vmap`'s axes too, since `checkify` refuses a loop whose condition is batched."""
     return flags.any()
 
 
-any_at_all.def_vmap(lambda size, batched, flags: (any_at_all(flags), False))
+any_across_vmap.def_vmap(lambda size, batched, flags: (any_across_vmap(flags), False))
 
 
 def is_above_zero(x: Array) -> Array:
@@ -75,7 +75,7 @@ def is_subnormal(x: Array) -> Array:
     return (x != 0) & (jnp.abs(x) < jnp.finfo(x.dtype).tiny)
 
 
-def flushed(x: Array) -> Array:
+def flush_subnormals(x: Array) -> Array:
     """`x`, or 0 if it is subnormal, as on a CPU or a TPU. Dividing by it would overflow."""
     return jnp.where(is_subnormal(x), 0, x)
 
@@ -84,6 +84,6 @@ def is_count(x: Array) -> Array:
     return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
 
 
-def unless_rounding(x: Array) -> Array:
+def snap_to_zero(x: Array) -> Array:
     """`x`, or 0 if it is just below 0. A compiled linear schedule can end at -5e-11 for 0."""
     return jnp.where((x < 0) & (x > -ROUNDING), 0, x)

@@ -8,8 +8,8 @@ import jax
 from jax import lax
 from jax.extend.core.primitives import name_p
 
-from fnops._core.remat import checkpoint
-from fnops._core.setting import IMPLEMENTATION, checked_name
+from fnops._compat.remat3 import checkpoint
+from fnops._core.config import IMPLEMENTATION, checked_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -56,7 +56,7 @@ def tuned(
     A platform without a version runs `reference`, except that a TPU runs the GPU's. All versions
     must return arrays of the same types. Under "auto" each is traced, and one is lowered.
 
-    With `saves_inputs`, the backward pass keeps only the inputs and what is marked as `saved`. Set
+    With `saves_inputs`, the backward pass keeps only the inputs and what is marked as `save_for_backward`. Set
     it if that pass reads a large input. JAX would otherwise keep a copy as a result of the branch,
     even once for each step of a `scan` that never changes it.
     """
@@ -81,7 +81,7 @@ def tuned(
     return call
 
 
-def saved(tree: R) -> R:
+def save_for_backward(tree: R) -> R:
     """Marks values that the backward pass of a `tuned` function must not compute again."""
     return jax.tree.map(lambda x: name_p.bind(x, name=_SAVED), tree)
 

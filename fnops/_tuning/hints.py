@@ -8,16 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.remat import checkpoint
-from fnops._core.rules import custom_jvp
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._tuning.choice import tuned
 
 F = TypeVar("F", bound=Callable)
-
-
-def recomputed(function: F) -> F:
-    """Makes the backward pass keep only the arguments of `function`, and none of its insides."""
-    return checkpoint(function, prevent_cse=False)
 
 
 def on_cpu(hint: Callable[[Array], Array], x: Array) -> Array:
@@ -25,7 +19,7 @@ def on_cpu(hint: Callable[[Array], Array], x: Array) -> Array:
     return tuned(lambda x: x, cpu=hint)(x)
 
 
-def unshared(x: Array, use: str) -> Array:
+def prevent_cse(x: Array, use: str) -> Array:
     """A copy of a small array that XLA on the CPU cannot merge with that of another `use`.
 
     The CPU fuses an expression into a sum only if nothing else reads it. Otherwise it writes the
@@ -41,7 +35,7 @@ def unshared(x: Array, use: str) -> Array:
 
 
 @custom_jvp
-def stored(x: Array) -> Array:
+def materialize(x: Array) -> Array:
     """`x`, which the CPU computes once and writes to memory. Integers must be below 127.
 
     XLA would otherwise recompute `x` inside each loop that reads it, once per read.
@@ -56,10 +50,10 @@ def _divided_by_one(x: Array) -> Array:
     return lax.rem(x, np.array(127, x.dtype))
 
 
-stored.defjvp(lambda primals, tangents: (stored(*primals), *tangents))
+materialize.defjvp(lambda primals, tangents: (materialize(*primals), *tangents))
 
 
-def fused(x: Array) -> Array:
+def keep_fused(x: Array) -> Array:
     """`x`, the result of a division or an exponential that one loop reads several times.
 
     On the CPU, jax 0.10.2 writes such a result to memory unless its only reader is a cheap

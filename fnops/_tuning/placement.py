@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from fnops._core.setting import IMPLEMENTATION
+from fnops._core.config import IMPLEMENTATION
 
 Function = Callable[[Array], Any]
 

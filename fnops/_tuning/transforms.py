@@ -10,8 +10,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from fnops._core.rules import custom_jvp
-from fnops._core.setting import pinned
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.config import pin_implementation
 
 
 def unless_differentiated(fast: Callable, general: Callable) -> Callable:
@@ -39,7 +39,9 @@ def unless_vmapped(fast: Callable, general: Callable, *args: Any) -> Any:
     leaves, structure = jax.tree.flatten(args)
 
     def flat(function: Callable) -> Callable:
-        return pinned(lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
+        return pin_implementation(
+            lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves)))
+        )
 
     jaxpr, shapes = jax.make_jaxpr(fast, return_shape=True)(*args)
     types = tuple(jaxpr.out_avals)

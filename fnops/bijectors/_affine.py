@@ -7,13 +7,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter
-from fnops._core.errors import blame
-from fnops._core.shapes import broadcast_shape, padded
+from fnops._core.errors import error_context
+from fnops._core.shapes import broadcast_shape, pad_rank
 from fnops._core.values import is_above_zero, nan_unless
+from fnops._special.exact import double_difference, no_reassociate
+from fnops._special.logs import log_quotient
+from fnops._special.quotients import safe_log, safe_reciprocal
 from fnops.bijectors._bijector import Formula, aligned
-from fnops.numerics._exact import difference_gap, rounded
-from fnops.numerics._logs import log_quotient
-from fnops.numerics._quotients import logarithm, reciprocal
 
 
 class Affine(Formula):
@@ -28,19 +28,19 @@ class Affine(Formula):
     scale: Array
 
     def __init__(self, shift: ArrayLike, scale: ArrayLike) -> None:
-        with blame("Affine"):
+        with error_context("Affine"):
             self._set(shift=parameter("shift", shift), scale=parameter("scale", scale))
             rank = len(broadcast_shape(shift=self.shift.shape, scale=self.scale.shape))
-        self._set(**padded(vars(self), rank))
+        self._set(**pad_rank(vars(self), rank))
 
     def _forward(self, x: Array) -> Array:
         return self._checked(self.shift + self.scale * x)
 
     def _inverse(self, y: Array) -> Array:
-        return self._checked(rounded(y - self.shift) * reciprocal(self.scale))
+        return self._checked(no_reassociate(y - self.shift) * safe_reciprocal(self.scale))
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
-        return self._checked(logarithm(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
+        return self._checked(safe_log(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
         return -self._forward_log_det_jacobian(y)
@@ -55,7 +55,7 @@ class Affine(Formula):
 
     def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
         p, x, q, y, gap = aligned(self, x, other, y, gap)
-        shift = difference_gap(x, p.shift, y, q.shift) + (gap - rounded(x - y))
+        shift = double_difference(x, p.shift, y, q.shift) + (gap - no_reassociate(x - y))
         return (shift + q._inverse(y) * (q.scale - p.scale)) / p.scale
 
     def _checked(self, value: Array) -> Array:

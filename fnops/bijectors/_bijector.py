@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter, widen_alike
-from fnops._core.errors import ArgumentTypeError, blame
+from fnops._core.errors import ArgumentTypeError, error_context
 from fnops._core.node import Node
 from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.values import nan_unless
@@ -94,7 +94,7 @@ class Formula(Bijector):
         return True
 
     def _run(self, method: str, name: str, value: ArrayLike) -> Array:
-        with blame(f"{type(self).__name__}.{method}"):
+        with error_context(f"{type(self).__name__}.{method}"):
             value = parameter(name, value)
             shapes = {field: jnp.shape(x) for field, x in vars(self).items()}
             broadcast_shape(**shapes, **{name: value.shape})

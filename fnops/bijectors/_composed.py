@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter, widen
-from fnops._core.errors import ArgumentTypeError, blame
-from fnops._core.shapes import padded
+from fnops._core.errors import ArgumentTypeError, error_context
+from fnops._core.shapes import pad_rank
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector, in_dtype_of
 
 
@@ -24,7 +24,7 @@ class Inverse(Bijector):
     bijector: Bijector
 
     def __init__(self, bijector: Bijector) -> None:
-        with blame("Inverse"):
+        with error_context("Inverse"):
             self._set(bijector=checked_bijector("bijector", bijector))
 
     def forward(self, x: ArrayLike) -> Array:
@@ -62,12 +62,12 @@ class Chain(Bijector):
     bijectors: tuple[Bijector, ...]
 
     def __init__(self, bijectors: Sequence[Bijector]) -> None:
-        with blame("Chain"):
+        with error_context("Chain"):
             if not isinstance(bijectors, list | tuple):
                 raise ArgumentTypeError(f"`bijectors` is {type(bijectors).__name__}; pass a list")
             checked = (checked_bijector(f"bijectors[{i}]", b) for i, b in enumerate(bijectors))
             links = tuple(checked)
-        self._set(bijectors=padded(links, max(map(jnp.ndim, jax.tree.leaves(links)), default=0)))
+        self._set(bijectors=pad_rank(links, max(map(jnp.ndim, jax.tree.leaves(links)), default=0)))
 
     def forward(self, x: ArrayLike) -> Array:
         return in_dtype_of(_walk(self, "x", x)[0], x)
@@ -93,7 +93,7 @@ def wide_input(name: str, x: ArrayLike) -> Array:
 
 def _walk(bijector: Bijector, name: str, x: ArrayLike) -> tuple[Array, Array]:
     """The result of `forward`, and its log-det."""
-    with blame("Chain"):
+    with error_context("Chain"):
         x = wide_input(name, x)
     total = jnp.zeros_like(x)
     for link in bijector._links():

@@ -6,10 +6,10 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.logistic import softplus
+from fnops._special.logs import log_quotient
+from fnops._special.quotients import safe_log
 from fnops.bijectors._bijector import Formula, aligned
-from fnops.numerics._logistic import softplus
-from fnops.numerics._logs import log_quotient
-from fnops.numerics._quotients import logarithm
 
 
 class Exp(Formula):
@@ -27,13 +27,13 @@ class Exp(Formula):
         return jnp.exp(x)
 
     def _inverse(self, y: Array) -> Array:
-        return logarithm(y)
+        return safe_log(y)
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
         return x
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
-        return -logarithm(y)
+        return -safe_log(y)
 
     def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
         x, y = aligned(x, y)
@@ -67,7 +67,7 @@ class Softplus(Formula):
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
         large = y > math.log(2)
         tail = jnp.log1p(-jnp.exp(-jnp.where(large, y, 1)))
-        return -jnp.where(large, tail, logarithm(-jnp.expm1(-y)))
+        return -jnp.where(large, tail, safe_log(-jnp.expm1(-y)))
 
     def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
         x, y = aligned(x, y)

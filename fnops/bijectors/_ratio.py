@@ -7,16 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.errors import blame
+from fnops._core.errors import error_context
 from fnops._core.shapes import broadcast_shape
-from fnops._core.transfers import sends_numbers
+from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
 from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
 from fnops.bijectors._composed import Chain, wide_input
 from fnops.bijectors._paths import Path
 
 
-@sends_numbers
+@allows_scalar_transfers
 def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: ArrayLike) -> Array:
     """`p.inverse_log_det_jacobian(x) - q.inverse_log_det_jacobian(y)`, without the cancellation.
 
@@ -27,7 +27,7 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
         >>> print(f"{fnops.bijectors.inverse_log_det_jacobian_ratio(exp, 1e6, exp, 1e6 + 1):.3e}")
         1.000e-06
     """
-    with blame("inverse_log_det_jacobian_ratio"):
+    with error_context("inverse_log_det_jacobian_ratio"):
         p, q = checked_bijector("p", p), checked_bijector("q", q)
         x, y = wide_input("x", x), wide_input("y", y)
         broadcast_shape(x=x.shape, y=y.shape)

@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.logistic import softplus
+from fnops._special.quotients import safe_log
+from fnops._special.series import by_precision
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import Bijector, Formula
 from fnops.bijectors._composed import Inverse
 from fnops.bijectors._positive import Exp, Softplus
 from fnops.bijectors._squashing import Sigmoid, Tanh
-from fnops.numerics._logistic import softplus
-from fnops.numerics._quotients import logarithm
-from fnops.numerics._series import by_precision
 
 
 class LogSoftplus(Formula):
@@ -18,7 +18,7 @@ class LogSoftplus(Formula):
 
     def _forward(self, x: Array) -> Array:
         straight, x_bent = _split(x)
-        return jnp.where(straight, x, logarithm(softplus(x_bent)))
+        return jnp.where(straight, x, safe_log(softplus(x_bent)))
 
     def _inverse(self, y: Array) -> Array:
         straight, y_bent = _split(y)
@@ -27,7 +27,7 @@ class LogSoftplus(Formula):
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
         straight, x_bent = _split(x)
-        return jnp.where(straight, 0, -softplus(-x_bent) - logarithm(softplus(x_bent)))
+        return jnp.where(straight, 0, -softplus(-x_bent) - safe_log(softplus(x_bent)))
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
         return -self._forward_log_det_jacobian(self._inverse(y))

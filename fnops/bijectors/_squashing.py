@@ -6,10 +6,10 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.logistic import sigmoid, softplus
+from fnops._special.logs import log_quotient
+from fnops._special.quotients import safe_log
 from fnops.bijectors._bijector import Formula, aligned
-from fnops.numerics._logistic import sigmoid, softplus
-from fnops.numerics._logs import log_quotient
-from fnops.numerics._quotients import logarithm
 
 
 class Sigmoid(Formula):
@@ -33,7 +33,7 @@ class Sigmoid(Formula):
         return -softplus(x) - softplus(-x)
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
-        return -logarithm(y) - jnp.log1p(-y)
+        return -safe_log(y) - jnp.log1p(-y)
 
     def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
         x, y = aligned(x, y)

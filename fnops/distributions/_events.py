@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import is_tracked, shard_count
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import widen_alike
-from fnops._core.rules import custom_jvp
 from fnops._core.shapes import same_rank
+from fnops._sharding.collectives import shard_count
+from fnops._sharding.varying import tracks_varying
 from fnops.distributions._distribution import Distribution, Shape
 
 D = TypeVar("D", bound=Distribution)
@@ -48,7 +49,7 @@ def _across_shards(x: Array, mesh_axes: tuple[Hashable, ...]) -> Array:
         return x
     shard_count(mesh_axes)  # Checks the names.
     manual = jax.sharding.get_abstract_mesh().manual_axes
-    if any(name in manual and not is_tracked(name) for name in mesh_axes):
+    if any(name in manual and not tracks_varying(name) for name in mesh_axes):
         x = _without_derivatives(x)
     return lax.psum(x, mesh_axes)
 

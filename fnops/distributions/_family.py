@@ -15,20 +15,21 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from fnops._core.collectives import vary_alike
+from fnops._compat.checkify_effect import check_under_checkify
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import parameter, widen_alike
-from fnops._core.errors import ArgumentError, blame
+from fnops._core.errors import ArgumentError, error_context
 from fnops._core.keys import checked_key
-from fnops._core.report import reported
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import broadcast_shape, padded, partitioned_by_xla
+from fnops._core.shapes import broadcast_shape, pad_rank
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.explicit import with_auto_axes
+from fnops._sharding.varying import unify_varying
+from fnops._special.products import scale_tangent
 from fnops.distributions._arguments import checked_event, checked_sample_shape
 from fnops.distributions._cdf import cdf_of
 from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_ours
-from fnops.numerics._products import along
 
-Slopes = Mapping[str, Array]
+Partials = Mapping[str, Array]
 
 
 class Family(Distribution):
@@ -37,16 +38,18 @@ class Family(Distribution):
     _needs: ClassVar[str]  # What valid parameters are.
     _own_axes: ClassVar[Mapping[str, int]] = {}  # How many last axes of a field are not batch.
     _counts: ClassVar[bool] = False
-    _takes_infinity: ClassVar[bool] = False  # Whether `_density` makes no NaN of an infinite `x`.
+    _takes_infinity: ClassVar[bool] = (
+        False  # Whether `_log_density` makes no NaN of an infinite `x`.
+    )
     _lengths: ClassVar[tuple[str, ...]] = ()  # The fields that have the unit of `x`.
 
     def _keep(self, **parameters: ArrayLike | None) -> None:
         """The body of `__init__`."""
-        with blame(type(self).__name__):
+        with error_context(type(self).__name__):
             self._check(parameters)
         rank = len(self.batch_shape)
         for name, x in self._parameters.items():
-            self._set(**{name: padded(x, rank + self._own_axes.get(name, 0))})
+            self._set(**{name: pad_rank(x, rank + self._own_axes.get(name, 0))})
 
     @classmethod
     def _evaluate(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
@@ -60,7 +63,7 @@ class Family(Distribution):
         return broadcast_shape(**{name: self._batch_of(name) for name in self._parameters})
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
-        with blame(f"{type(self).__name__}.sample"):
+        with error_context(f"{type(self).__name__}.sample"):
             return _sample(self, checked_key(key), checked_sample_shape(sample_shape))
 
     def mean(self) -> Array:
@@ -78,7 +81,7 @@ class Family(Distribution):
     def cdf(self, x: ArrayLike) -> Array:
         if type(self)._cdf is Family._cdf:
             self._lacks("cdf")
-        with blame(f"{type(self).__name__}.cdf"):
+        with error_context(f"{type(self).__name__}.cdf"):
             return cdf_of(self, checked_event(x, ()))
 
     # What a family defines.
@@ -90,15 +93,15 @@ class Family(Distribution):
         """The least and the greatest value, where there is one."""
         return None, None
 
-    def _density(self, x: Array) -> Array:
+    def _log_density(self, x: Array) -> Array:
         """`_value` within the support."""
         raise NotImplementedError
 
-    def _slopes(self, x: Array) -> Slopes:
-        """The derivatives of `_density` in "x" and in each field."""
+    def _partials(self, x: Array) -> Partials:
+        """The derivatives of `_log_density` in "x" and in each field."""
         raise NotImplementedError
 
-    def _draw(self, key: Array, shape: Shape) -> Array:
+    def _sample(self, key: Array, shape: Shape) -> Array:
         """Draws of `shape`, which has the parameters' rank, followed by the event's shape."""
         raise NotImplementedError
 
@@ -142,18 +145,18 @@ class Family(Distribution):
         return vars(self)["scale"]
 
     def _stand_in(self) -> ArrayLike:
-        """A value at which `_slopes` and `_cdf` are finite."""
+        """A value at which `_partials` and `_cdf` are finite."""
         return 0 if self._counts else 0.5
 
     def _value(self, x: Array) -> Array:
         """`log_prob` for valid parameters. It is never differentiated."""
         outside = self._outside(x)
         x = x if self._takes_infinity else jnp.where(outside, self._stand_in(), x)
-        return jnp.where(outside, -jnp.inf, self._density(x))
+        return jnp.where(outside, -jnp.inf, self._log_density(x))
 
     def _log_prob(self, x: Array) -> Array:
         """`log_prob` with its derivatives, for valid parameters."""
-        return _with_slopes(*vary_alike((self, x)))
+        return _with_partials(*unify_varying((self, x)))
 
     def _check(self, parameters: Mapping[str, ArrayLike | None]) -> None:
         if "logits" in parameters:
@@ -206,7 +209,7 @@ class Family(Distribution):
             name: jnp.expand_dims(x, range(rank - len(self._batch_of(name)))) if x.ndim else x
             for name, x in self._parameters.items()
         }
-        return self._but(**ranked)
+        return self._replace(**ranked)
 
     def _zeros(self) -> Array:
         """An array with the batch's shape and sharding."""
@@ -224,15 +227,15 @@ class Family(Distribution):
             valid = jnp.expand_dims(valid, range(valid.ndim, value.ndim))
         if jnp.issubdtype(value.dtype, jnp.integer):
             too_many = f"{type(self).__name__}: counts must stay below 2**31 - 1, to fit in int32"
-            valid = reported(valid, message)
-            valid &= reported((value < 2**31 - 1) | ~valid, too_many)
+            valid = check_under_checkify(valid, message)
+            valid &= check_under_checkify((value < 2**31 - 1) | ~valid, too_many)
             return jnp.where(valid, value, -1).astype(jnp.int32)
         return nan_unless(valid, value, message)
 
     def _at(self, x: ArrayLike, function: Callable[[Self, Array], Array]) -> Array:
         """`function` of the prepared parameters and `x`, which gives one number per event."""
         (family,), (x,) = prepared([self], [x])
-        return partitioned_by_xla(lambda d, x: d._checked(function(d, x)), batch_like, family, x)
+        return with_auto_axes(lambda d, x: d._checked(function(d, x)), batch_like, family, x)
 
 
 def prepared(
@@ -259,25 +262,25 @@ def batch_like(family: Family, x: Array) -> Array:
 
 
 @custom_jvp
-def _with_slopes(family: Family, x: Array) -> Array:
+def _with_partials(family: Family, x: Array) -> Array:
     return family._value(x)
 
 
-@functools.partial(_with_slopes.defjvp, symbolic_zeros=True)
-def _with_slopes_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@functools.partial(_with_partials.defjvp, symbolic_zeros=True)
+def _with_partials_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (family, x), (dfamily, dx) = primals, tangents
-    value, outside = _with_slopes(family, x), family._outside(x)
+    value, outside = _with_partials(family, x), family._outside(x)
     own_axes = {"x": len(family.event_shape), **family._own_axes}
 
     def inside(name: str) -> Array:
         extra = range(outside.ndim, outside.ndim + own_axes.get(name, 0))
         return jnp.expand_dims(~outside, extra) if outside.ndim else ~outside
 
-    slopes = family._slopes(jnp.where(inside("x"), x, family._stand_in()))
+    slopes = family._partials(jnp.where(inside("x"), x, family._stand_in()))
     total = jnp.zeros_like(value)
     for name, tangent in {"x": dx, **dfamily._parameters}.items():
         if not isinstance(tangent, SymbolicZero):
-            change = along(masked(inside(name), slopes[name]), tangent)
+            change = scale_tangent(masked(inside(name), slopes[name]), tangent)
             total += change.sum(-1) if own_axes.get(name) else change
     return value, total
 
@@ -293,15 +296,15 @@ def _statistic(family: Family, name: str, event_shape: Shape) -> Array:
             jnp.broadcast_to(value.astype(dtype), family.batch_shape + event_shape)
         )
 
-    return partitioned_by_xla(compute, Family._zeros, family)
+    return with_auto_axes(compute, Family._zeros, family)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(family: Family, key: Array, sample_shape: Shape) -> Array:
     shape = sample_shape + family.batch_shape
     (family,), _ = prepared([family], [], len(shape))
-    return partitioned_by_xla(
-        lambda d, key: d._checked(d._draw(key, shape)), lambda d, _: d._zeros(), family, key
+    return with_auto_axes(
+        lambda d, key: d._checked(d._sample(key, shape)), lambda d, _: d._zeros(), family, key
     )
 
 

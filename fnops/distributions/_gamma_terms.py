@@ -6,10 +6,10 @@ Throughout, `r = x / mean`, and `excess` is `a * (r - 1)`, which callers find wi
 import jax.numpy as jnp
 from jax import Array
 
-from fnops.numerics._exact import product_minus, rounded, sum_parts
-from fnops.numerics._logs import is_zero, log_and_deviance, log_quotient
-from fnops.numerics._quotients import reciprocal
-from fnops.numerics._stirling import digamma_gap, stirling, stirling_gap
+from fnops._special.exact import no_reassociate, product_minus, sum_parts
+from fnops._special.logs import is_zero, log_and_deviance, log_quotient
+from fnops._special.quotients import safe_reciprocal
+from fnops._special.stirling import log_minus_digamma, stirling_difference, stirling_remainder
 
 
 def shape_term(a: Array, x: Array, mean: Array, excess: Array) -> Array:
@@ -21,24 +21,26 @@ def shape_term(a: Array, x: Array, mean: Array, excess: Array) -> Array:
 def slope_in_x(a: Array, x: Array, excess: Array, rate: Array) -> Array:
     """The derivative of `shape_term` in `x`, which is `(a - 1) / x - rate`."""
     edge = is_zero(x)
-    inverse = reciprocal(jnp.where(edge, 1, x))
-    value = jnp.where(excess > -a / 2, (-rounded(excess) - 1) * inverse, (a - 1) * inverse - rate)
+    inverse = safe_reciprocal(jnp.where(edge, 1, x))
+    value = jnp.where(
+        excess > -a / 2, (-no_reassociate(excess) - 1) * inverse, (a - 1) * inverse - rate
+    )
     return jnp.where(edge & (a != 1), jnp.where(a > 1, jnp.inf, -jnp.inf), value)
 
 
 def slope_in_shape(a: Array, x: Array, mean: Array, excess: Array) -> Array:
     """`log(r)`, less its expectation under a gamma distribution."""
-    return log_quotient(x, mean, excess * (mean / a)) + digamma_gap(a)
+    return log_quotient(x, mean, excess * (mean / a)) + log_minus_digamma(a)
 
 
 def entropy_term(a: Array) -> Array:
     """The entropy of a standard Gamma(a)."""
-    return stirling(a) + (a - 1) * digamma_gap(a)
+    return stirling_remainder(a) + (a - 1) * log_minus_digamma(a)
 
 
 def shape_divergence(a: Array, b: Array, gap: Array) -> Array:
     """The KL divergence of Gamma(b) from Gamma(a) if their means are equal. `gap` is `b - a`."""
-    return stirling_gap(b, a, gap) - log_quotient(b, a, gap) + gap * digamma_gap(a)
+    return stirling_difference(b, a, gap) - log_quotient(b, a, gap) + gap * log_minus_digamma(a)
 
 
 def excesses(weights: Array, amounts: Array, low: Array | float = 0.0) -> Array:

@@ -8,28 +8,29 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.autodiff.nondifferentiable import nondifferentiable_zeros
 from fnops._core.dtypes import widen_alike
-from fnops._core.errors import ArgumentError, blame
-from fnops._core.refusal import refusing_zeros
-from fnops._core.shapes import partitioned_by_xla, same_rank
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import ArgumentError, error_context
+from fnops._core.shapes import same_rank
+from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
+from fnops._sharding.explicit import with_auto_axes
+from fnops._special.quotients import safe_reciprocal
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import aligned
-from fnops.distributions._cauchy import Cauchy
 from fnops.distributions._distribution import Distribution
 from fnops.distributions._events import added, summed
 from fnops.distributions._family import Family, prepared
-from fnops.distributions._independent import Independent
-from fnops.distributions._joint import Joint, total_of
-from fnops.distributions._laplace import Laplace
-from fnops.distributions._multivariate_normal import MultivariateNormal
-from fnops.distributions._multivariate_normal_diag import MultivariateNormalDiag
-from fnops.distributions._normal import Normal
 from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peeled
-from fnops.distributions._sharded import Sharded
-from fnops.distributions._transformed import Transformed
-from fnops.numerics._quotients import reciprocal
+from fnops.distributions.combinators._independent import Independent
+from fnops.distributions.combinators._joint import Joint, total_of
+from fnops.distributions.combinators._sharded import Sharded
+from fnops.distributions.combinators._transformed import Transformed
+from fnops.distributions.continuous._cauchy import Cauchy
+from fnops.distributions.continuous._laplace import Laplace
+from fnops.distributions.continuous._normal import Normal
+from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
+from fnops.distributions.multivariate._multivariate_normal_diag import MultivariateNormalDiag
 
 F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_kl")
@@ -45,7 +46,7 @@ class NoClosedFormError(NotImplementedError, TypeError, ValueError):
     """Code written for PyTorch or distrax catches the first, and that for our ops the others."""
 
 
-@sends_numbers
+@allows_scalar_transfers
 def kl_divergence(p: Any, q: Any) -> Array:
     """The expectation under `p` of `p.log_prob(x) - q.log_prob(x)`, in closed form.
 
@@ -64,7 +65,7 @@ def kl_divergence(p: Any, q: Any) -> Array:
         >>> print(f"{kl_divergence(Normal(1e-4, 1.0), Normal(0.0, 1.0)):.3e}")
         5.000e-09
     """
-    with blame("kl_divergence"):
+    with error_context("kl_divergence"):
         return _divergence(p, q)
 
 
@@ -121,7 +122,7 @@ def _have_a_formula(p: Any, q: Any) -> bool:
 @jax.jit
 def _of_family(p: Any, q: Any) -> Array:
     (p, q), _ = prepared([p, q], [])
-    return partitioned_by_xla(
+    return with_auto_axes(
         lambda p, q: p._checked(q._checked(p._kl(q))), lambda p, q: p._zeros() + q._zeros(), p, q
     )
 
@@ -151,7 +152,7 @@ def _of_transformed(p: Any, q: Any) -> Array:
         a, b = (jnp.broadcast_to(x, shape) for x in aligned(a, b))
         equal &= a == b
         if given_a is not given_b:
-            zeros.append(summed(refusing_zeros(a - b, _NO_GRADIENT), rank, p._mesh_axes))
+            zeros.append(summed(nondifferentiable_zeros(a - b, _NO_GRADIENT), rank, p._mesh_axes))
     equal = equal.all(range(len(shape) - rank, len(shape)))
     message = "kl_divergence: two Transformed have a closed form only if their bijectors are equal"
     equal, divergence = same_rank(equal, added([_divergence(base, q.distribution), *zeros]))
@@ -162,7 +163,7 @@ def _relative(ours: list[Affine], theirs: list[Affine]) -> tuple[Array, Array]:
     """The shift and scale of `ours` followed by the inverse of `theirs`: 0 and 1 if they agree."""
     shift, scale = 0.0, 1.0
     for p, q in reversed(aligned(*zip(ours, theirs, strict=True))):
-        shift = (shift + (scale * p.shift - q.shift)) * reciprocal(q.scale)
+        shift = (shift + (scale * p.shift - q.shift)) * safe_reciprocal(q.scale)
         scale = scale * p.scale / q.scale
     return jnp.asarray(shift), jnp.asarray(scale)
 
@@ -171,7 +172,7 @@ def _affine_image(d: Any, shift: Array, scale: Array) -> Distribution | None:
     """The distribution of `shift + scale * x`, if that stays in the family of `d`."""
     if type(d) in (Independent, Sharded):
         inner = _affine_image(d.distribution, shift, scale)
-        return inner and d._but(distribution=inner)
+        return inner and d._replace(distribution=inner)
     if type(d) in (Normal, Laplace, Cauchy, MultivariateNormalDiag):
         loc, width, shift, scale = aligned(*jax.tree.leaves(d), shift, scale)
         return type(d)(shift + scale * loc, jnp.abs(scale) * width)

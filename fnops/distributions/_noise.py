@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from fnops._special.logs import log_quotient
+from fnops._special.series import polynomial
 from fnops.distributions._distribution import Shape
-from fnops.numerics._logs import log_quotient
-from fnops.numerics._series import polynomial
 
 _EXTRA_BITS = 12
 _FAR = 2.0**-10  # Beyond this share of a half-normal's mass, `erf_inv` has too few digits to go by.

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from fnops._core.errors import ArgumentError
 from fnops.distributions._distribution import Distribution
-from fnops.distributions._independent import Independent
-from fnops.distributions._multivariate_normal_diag import MultivariateNormalDiag
-from fnops.distributions._normal import Normal
-from fnops.distributions._sharded import Sharded
+from fnops.distributions.combinators._independent import Independent
+from fnops.distributions.combinators._sharded import Sharded
+from fnops.distributions.continuous._normal import Normal
+from fnops.distributions.multivariate._multivariate_normal_diag import MultivariateNormalDiag
 
 F = TypeVar("F", bound=Callable)
 

@@ -7,29 +7,30 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import vary_alike
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.shapes import broadcast_shape, partitioned_by_xla, same_rank
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.shapes import broadcast_shape, same_rank
+from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import masked
+from fnops._sharding.explicit import with_auto_axes
+from fnops._sharding.varying import unify_varying
+from fnops._special.corrected import with_precise_value
+from fnops._special.exact import no_reassociate
 from fnops.bijectors._bijector import aligned
 from fnops.bijectors._composed import Chain
 from fnops.bijectors._ratio import gaps
 from fnops.distributions._arguments import checked_event
-from fnops.distributions._draws import each_draw
 from fnops.distributions._events import added, summed
 from fnops.distributions._family import Family, batch_like, prepared
-from fnops.distributions._joint import Joint, total_of
 from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peel, peeled
-from fnops.distributions._transformed import Transformed, unless_beyond
-from fnops.numerics._corrected import refined
-from fnops.numerics._exact import rounded
+from fnops.distributions.combinators._draws import each_draw
+from fnops.distributions.combinators._joint import Joint, total_of
+from fnops.distributions.combinators._transformed import Transformed, unless_beyond
 
 F = TypeVar("F", bound=Callable)
 _RULES = Rules("register_log_prob_ratio")
 
 
-@sends_numbers
+@allows_scalar_transfers
 def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
     """`p.log_prob(x) - q.log_prob(y)`, without the cancellation.
 
@@ -43,7 +44,7 @@ def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
         >>> print(f"{fnops.distributions.log_prob_ratio(counts, 1001000, counts, 1001001):.7f}")
         0.0010005
     """
-    with blame("log_prob_ratio"):
+    with error_context("log_prob_ratio"):
         return _ratio(p, x, q, y)
 
 
@@ -132,10 +133,10 @@ def _of_transformed(p: Any, x: Any, q: Any, y: Any) -> Array:
 def _inverse_rounding(p: Any, u: Array, v: Array, gap: Array) -> Array:
     """What the log-prob at `u` gains if `u - v` is not as rounded, but the small, precise `gap`."""
     entries, ndims, mesh_axes = peel(p)
-    u, v, gap = vary_alike(jnp.broadcast_arrays(*aligned(u, v, gap)))
+    u, v, gap = unify_varying(jnp.broadcast_arrays(*aligned(u, v, gap)))
     if not is_built_in(entries, Family):
         return jnp.zeros((), u.dtype)
-    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - rounded(u - v))
+    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - no_reassociate(u - v))
     _, gain = jax.jvp(entries.log_prob, (u,), (miss,))
     return summed(masked(jnp.isfinite(gain), gain), ndims, mesh_axes)
 
@@ -146,7 +147,7 @@ def _of_family(p: Family, x: Array, q: Family, y: Array) -> Array:
         return batch_like(p, x) + batch_like(q, y)
 
     (p, q), (x, y) = prepared([p, q], [x, y])
-    return partitioned_by_xla(_closed_form, like, p, x, q, y)
+    return with_auto_axes(_closed_form, like, p, x, q, y)
 
 
 def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
@@ -157,4 +158,6 @@ def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
     # After a large change the terms themselves can cancel, and plain subtraction is the better.
     size, limit = sum(map(jnp.abs, terms)), jnp.abs(ours) + jnp.abs(theirs) + 4
     usable = (size < limit) & (limit < jnp.inf)
-    return refined(*vary_alike((ours - theirs, sum(map(rounded, terms)), usable)))
+    return with_precise_value(
+        *unify_varying((ours - theirs, sum(map(no_reassociate, terms)), usable))
+    )

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import varying, varying_axes
-from fnops._core.rules import custom_jvp
-from fnops._core.values import any_at_all, masked
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.values import any_across_vmap, masked
+from fnops._sharding.varying import cast_varying, varying_axes
+from fnops._special.logs import unit_deviance
+from fnops._special.series import by_precision
+from fnops._special.stirling import log_minus_digamma
+from fnops._special.tails import gamma_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._noise import normal, uniform
-from fnops.numerics._logs import deficit
-from fnops.numerics._series import by_precision
-from fnops.numerics._stirling import digamma_gap
-from fnops.numerics._tails import gamma_tail
 
 FEW = 10  # Below this mean, counts are drawn by inversion, and from it on by rejection.
 MOST_TRIES = 64  # Valid parameters accept two proposals of three. Others must not loop for ever.
@@ -44,7 +44,7 @@ def scaled_exp(factor: Array, log: Array, *, power_tail: bool = False) -> Array:
 
 def spread(key: Array, x: Array, shape: Shape) -> Array:
     """`x` at full `shape`, typed as differing between shards wherever `key` does."""
-    return varying(jnp.broadcast_to(x, shape), varying_axes(jax.random.key_data(key)))
+    return cast_varying(jnp.broadcast_to(x, shape), varying_axes(jax.random.key_data(key)))
 
 
 def relative_log_gamma(key: Array, a: Array, shape: Shape) -> Array:
@@ -112,7 +112,7 @@ def _until_accepted(key: Array, like: Array, propose: Callable) -> Array:
 
     start = jnp.int32(0), jnp.zeros_like(like), jnp.ones_like(like, bool)
     return lax.while_loop(
-        lambda state: any_at_all(state[2]) & (state[0] < MOST_TRIES), attempt, start
+        lambda state: any_across_vmap(state[2]) & (state[0] < MOST_TRIES), attempt, start
     )[1]
 
 
@@ -126,7 +126,7 @@ def _marsaglia_tsang(key: Array, a: Array) -> Array:
         first, second = jax.random.split(key)
         z = normal(first, a.shape, a.dtype)
         t = z * lax.rsqrt(9 * d)
-        bound = z * z / 6 - d * (3 * deficit(1 + t, jnp.ones_like(t), t) + t * t * t)
+        bound = z * z / 6 - d * (3 * unit_deviance(1 + t, jnp.ones_like(t), t) + t * t * t)
         return t, (t <= -1) | (jnp.log(uniform(second, a.shape, a.dtype).below) > bound)
 
     value = jnp.log1p(offset / a) + 3 * jnp.log1p(_until_accepted(key, a, propose))
@@ -144,5 +144,5 @@ def _reparameterized_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]
     a, draw = primals[0], _reparameterized(*primals)
     x, excess, one = a * jnp.exp(draw), a * jnp.expm1(draw), jnp.ones_like(a)
     tail, dtail = jax.jvp(lambda a, excess: gamma_tail(a, x, excess), (a, excess), (one, -one))
-    growth = tail.width * (draw + digamma_gap(a)) + dtail.width
+    growth = tail.width * (draw + log_minus_digamma(a)) + dtail.width
     return draw, tangents[0] * (jnp.where(tail.is_lower, -growth, growth) - 1 / a)

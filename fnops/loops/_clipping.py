@@ -10,21 +10,22 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import boolean, broadcastable, checked_chunk_size, function
-from fnops._core.collectives import AxisName, sum_shards
+from fnops._core.chunking.chunks import map_chunks
 from fnops._core.dtypes import widen
-from fnops._core.errors import blame
-from fnops._core.jit import as_array
-from fnops._core.shapes import sharded_like
-from fnops._core.transfers import sends_numbers
-from fnops._core.values import borrowed, masked_rows
-from fnops.loops._chunks import batch_size, over_chunks
+from fnops._core.errors import error_context
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
+from fnops._core.values import fill_masked_rows, masked_rows
+from fnops._sharding.collectives import AxisName, sum_shards
+from fnops._sharding.explicit import reshard_like
+from fnops._special.norms.scaled_norm import clip_limit
+from fnops.loops._batch_size import batch_size
 from fnops.loops._methods import with_plan
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._batch import Gradients
 from fnops.loops.factoring._plan import Plan
-from fnops.numerics._norms import clip_limit
-from fnops.tree._paths import PyTree
 
 
 class ClipInfo(NamedTuple):
@@ -58,12 +59,12 @@ def per_example_grad_norm(
         >>> print(norms(jnp.zeros(2), jnp.array([[3.0, 4.0], [0.0, 0.0]])))
         [5. 0.]
     """
-    with blame("per_example_grad_norm"):
+    with error_context("per_example_grad_norm"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     run = program(_per_example_grad_norm, loss, chunk_size)
 
-    @sends_numbers
-    @blame("per_example_grad_norm")
+    @allows_scalar_transfers
+    @error_context("per_example_grad_norm")
     def norms(params: PyTree, *batch: PyTree) -> Array:
         return run(*checked(params, batch))
 
@@ -104,13 +105,13 @@ def clipped_grad(
         >>> print(total, info.norms)
         [0.5 1. ] [8.  0.5 nan]
     """
-    with blame("clipped_grad"):
+    with error_context("clipped_grad"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
     run = program(_clipped_grad, loss, has_aux, chunk_size, axis_name)
 
-    @sends_numbers
-    @blame("clipped_grad")
+    @allows_scalar_transfers
+    @error_context("clipped_grad")
     def clipped(params: PyTree, *batch: PyTree, where: ArrayLike | None = None) -> tuple:
         where = None if where is None else as_array("where", where)
         return run(*checked(params, batch), as_array("max_norm", max_norm), where)
@@ -123,7 +124,7 @@ def _per_example_grad_norm(
 ) -> Array:
     def run(plan: Plan) -> Array:
         size = chunk_size or plan.chunk_size(batch_size("batch", batch))
-        return over_chunks(lambda chunk: (Gradients(plan, chunk).norms(), None), batch, size)[0]
+        return map_chunks(lambda chunk: (Gradients(plan, chunk).norms(), None), batch, size)[0]
 
     return with_plan(run, example_gradient(loss, False, params, batch), batch)
 
@@ -143,7 +144,7 @@ def _clipped_grad(
         where = jnp.broadcast_to(
             broadcastable("where", boolean("where", where), (count,)), (count,)
         )
-        batch = jax.tree.map(functools.partial(borrowed, where), batch)
+        batch = jax.tree.map(functools.partial(fill_masked_rows, where), batch)
 
     def step(plan: Plan, chunk: tuple) -> tuple[ClipInfo, list[Array]]:
         gradients, keep = Gradients(plan, chunk[0]), chunk[1]
@@ -153,8 +154,8 @@ def _clipped_grad(
 
     def run(plan: Plan) -> tuple[ClipInfo, list[Array]]:
         size = chunk_size or plan.chunk_size(count)
-        return over_chunks(functools.partial(step, plan), (batch, where), size)
+        return map_chunks(functools.partial(step, plan), (batch, where), size)
 
     info, sums = with_plan(run, example_gradient(loss, has_aux, params, batch), batch)
     pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
-    return params.like(sharded_like(total.astype(w.dtype), w) for total, w in pairs), info
+    return params.like(reshard_like(total.astype(w.dtype), w) for total, w in pairs), info

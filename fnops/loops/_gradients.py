@@ -6,16 +6,16 @@ from typing import Any
 import jax
 
 from fnops._core.arguments import checked_chunk_size, function
-from fnops._core.errors import blame
+from fnops._core.chunking.chunks import map_chunks
+from fnops._core.errors import error_context
 from fnops._core.text import table
-from fnops._core.transfers import sends_numbers
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree, paths
 from fnops._tuning.choice import local_implementation
-from fnops.loops._chunks import over_chunks
 from fnops.loops._methods import METHODS
 from fnops.loops._problem import Params, checked, example_gradient
 from fnops.loops._programs import program
 from fnops.loops.factoring._plan import Plan
-from fnops.tree._paths import PyTree, paths
 
 
 def per_example_grad(
@@ -40,12 +40,12 @@ def per_example_grad(
         >>> print(fnops.per_example_grad(lambda w, x: (w * x) ** 2 / 2)(1.0, jnp.arange(3.0)))
         [0. 1. 4.]
     """
-    with blame("per_example_grad"):
+    with error_context("per_example_grad"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     run = program(_per_example_grad, loss, has_aux, chunk_size)
 
-    @sends_numbers
-    @blame("per_example_grad")
+    @allows_scalar_transfers
+    @error_context("per_example_grad")
     def gradients(params: PyTree, *batch: PyTree) -> PyTree:
         return run(*checked(params, batch))
 
@@ -67,10 +67,10 @@ def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Call
         bias    (20,)     materialized  a vector has no smaller form
         kernel  (30, 20)  factored      product over 1 row
     """
-    with blame("per_example_plan"):
+    with error_context("per_example_plan"):
         loss = function("loss", loss)
 
-    @blame("per_example_plan")
+    @error_context("per_example_plan")
     def describe(params: PyTree, *batch: PyTree) -> str:
         rows, method = [["path", "shape", "form", "why"]], METHODS[local_implementation()]
 
@@ -91,5 +91,5 @@ def _per_example_grad(
     loss: Callable, has_aux: bool, chunk_size: int | None, params: Params, batch: tuple
 ) -> PyTree:
     step = jax.vmap(example_gradient(loss, has_aux, params, batch))
-    ((_, aux), gradients), _ = over_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
+    ((_, aux), gradients), _ = map_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
     return (params.like(gradients), aux) if has_aux else params.like(gradients)

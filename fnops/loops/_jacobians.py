@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.arguments import checked_chunk_size, function
-from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import common_dtype, floating
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.shapes import is_larger
-from fnops._core.transfers import sends_numbers
-from fnops.loops._chunks import batch_size
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
+from fnops._sharding.varying import cast_varying_as_result
+from fnops.loops._batch_size import batch_size
 from fnops.loops._maps import pfor
-from fnops.tree._paths import PyTree
 
 
 def jacobian(fn: Callable[..., PyTree], *, chunk_size: int | None = None) -> Callable[..., PyTree]:
@@ -61,16 +61,16 @@ def batch_jacobian(
 
 
 def _jacobian_of(name: str, fn: Callable, chunk_size: int | None, batch_ndims: int) -> Callable:
-    with blame(name):
+    with error_context(name):
         fn, chunk_size = function("fn", fn), checked_chunk_size(chunk_size)
 
-    @sends_numbers
-    @blame(name)
+    @allows_scalar_transfers
+    @error_context(name)
     def evaluate(x: PyTree, /, *args: Any, **kwargs: Any) -> PyTree:
         def call(x: PyTree) -> PyTree:
             return fn(x, *args, **kwargs)
 
-        x = vary_as_result(call, jax.tree.map(lambda leaf: floating("x", leaf), x))
+        x = cast_varying_as_result(call, jax.tree.map(lambda leaf: floating("x", leaf), x))
         y = jax.eval_shape(call, x)
         _check_output(x, y, batch_ndims)
         if not (jax.tree.leaves(x) and jax.tree.leaves(y)):

@@ -10,7 +10,7 @@ from jax import Array
 from jax.extend.random import define_prng_impl
 
 from fnops._core.keys import UNMAPPABLE, mappable_key
-from fnops.tree._paths import PyTree
+from fnops._core.trees.paths import PyTree
 
 
 def drawing_alone(fn: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:

@@ -9,16 +9,17 @@ import numpy as np
 from jax import Array
 
 from fnops._core.arguments import below_limit, checked_chunk_size, function, option
-from fnops._core.collectives import AxisName, shard_count, sum_shards
+from fnops._core.chunking.chunks import map_chunks
 from fnops._core.dtypes import inexact, widen
-from fnops._core.errors import ArgumentError, blame
-from fnops._core.transfers import sends_numbers
-from fnops.loops._chunks import batch_size, over_chunks
+from fnops._core.errors import ArgumentError, error_context
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
+from fnops._sharding.collectives import AxisName, shard_count, sum_shards
+from fnops.loops._batch_size import batch_size
 from fnops.loops._keys import drawing_alone
-from fnops.tree._paths import PyTree
 
 
-@sends_numbers
+@allows_scalar_transfers
 def vectorized_map(
     fn: Callable[[Any], PyTree],
     xs: PyTree,
@@ -45,7 +46,7 @@ def vectorized_map(
         >>> print(fnops.vectorized_map(lambda x: x["a"] ** 2, xs, chunk_size=2, reduce="sum"))
         30.0
     """
-    with blame("vectorized_map"):
+    with error_context("vectorized_map"):
         mapped = jax.vmap(drawing_alone(function("fn", fn)))
         chunk_size = checked_chunk_size(chunk_size)
         count = batch_size("xs", xs) * shard_count(axis_name)
@@ -54,14 +55,14 @@ def vectorized_map(
                 raise ArgumentError(
                     "`axis_name` extends a reduction; pass `reduce` too, or neither"
                 )
-            return over_chunks(lambda chunk: (mapped(chunk), None), xs, chunk_size)[0]
+            return map_chunks(lambda chunk: (mapped(chunk), None), xs, chunk_size)[0]
         divisor = count if option("reduce", reduce, ("sum", "mean")) == "mean" else 1
 
         def total(y: Array) -> Array:
             y = widen(inexact("fn(x)", y))
             return jnp.sum(y / jnp.maximum(jnp.asarray(divisor * 1.0), 1).astype(y.dtype), 0)
 
-        _, sums = over_chunks(lambda x: (None, jax.tree.map(total, mapped(x))), xs, chunk_size)
+        _, sums = map_chunks(lambda x: (None, jax.tree.map(total, mapped(x))), xs, chunk_size)
         return sum_shards(sums, axis_name)
 
 
@@ -76,7 +77,7 @@ def pfor(fn: Callable[[Array], PyTree], iters: int, *, chunk_size: int | None = 
         >>> print(fnops.pfor(lambda i: x[i + 1] * x[i], 5, chunk_size=2))
         [ 0.  2.  6. 12. 20.]
     """
-    with blame("pfor"):
+    with error_context("pfor"):
         mapped, chunk_size = jax.vmap(function("fn", fn)), checked_chunk_size(chunk_size)
         if not (
             isinstance(iters, int | np.integer) and iters >= 0
@@ -84,4 +85,4 @@ def pfor(fn: Callable[[Array], PyTree], iters: int, *, chunk_size: int | None = 
             raise ArgumentError(f"`iters` is {iters!r}; pass a Python int of at least 0")
         below_limit("iters", iters)
     indices = jnp.arange(iters, dtype=jnp.int32)
-    return over_chunks(lambda chunk: (mapped(chunk), None), indices, chunk_size)[0]
+    return map_chunks(lambda chunk: (mapped(chunk), None), indices, chunk_size)[0]

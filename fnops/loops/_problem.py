@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fnops._core.collectives import vary_as_result
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops.loops._chunks import batch_size
+from fnops._core.trees.boxes import inherits, is_flax_box
+from fnops._core.trees.paths import PyTree
+from fnops._sharding.batches import reshard_batch
+from fnops._sharding.varying import cast_varying_as_result
+from fnops.loops._batch_size import batch_size
 from fnops.loops._keys import drawing_alone
-from fnops.loops._shards import split_alike
-from fnops.tree._boxes import inherits, is_flax_box
-from fnops.tree._paths import PyTree
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +115,9 @@ def example_gradient(
             )
         return value, aux
 
-    batch = split_alike(batch)
+    batch = reshard_batch(batch)
     # Left replicated inside `shard_map`, each example's gradient would be summed across shards.
-    weights = vary_as_result(lambda w: jax.vmap(scalar, (None, 0))(w, batch)[0], params.weights)
+    weights = cast_varying_as_result(
+        lambda w: jax.vmap(scalar, (None, 0))(w, batch)[0], params.weights
+    )
     return lambda example: jax.value_and_grad(scalar, has_aux=True)(weights, example)

@@ -4,17 +4,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import broadcastable, scalar, strength
-from fnops._core.collectives import AxisName
+from fnops._core.arguments import broadcastable, decaying_scalar, scalar
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import real
-from fnops._core.jit import op
-from fnops._core.rules import custom_jvp
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._special.logistic import sigmoid, softplus
+from fnops._special.products import multiply_no_nan
+from fnops._special.quotients import safe_log
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
-from fnops.numerics._logistic import sigmoid, softplus
-from fnops.numerics._products import times
-from fnops.numerics._quotients import logarithm
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -47,7 +47,7 @@ def sigmoid_cross_entropy(
         [0.    0.    0.693]
     """
     (logits, labels), where = kept(matched(logits=logits, labels=labels), where)
-    smoothing = strength("label_smoothing", label_smoothing, logits.dtype)
+    smoothing = decaying_scalar("label_smoothing", label_smoothing, logits.dtype)
     message = "sigmoid_cross_entropy: `label_smoothing` must be from 0 to 1"
     smoothing = nan_unless(_is_probability(smoothing), smoothing, message)
     yes, no = ((1 - smoothing) * q + smoothing / 2 for q in (labels, 1 - labels))
@@ -89,7 +89,7 @@ def sigmoid_focal_loss(
         0.0625
     """
     (logits, yes), where = kept(matched(logits=logits, labels=labels), where)
-    gamma, no = strength("gamma", gamma, logits.dtype), 1 - yes
+    gamma, no = decaying_scalar("gamma", gamma, logits.dtype), 1 - yes
     valid, balance = _is_probability(yes) & (gamma >= 0), 1
     if alpha is not None:
         alpha = scalar("alpha", alpha, logits.dtype)
@@ -97,9 +97,9 @@ def sigmoid_focal_loss(
     message = "sigmoid_focal_loss: `labels` and `alpha` must be from 0 to 1, and `gamma` at least 0"
     logits = nan_unless(valid, logits, message)
     miss = yes * sigmoid(-logits) + no * sigmoid(logits)
-    log_miss = logarithm(jnp.where(miss == 0, 1, miss))
+    log_miss = safe_log(jnp.where(miss == 0, 1, miss))
     focus = masked((miss != 0) | (gamma == 0), jnp.exp(gamma * log_miss))
-    losses = times(balance * focus, _cross_entropy(logits, yes, no))
+    losses = multiply_no_nan(balance * focus, _cross_entropy(logits, yes, no))
     return finish(losses, weights, where, reduction, axis_name)
 
 
@@ -127,7 +127,9 @@ def hinge_loss(
     message = "hinge_loss: `labels` must be -1 or 1; for 0 and 1, pass `2 * labels - 1`"
     scores = nan_unless(valid if where is None else valid | ~where, scores, message)
     shortfall = 1 - labels * scores
-    losses = times((~(shortfall <= 0)).astype(scores.dtype), shortfall)  # `relu` would hide a NaN.
+    losses = multiply_no_nan(
+        (~(shortfall <= 0)).astype(scores.dtype), shortfall
+    )  # `relu` would hide a NaN.
     return finish(losses, weights, where, reduction, axis_name)
 
 
@@ -139,7 +141,9 @@ def _is_probability(x: Array) -> Array:
 def _cross_entropy(logits: Array, yes: Array, no: Array) -> Array:
     """`yes * softplus(-logits) + no * softplus(logits)`, with one logarithm."""
     size = jnp.abs(logits)
-    return (yes + no) * jnp.log1p(jnp.exp(-size)) + times(jnp.where(logits < 0, yes, no), size)
+    return (yes + no) * jnp.log1p(jnp.exp(-size)) + multiply_no_nan(
+        jnp.where(logits < 0, yes, no), size
+    )
 
 
 def _finite_softplus(x: Array) -> Array:

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.shapes import cut_by_shard, explicit_axes, is_larger, likely_shards, rows_like
+from fnops._core.shapes import is_larger
+from fnops._sharding.explicit import explicit_axes, reshard_rows_like
+from fnops._sharding.reshapes import num_shards_along, split_by_shard
 from fnops.losses._head import Head, RowSums
 from fnops.losses._logit_blocks import row_sums
 
@@ -35,15 +37,15 @@ CPU, GPU = Limits(5 * 2**20, 256), Limits(2**27, 1024)
 def sums_by_run(head: Head, ids: Array, size: int) -> RowSums:
     """`row_sums` of each run of classes that a device may hold, along the last axis."""
     count = head.kernel.shape[1]
-    runs = likely_shards(head.kernel, 1, size)
+    runs = num_shards_along(head.kernel, 1, size)
     if runs == 1 and not explicit_axes(head.kernel):
         return row_sums(head, ids, size)
 
     def one(run: tuple, first: Array) -> RowSums:
         return row_sums(Head(*run), ids - first, max(size // runs, 1))
 
-    kernel, bias = jax.tree.map(lambda w: cut_by_shard(w, w.ndim - 1, runs), head[1:])
-    firsts = rows_like(jnp.arange(0, count, count // runs, dtype=jnp.int32), head.kernel.T)
+    kernel, bias = jax.tree.map(lambda w: split_by_shard(w, w.ndim - 1, runs), head[1:])
+    firsts = reshard_rows_like(jnp.arange(0, count, count // runs, dtype=jnp.int32), head.kernel.T)
     hidden, axis = head.hidden, None
     if explicit_axes(kernel):
         # With a copy for each run, its gradient is all-reduced once rather than for every block.

@@ -8,15 +8,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.arguments import scalar
-from fnops._core.collectives import AxisName, shard_count, sum_shards
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.remat import remat
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.integers import SIZE_LIMIT
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import explicit_sharding, is_larger
-from fnops._core.values import both, masked
+from fnops._core.shapes import is_larger
+from fnops._core.values import and_masks, masked
+from fnops._sharding.collectives import AxisName, shard_count, sum_shards
+from fnops._sharding.explicit import explicit_sharding
 from fnops._tuning.choice import tuned
-from fnops._tuning.hints import recomputed
 from fnops._tuning.placement import on_one_device
 from fnops.losses._gpu.argmax import max_and_argmax
 
@@ -101,7 +102,7 @@ def _pick(x: Array, ids: Array, classes: Classes) -> Array:
 def _pick_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # A gather transposes into a scatter over a fresh array; a select fuses with its neighbours.
     (x, ids), (dx, _) = primals, tangents
-    return _pick(x, ids, classes), recomputed(classes.select)(dx, ids)
+    return _pick(x, ids, classes), remat(classes.select)(dx, ids)
 
 
 def class_ids(
@@ -123,7 +124,7 @@ def class_ids(
         if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
             raise ArgumentTypeError("`ignore_index` must be an int or None")
         wide = jnp.int64 if jnp.result_type(ignore_index).itemsize > 4 else signed
-        where = both(where, ids.astype(wide) != scalar("ignore_index", ignore_index, wide))
+        where = and_masks(where, ids.astype(wide) != scalar("ignore_index", ignore_index, wide))
     return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
 
 

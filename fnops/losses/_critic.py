@@ -9,21 +9,21 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import function, option
-from fnops._core.collectives import AxisName, count_kept, sum_shards
 from fnops._core.dtypes import floating, widen
-from fnops._core.errors import ArgumentError, blame
-from fnops._core.jit import as_array
+from fnops._core.errors import ArgumentError, error_context
 from fnops._core.keys import checked_key, example_keys
-from fnops._core.transfers import sends_numbers
-from fnops._core.values import borrowed, masked
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.values import fill_masked_rows, masked
+from fnops._sharding.collectives import AxisName, count_kept, sum_shards
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
+from fnops._special.quotients import safe_reciprocal
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import finish, loss_mask
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import length, measure
-from fnops.numerics._quotients import reciprocal
 
 
-@sends_numbers
+@allows_scalar_transfers
 def gradient_penalty(
     critic: Callable[[Array], Array],
     real: ArrayLike,
@@ -61,7 +61,7 @@ def gradient_penalty(
         >>> print(fnops.gradient_penalty(lambda x: 2 * x.sum(), real, fake, key=jax.random.key(0)))
         [9. 9.]
     """
-    with blame("gradient_penalty"):
+    with error_context("gradient_penalty"):
         kind = option("kind", kind, ("two_sided", "one_sided", "dragan"))
         critic = function("critic", critic)
         if (fake is None) != (kind == "dragan"):
@@ -107,16 +107,16 @@ def _points(
     else:
         points = (1 - fraction) * start + fraction * end
     if where is not None:  # With nothing to borrow, a random point is still safer than 0.
-        points = borrowed(where, points) + masked(~where.any(), uniform(1, real.shape[1:]))
+        points = fill_masked_rows(where, points) + masked(~where.any(), uniform(1, real.shape[1:]))
     return points.astype(real.dtype)
 
 
 def _std(x: Array, keep: Array | None, axis_name: AxisName) -> Array:
     """That of the kept entries of `x`, whose others are 0."""
     count = count_kept(x.shape, tuple(range(x.ndim)), keep, axis_name, x.dtype).reshape(())
-    deviations = [masked(keep, x - sum_shards(jnp.sum(x * reciprocal(count)), axis_name))]
-    return measure(deviations, Extent.whole(deviations, axis_name)).value * jnp.sqrt(
-        reciprocal(count)
+    deviations = [masked(keep, x - sum_shards(jnp.sum(x * safe_reciprocal(count)), axis_name))]
+    return scaled_norm(deviations, Reduction.whole(deviations, axis_name)).value * jnp.sqrt(
+        safe_reciprocal(count)
     )
 
 
@@ -124,5 +124,5 @@ def _std(x: Array, keep: Array | None, axis_name: AxisName) -> Array:
 def _excess(gradients: Array, where: Array | None, one_sided: bool) -> Array:
     inner = tuple(range(1, gradients.ndim))
     (gradients,), _ = kept([widen(gradients)], where, inner)
-    excess = length(gradients, inner) - 1
+    excess = l2_norm(gradients, inner) - 1
     return jax.nn.relu(excess) if one_sided else excess

@@ -5,16 +5,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import option, scalar
-from fnops._core.collectives import AxisName
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._special.exact import two_sum
+from fnops._special.exponentials import exp_remainder, subtract_max
+from fnops._special.products import multiply_no_nan
 from fnops.losses._classes import Classes
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
-from fnops.numerics._exact import two_sum
-from fnops.numerics._exponentials import exp_remainder, subtract_top
-from fnops.numerics._products import times
 
 _CLOSE = 0.5  # Below this divergence, the terms of the usual sum cancel.
 
@@ -60,7 +60,7 @@ def distillation_loss(
         temperature > 0, student, "distillation_loss: `temperature` must be above 0"
     )
     if kind == "mse":
-        errors = subtract_top(student, teacher)
+        errors = subtract_max(student, teacher)
         losses = jnp.sum(errors / student.shape[-1] * errors, -1)
     else:
         losses = _divergence(student, teacher, 1 / temperature)[..., 0] * temperature * temperature
@@ -71,7 +71,7 @@ def _divergence(student: Array, teacher: Array, coldness: Array) -> Array:
     classes = Classes(student.shape, student.ndim - 1, None)
     log_p, log_q = (_log_softmax(x, coldness, classes) for x in (teacher, student))
     p, possible = jnp.exp(log_p), log_p != -jnp.inf
-    direct = classes.sum(times(p, masked(possible, log_p - log_q)))
+    direct = classes.sum(multiply_no_nan(p, masked(possible, log_p - log_q)))
 
     # With v = log(q / p) plus the constant that gives it mean 0 under p, the divergence is
     # log1p(sum(p * (exp(v) - 1 - v))), whose terms are not negative.
@@ -87,8 +87,10 @@ def _divergence(student: Array, teacher: Array, coldness: Array) -> Array:
 def _log_softmax(logits: Array, coldness: Array, classes: Classes) -> Array:
     top = classes.max(logits)
     message = "distillation_loss: a row of logits holds NaN or only -inf; mask it by `where`"
-    shifted = subtract_top(logits, top)
-    shifted = times(nan_unless(top > -jnp.inf, coldness + jnp.zeros_like(top), message), shifted)
+    shifted = subtract_max(logits, top)
+    shifted = multiply_no_nan(
+        nan_unless(top > -jnp.inf, coldness + jnp.zeros_like(top), message), shifted
+    )
     return shifted - jnp.log(classes.sum(jnp.exp(shifted)))
 
 

@@ -6,17 +6,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
-from fnops._core.collectives import AxisName, axis_tuple, shard_count
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import sharded_like, whole_along
+from fnops._core.op import op
 from fnops._core.values import nan_unless
+from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
+from fnops._sharding.explicit import replicate_axes, reshard_like
+from fnops._special.norms.scaled_norm import l2_norm, unit_vector
+from fnops._special.products import multiply_no_nan
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
 from fnops.losses._softmax import softmax_cross_entropy
-from fnops.numerics._measure import length, unit
-from fnops.numerics._products import times
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -49,7 +49,10 @@ def contrastive_loss(
     message = "contrastive_loss: `same` must be from 0 to 1"
     distances = nan_unless((same >= 0) & (same <= 1), distances, message)
     too_far, too_near = jax.nn.relu(distances - near), jax.nn.relu(far - distances)
-    pull, push = (times(times(w / 2, x), x) for w, x in ((same, too_far), (1 - same, too_near)))
+    pull, push = (
+        multiply_no_nan(multiply_no_nan(w / 2, x), x)
+        for w, x in ((same, too_far), (1 - same, too_near))
+    )
     message = "contrastive_loss: `positive_margin` and `negative_margin` must not be NaN"
     losses = nan_unless(~(jnp.isnan(near) | jnp.isnan(far)), pull + push, message)
     return finish(losses, weights, where, reduction, axis_name)
@@ -80,7 +83,7 @@ def triplet_loss(
     arrays = matched(anchors=anchors, positives=positives, negatives=negatives)
     axes = last_axis("anchors", arrays[0], "embeddings")
     (anchors, *others), where = kept(arrays, where, axes)
-    near, far = (length(anchors - x, axes) for x in others)
+    near, far = (l2_norm(anchors - x, axes) for x in others)
     losses = jax.nn.relu(near - far + scalar("margin", margin, near.dtype))
     return finish(losses, weights, where, reduction, axis_name)
 
@@ -119,13 +122,13 @@ def nt_xent_loss(
             f"`view_a` has shape {a.shape} and `view_b` {b.shape}; "
             "pass both as (pairs, d), with at least one pair"
         )
-    a, b = whole_along(a, 1), whole_along(b, 1)
-    (a, b), where = kept(matched(view_a=sharded_like(a, b), view_b=b), where, (1,))
+    a, b = replicate_axes(a, 1), replicate_axes(b, 1)
+    (a, b), where = kept(matched(view_a=reshard_like(a, b), view_b=b), where, (1,))
     temperature = scalar("temperature", temperature, a.dtype)
     temperature = nan_unless(
         temperature > 0, temperature, "nt_xent_loss: `temperature` must be above 0"
     )
-    own = unit(jnp.stack([a, b], 1), (2,))
+    own = unit_vector(jnp.stack([a, b], 1), (2,))
     everyone, pairs = _gathered(own, axis_name), a.shape[0]
     logits = jnp.einsum("ivd,jwd->ivjw", own / temperature, everyone, precision="highest")
     logits = lax.collapse(logits, 2)
@@ -143,7 +146,7 @@ def nt_xent_loss(
 
 def _gathered(x: Array, axis_name: AxisName) -> Array:
     if axis_name is None:
-        return whole_along(x, 0)
+        return replicate_axes(x, 0)
     shard_count(axis_name)  # Checks the name.
     for name in reversed(axis_tuple(axis_name)):
         x = lax.all_gather(x, name, tiled=True)  # Nested `vmap` axes cannot be gathered at once.

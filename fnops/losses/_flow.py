@@ -9,14 +9,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import as_arrays
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import take_static, whole_along
+from fnops._core.op import op
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import replicate_axes, take_static
+from fnops._special.norms.scaled_norm import l2_norm
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
-from fnops.numerics._measure import length
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -95,7 +95,7 @@ def multiscale_endpoint_loss(
             raise ArgumentError(
                 f"`{name}` has shape {x.shape}; pass (B, height, width, 2), with one B for all"
             )
-    per_level = (length(x - _resized(full, x.shape), (3,)).sum((1, 2)) for x in levels)
+    per_level = (l2_norm(x - _resized(full, x.shape), (3,)).sum((1, 2)) for x in levels)
     losses = functools.reduce(jnp.add, (weights[i] * x for i, x in enumerate(per_level)))
     return finish(losses, None, None, "mean", None)
 
@@ -107,13 +107,13 @@ def _distances(
     arrays = matched(flow=flow, target=target)
     axes = last_axis("flow", arrays[0], "the components")
     (flow, target), where = kept(arrays, where, axes)
-    return length(flow - target, axes), length(target, axes), where
+    return l2_norm(flow - target, axes), l2_norm(target, axes), where
 
 
 def _resized(flow: Array, shape: tuple[int, ...]) -> Array:
     """Two taps per axis. `jax.image.resize` would multiply by dense matrices."""
     ratios = np.array([shape[2] / flow.shape[2], shape[1] / flow.shape[1]], flow.dtype)
-    flow = whole_along(flow, 1, 2)
+    flow = replicate_axes(flow, 1, 2)
     for axis in 1, 2:
         old, new = flow.shape[axis], shape[axis]
         if old != new:

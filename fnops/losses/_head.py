@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.dtypes import wide_dtype
+from fnops._special.exponentials import subtract_max
 from fnops.losses._classes import Classes
 from fnops.losses._log_softmax import lowest
-from fnops.numerics._exponentials import subtract_top
 
 
 class Head(NamedTuple):
@@ -40,7 +40,7 @@ class RowSums(NamedTuple):
 def sums_of(logits: Array, ids: Array) -> RowSums:
     classes = Classes(logits.shape, logits.ndim - 1, None)
     top = classes.max(logits)
-    shifted = subtract_top(logits, top)
+    shifted = subtract_max(logits, top)
     others = jnp.exp(jnp.where(classes.ids() == ids, lowest(shifted), shifted))
     chosen = classes.select(logits, ids)
     return RowSums(top, chosen, classes.sum(others), classes.sum(shifted / classes.count))

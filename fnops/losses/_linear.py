@@ -8,12 +8,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import checked_chunk_size, option
-from fnops._core.collectives import AxisName, shard_count, vary_alike
 from fnops._core.dtypes import common_dtype, floating, real, wide_dtype
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import explicit_axes, rows_like, sharded_like, whole_along
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName, shard_count
+from fnops._sharding.explicit import explicit_axes, replicate_axes, reshard_like, reshard_rows_like
+from fnops._sharding.varying import unify_varying
+from fnops._special.exponentials import subtract_max
 from fnops._tuning.choice import tuned
 from fnops.losses._class_blocks import CPU, GPU, sums_by_run
 from fnops.losses._classes import Classes, class_ids, id_rule
@@ -21,7 +23,6 @@ from fnops.losses._gpu import token_blocks
 from fnops.losses._head import Head, RowSums, sums_of
 from fnops.losses._log_softmax import Terms, regularized, surprise
 from fnops.losses._reduce import REDUCTION_OPTIONS, REDUCTIONS, finish, finish_total, loss_mask
-from fnops.numerics._exponentials import subtract_top
 
 
 @op(
@@ -78,7 +79,7 @@ def linear_cross_entropy(
     ids, where = class_ids(labels, rows, ignore_index, loss_mask(where, rows))
     keep = None if where is None else where[..., None]
     head = head._replace(hidden=masked(keep, head.hidden))
-    ids = masked(keep, sharded_like(ids[..., None], head.hidden))
+    ids = masked(keep, reshard_like(ids[..., None], head.hidden))
 
     classes = Classes((*rows, count), len(rows), class_axis_name)
     classes.check_count("kernel")
@@ -86,7 +87,7 @@ def linear_cross_entropy(
     strengths = label_smoothing, z_loss
 
     def from_sums(sums: Callable[[Head, Array], RowSums]) -> Array:
-        found = sums(*vary_alike((head, ids - classes.ids()[..., :1])))
+        found = sums(*unify_varying((head, ids - classes.ids()[..., :1])))
         return finish(row_losses(found, ids, *strengths), weights, where, reduction, axis_name)
 
     def on_whole_logits() -> Array:
@@ -123,8 +124,8 @@ def _row_losses(
     """The losses, from the sums over each run of classes. The runs lie along the last axis."""
     classes = Classes((*ids.shape[:-1], count), ids.ndim - 1, class_axis_name)
     top = classes.max(sums.top)
-    drop = subtract_top(sums.top, top)
-    chosen = subtract_top(classes.sum(sums.chosen), top)
+    drop = subtract_max(sums.top, top)
+    chosen = subtract_max(classes.sum(sums.chosen), top)
     losses, log_total = surprise(chosen, classes.sum(sums.others * jnp.exp(drop)))
     runs = drop.shape[-1] * shard_count(class_axis_name)
     on_uniform = log_total - classes.sum(sums.mean + drop) / runs
@@ -149,9 +150,11 @@ def _checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) 
                 f"`bias` has shape {bias.shape}; pass one per class, {kernel.shape[1:]}"
             )
     dtype = common_dtype(hidden, kernel)
-    hidden, kernel = whole_along(hidden, hidden.ndim - 1), whole_along(kernel, 0)
+    hidden, kernel = replicate_axes(hidden, hidden.ndim - 1), replicate_axes(kernel, 0)
     if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
-        kernel = whole_along(kernel, 1)
+        kernel = replicate_axes(kernel, 1)
     if bias is not None:
-        bias = rows_like(bias, kernel.T) if explicit_axes(kernel) else whole_along(bias, 0)
+        bias = (
+            reshard_rows_like(bias, kernel.T) if explicit_axes(kernel) else replicate_axes(bias, 0)
+        )
     return Head(hidden.astype(dtype), kernel.astype(dtype), bias)

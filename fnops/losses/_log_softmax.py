@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import strength
+from fnops._core.arguments import decaying_scalar
 from fnops._core.values import masked, nan_unless
-from fnops.numerics._products import times
+from fnops._special.products import multiply_no_nan
 
 
 class Terms(NamedTuple):
@@ -39,10 +39,12 @@ def surprise(chosen: Array, others: Array) -> tuple[Array, Array]:
 
 def regularized(name: str, terms: Terms, label_smoothing: ArrayLike, z_loss: ArrayLike) -> Array:
     """The losses of the op `name`, with smoothing and the penalty on `logsumexp`."""
-    smoothing = strength("label_smoothing", label_smoothing, terms.top.dtype)
-    z_loss, log_z = strength("z_loss", z_loss, terms.top.dtype), terms.top + terms.log_total
-    losses = times(1 - smoothing, terms.on_labels) + times(smoothing, terms.on_uniform)
-    losses += times(times(z_loss, log_z), log_z)
+    smoothing = decaying_scalar("label_smoothing", label_smoothing, terms.top.dtype)
+    z_loss, log_z = decaying_scalar("z_loss", z_loss, terms.top.dtype), terms.top + terms.log_total
+    losses = multiply_no_nan(1 - smoothing, terms.on_labels) + multiply_no_nan(
+        smoothing, terms.on_uniform
+    )
+    losses += multiply_no_nan(multiply_no_nan(z_loss, log_z), log_z)
     message = f"{name}: `label_smoothing` must be from 0 to 1, and `z_loss` at least 0"
     losses = nan_unless((smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0), losses, message)
     message = f"{name}: a row of `logits` holds NaN or only -inf; mask it by `where`"

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.blocks import take_block
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.remat import remat
+from fnops._core.chunking.blocks import take_block
 from fnops._core.dtypes import wide_dtype
-from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
-from fnops._tuning.choice import saved
-from fnops._tuning.hints import recomputed
+from fnops._special.exponentials import subtract_max
+from fnops._tuning.choice import save_for_backward
 from fnops.losses._classes import Classes
 from fnops.losses._head import Head, RowSums, with_bias
 from fnops.losses._log_softmax import lowest
-from fnops.numerics._exponentials import subtract_top
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
@@ -27,7 +27,7 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
         start, columns, fresh = _block(first, size, count, ids.ndim)
         logits = _sliced(head, start, size).logits()
         top = jnp.maximum(sums.top, jnp.max(logits, -1, keepdims=True))
-        shifted, drop = subtract_top(logits, top), subtract_top(sums.top, top)
+        shifted, drop = subtract_max(logits, top), subtract_max(sums.top, top)
         others = jnp.exp(jnp.where(fresh & (columns != ids), shifted, lowest(shifted)))
         here = (ids >= first) & (ids < start + size)
         seen = first.astype(top.dtype) / count
@@ -45,10 +45,10 @@ def row_sums(head: Head, ids: Array, size: int) -> RowSums:
 @row_sums.defjvp
 def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, RowSums]:
     (head, ids), (move, _) = primals, tangents
-    sums, count = saved(row_sums(head, ids, size)), head.kernel.shape[1]
+    sums, count = save_for_backward(row_sums(head, ids, size)), head.kernel.shape[1]
     dtype, factors = sums.top.dtype, head.gradient_dtype
 
-    @recomputed
+    @remat
     def change(move: Head, first: Array) -> list[Array]:
         start, columns, fresh = _block(first, size, count, ids.ndim)
         block = _sliced(head, start, size)
@@ -56,7 +56,7 @@ def _row_sums_jvp(size: int, primals: tuple, tangents: tuple) -> tuple[RowSums, 
         moved += jnp.tensordot(transposed, move.kernel.astype(factors), (0, 0)).astype(dtype)
         moved = with_bias(moved, move.bias)
         moved, is_label = masked(fresh, moved), columns == ids
-        shifted = subtract_top(block.logits(), sums.top)
+        shifted = subtract_max(block.logits(), sums.top)
         others = jnp.exp(jnp.where(is_label, lowest(shifted), shifted))
         return [_total(masked(is_label, moved)), _total(others * moved), _total(moved) / count]
 

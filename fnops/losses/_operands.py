@@ -8,8 +8,8 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.shapes import sharded_like
 from fnops._core.values import masked
+from fnops._sharding.explicit import reshard_like
 from fnops.losses._reduce import loss_mask
 
 Shape = tuple[int, ...]
@@ -28,7 +28,7 @@ def matched(**named: ArrayLike) -> list[Array]:
     like, *rest = widen_alike(*arrays)
     return [
         like,
-        *(sharded_like(x, like) if x.shape == shape else jnp.zeros_like(like) + x for x in rest),
+        *(reshard_like(x, like) if x.shape == shape else jnp.zeros_like(like) + x for x in rest),
     ]
 
 

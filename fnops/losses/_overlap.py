@@ -6,15 +6,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import Axes, many_axes, option, strength
-from fnops._core.collectives import AxisName
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.arguments import Axes, decaying_scalar, many_axes, option
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.magnitudes import pow2_scale
+from fnops._special.quotients import fraction, safe_reciprocal
 from fnops.losses._operands import kept, last_axis, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
-from fnops.numerics._magnitudes import shrink_for
-from fnops.numerics._quotients import reciprocal, share
 
 _ROUNDED_ONE = 1.01  # A mask that was resized in half precision may pass 1 by this little.
 
@@ -51,14 +51,14 @@ def dice_loss(
     arrays = matched(probabilities=probabilities, targets=targets)
     axes = many_axes("axis", axis, arrays[0].shape)
     (p, t), where = kept(arrays, where, axes)
-    smooth = strength("smooth", smooth, p.dtype)
+    smooth = decaying_scalar("smooth", smooth, p.dtype)
     message = (
         "dice_loss: `probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
     )
     p = nan_unless(
         (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE) & (smooth >= 0), p, message
     )
-    losses = share(jnp.sum(p * (1 - t) + t * (1 - p), axes), 2 * jnp.sum(p * t, axes) + smooth)
+    losses = fraction(jnp.sum(p * (1 - t) + t * (1 - p), axes), 2 * jnp.sum(p * t, axes) + smooth)
     return finish(losses, weights, where, reduction, axis_name)
 
 
@@ -90,12 +90,12 @@ def box_iou_loss(
         1.5
     """
     kind = option("kind", kind, ("iou", "giou", "diou"))
-    arrays = [whole_along(x, x.ndim - 1) for x in matched(boxes=boxes, targets=targets)]
+    arrays = [replicate_axes(x, x.ndim - 1) for x in matched(boxes=boxes, targets=targets)]
     (a, b), where = kept(arrays, where, last_axis("boxes", arrays[0], "(x1, y1, x2, y2)", 4))
     ordered = jnp.all((a[..., 2:] >= a[..., :2]) & (b[..., 2:] >= b[..., :2]), -1, keepdims=True)
     a = nan_unless(ordered, a, "box_iou_loss: corners must have x1 <= x2 and y1 <= y2")
     x, y = (_Spans.of(a[..., i], a[..., i + 2], b[..., i], b[..., i + 2]) for i in (0, 1))
-    u, v = (spans.scaled(shrink_for(spans.hull)) for spans in (x, y))
+    u, v = (spans.scaled(pow2_scale(spans.hull)) for spans in (x, y))
 
     both = u.both * v.both
     one = (
@@ -103,7 +103,7 @@ def box_iou_loss(
         + u.second * (v.both + v.second)
         + u.both * (v.first + v.second)
     )
-    losses = jnp.where(both + one == 0, 1, share(one, both))
+    losses = jnp.where(both + one == 0, 1, fraction(one, both))
     if kind == "giou":
         neither = (
             u.first * v.second
@@ -111,10 +111,10 @@ def box_iou_loss(
             + u.gap * v.hull
             + v.gap * (u.both + u.first + u.second)
         )
-        losses += share(neither, both + one)
+        losses += fraction(neither, both + one)
     elif kind == "diou":
-        u, v = (spans.scaled(shrink_for(jnp.maximum(x.hull, y.hull))) for spans in (x, y))
-        losses += (u.offset**2 + v.offset**2) * reciprocal(u.hull**2 + v.hull**2)
+        u, v = (spans.scaled(pow2_scale(jnp.maximum(x.hull, y.hull))) for spans in (x, y))
+        losses += (u.offset**2 + v.offset**2) * safe_reciprocal(u.hull**2 + v.hull**2)
     return finish(losses, weights, where, reduction, axis_name)
 
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import strength
+from fnops._core.arguments import decaying_scalar
 from fnops._core.dtypes import inexact, widen, widen_alike
-from fnops._core.errors import blame
-from fnops._core.jit import as_array, op
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import error_context
+from fnops._core.op import as_array, op
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.leaves import numeric_leaf
+from fnops._core.trees.masks import Mask, leaf_mask
+from fnops._core.trees.paths import PyTree, paths
 from fnops._core.values import masked, nan_unless
-from fnops.numerics._magnitudes import magnitude
-from fnops.tree._leaves import numeric_leaf
-from fnops.tree._masks import Mask, leaf_mask
-from fnops.tree._paths import PyTree, paths
+from fnops._special.magnitudes import safe_abs
 
 
 @op()
@@ -73,12 +73,12 @@ def _half_squares(x: Array, scale: ArrayLike) -> Array:
 
 
 def _magnitudes(x: Array, scale: Array) -> Array:
-    return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else magnitude(x)))
+    return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else safe_abs(x)))
 
 
-@sends_numbers
+@allows_scalar_transfers
 def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: Mask) -> Array:
-    with blame(name):
+    with error_context(name):
         flags = leaf_mask("mask", mask, params)
         chosen = [
             (numeric_leaf("params", path, leaf), None if flag is True else flag)
@@ -94,6 +94,6 @@ def _scaled_total(
 ) -> Array:
     leaves = [masked(flag, jnp.asarray(leaf)) for leaf, flag in chosen]
     leaves = widen_alike(*leaves or [jnp.zeros((), jnp.float32)])
-    scale = strength("scale", scale, leaves[0].real.dtype)
+    scale = decaying_scalar("scale", scale, leaves[0].real.dtype)
     scale = nan_unless(scale >= 0, scale, f"{name}: `scale` must not be negative")
     return functools.reduce(jnp.add, (loss(leaf, scale) for leaf in leaves))

@@ -11,15 +11,15 @@ from jax.typing import ArrayLike
 
 from fnops._core.arguments import function, scalar
 from fnops._core.dtypes import real, widen_alike
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.jit import as_array
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.trees.paths import PyTree
 from fnops._core.values import nan_unless
-from fnops.numerics._quotients import reciprocal
-from fnops.tree._paths import PyTree
+from fnops._special.quotients import safe_reciprocal
 
 
-@sends_numbers
+@allows_scalar_transfers
 def multilevel_loss(
     loss_fn: Callable[[Any, Any], ArrayLike],
     outputs: Mapping[Any, PyTree],
@@ -44,7 +44,7 @@ def multilevel_loss(
         >>> print(fnops.multilevel_loss(fnops.squared_error, outputs, targets, normalizer=4))
         8.0
     """
-    with blame("multilevel_loss"):
+    with error_context("multilevel_loss"):
         loss_fn = function("loss_fn", loss_fn)
         for name, levels in ("outputs", outputs), ("targets", targets):
             if not isinstance(levels, Mapping):
@@ -66,4 +66,4 @@ def _normalized_total(losses: list[Array], normalizer: Array) -> Array:
     total = functools.reduce(jnp.add, map(jnp.sum, widen_alike(*losses)))
     divisor = scalar("normalizer", normalizer, total.dtype)
     total = nan_unless(divisor >= 0, total, "multilevel_loss: `normalizer` must not be negative")
-    return total * reciprocal(divisor)
+    return total * safe_reciprocal(divisor)

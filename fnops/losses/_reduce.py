@@ -7,12 +7,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import boolean, broadcastable, option
-from fnops._core.collectives import AxisName, count_kept, sum_shards
 from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.values import flushed, masked
-from fnops.numerics._magnitudes import shrink_for
+from fnops._core.op import op
+from fnops._core.values import flush_subnormals, masked
+from fnops._sharding.collectives import AxisName, count_kept, sum_shards
+from fnops._special.magnitudes import pow2_scale
 
 REDUCTION_OPTIONS = ("reduction", "axis_name")
 REDUCTIONS = ("none", "sum", "mean", "weighted_mean")
@@ -97,8 +97,8 @@ def finish_total(
         divisor = count_kept(losses.shape, axes, where, axis_name, losses.dtype).reshape(())
     else:
         mass = shares if label_weights is None else shares * label_weights
-        divisor = flushed(sum_shards(jnp.sum(masked(where, mass)), axis_name))
-    shrink = shrink_for(jnp.abs(divisor))  # The sum may overflow where the mean does not.
+        divisor = flush_subnormals(sum_shards(jnp.sum(masked(where, mass)), axis_name))
+    shrink = pow2_scale(jnp.abs(divisor))  # The sum may overflow where the mean does not.
     divisor = jnp.where(divisor == 0, jnp.inf, divisor * shrink)
     return sum_shards(total(shares, shrink), axis_name) / divisor
 

@@ -7,17 +7,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import option, scalar
-from fnops._core.collectives import AxisName
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.rules import custom_jvp
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._special.logistic import sigmoid, softplus
+from fnops._special.magnitudes import safe_abs
+from fnops._special.norms.scaled_norm import l2_norm
+from fnops._special.products import multiply_no_nan
 from fnops.losses._operands import kept, matched
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish
-from fnops.numerics._logistic import sigmoid, softplus
-from fnops.numerics._magnitudes import magnitude
-from fnops.numerics._measure import length
-from fnops.numerics._products import times
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -62,7 +62,7 @@ def absolute_error(
         1.5
     """
     errors, where = _errors(predictions, targets, where)
-    return finish(magnitude(errors), weights, where, reduction, axis_name)
+    return finish(safe_abs(errors), weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -113,7 +113,7 @@ def huber_loss(
     errors = nan_unless(delta >= 0, errors, "huber_loss: `delta` must not be negative")
     within = jnp.abs(errors) <= delta
     near, slope = masked(within, errors), masked(~within, delta)
-    losses = near / 2 * near + times(slope, jnp.abs(errors) - slope / 2)
+    losses = near / 2 * near + multiply_no_nan(slope, jnp.abs(errors) - slope / 2)
     return finish(losses, weights, where, reduction, axis_name)
 
 
@@ -140,7 +140,7 @@ def poisson_loss(
     (log_rates, targets), where = kept(matched(log_rates=log_rates, targets=targets), where)
     log_rates = nan_unless(targets >= 0, log_rates, "poisson_loss: `targets` must not be negative")
     rates = jnp.exp(log_rates)
-    losses = rates - times(targets, masked(rates != jnp.inf, log_rates))
+    losses = rates - multiply_no_nan(targets, masked(rates != jnp.inf, log_rates))
     return finish(losses, weights, where, reduction, axis_name)
 
 
@@ -180,9 +180,9 @@ def reconstruction_loss(
     (predictions, targets), where = kept(arrays, where, axes)
     errors = predictions - targets
     if kind == "l2":
-        losses = length(errors, axes)
+        losses = l2_norm(errors, axes)
     else:
-        losses = jnp.sum(magnitude(errors) if kind == "l1" else errors * errors, axes)
+        losses = jnp.sum(safe_abs(errors) if kind == "l1" else errors * errors, axes)
     return finish(losses, weights, where, reduction, axis_name)
 
 

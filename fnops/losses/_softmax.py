@@ -5,18 +5,18 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import one_axis
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import sharded_like
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import reshard_like
+from fnops._special.exponentials import subtract_max
+from fnops._special.products import multiply_no_nan
 from fnops._tuning.transforms import with_derivative_of
 from fnops.losses._classes import Classes, class_ids, id_rule
 from fnops.losses._log_softmax import Terms, lowest, regularized, surprise
 from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
-from fnops.numerics._exponentials import subtract_top
-from fnops.numerics._products import times
 
 
 @op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS), integers=("labels", "ignore_index"))
@@ -81,8 +81,8 @@ def softmax_cross_entropy(
     logits = masked(keep, logits)
     if labels.shape == logits.shape:
         top, likeliest = classes.max_and_argmax(logits)
-        shifted = subtract_top(logits, top)
-        labels = masked(keep, sharded_like(labels.astype(logits.dtype), logits))
+        shifted = subtract_max(logits, top)
+        labels = masked(keep, reshard_like(labels.astype(logits.dtype), logits))
         losses, log_total, label_weights = _by_probability(
             shifted, likeliest, labels, class_weights, classes
         )
@@ -90,8 +90,8 @@ def softmax_cross_entropy(
         rule = "probabilities, which are never negative"
     else:
         top = classes.max(logits)
-        shifted = subtract_top(logits, top)
-        labels = masked(keep, sharded_like(jnp.expand_dims(labels, classes.axis), logits))
+        shifted = subtract_max(logits, top)
+        labels = masked(keep, reshard_like(jnp.expand_dims(labels, classes.axis), logits))
         losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
         valid, rule = id_rule(labels, classes.count)
 
@@ -99,7 +99,9 @@ def softmax_cross_entropy(
         uniform_loss = log_total - classes.sum(shifted / classes.count)
     else:
         shares = class_weights / classes.count
-        uniform_loss = classes.sum(shares) * log_total - classes.sum(times(shares, shifted))
+        uniform_loss = classes.sum(shares) * log_total - classes.sum(
+            multiply_no_nan(shares, shifted)
+        )
     losses = regularized(
         "softmax_cross_entropy",
         Terms(losses, uniform_loss, top, log_total),
@@ -157,7 +159,7 @@ def _by_id(
     label_weights = None
     if class_weights is not None:
         label_weights = classes.select(class_weights, ids)
-        losses = times(label_weights, losses)
+        losses = multiply_no_nan(label_weights, losses)
     return losses, log_total, label_weights
 
 
@@ -170,6 +172,6 @@ def _by_probability(
     least_surprise, log_total = _surprise(shifted, likeliest, top, classes)
     mass = labels if class_weights is None else labels * class_weights
     total_mass, rest = classes.sum(mass), masked(classes.ids() != likeliest, mass)
-    gaps = classes.sum(rest) * top - classes.sum(times(rest, shifted))
+    gaps = classes.sum(rest) * top - classes.sum(multiply_no_nan(rest, shifted))
     losses = total_mass * least_surprise + gaps
     return losses, log_total, None if class_weights is None else total_mass

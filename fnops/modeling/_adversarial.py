@@ -10,18 +10,19 @@ from jax import Array, lax
 from jax.core import Tracer
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import below_limit, function, strength
-from fnops._core.collectives import AxisName, axis_tuple, vary_as_result
+from fnops._core.arguments import below_limit, decaying_scalar, function
 from fnops._core.dtypes import floating, widen
-from fnops._core.errors import ArgumentError, blame
-from fnops._core.jit import as_array
-from fnops._core.transfers import sends_numbers
+from fnops._core.errors import ArgumentError, error_context
+from fnops._core.op import as_array
+from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import measure
+from fnops._sharding.collectives import AxisName, axis_tuple
+from fnops._sharding.varying import cast_varying_as_result
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import scaled_norm
 
 
-@sends_numbers
+@allows_scalar_transfers
 def adversarial_perturbation(
     loss: Callable[[Array], Array],
     x: ArrayLike,
@@ -59,7 +60,7 @@ def adversarial_perturbation(
         >>> print(*(f"{entry:.4f}" for entry in delta))
         3.0000 4.0000
     """
-    with blame("adversarial_perturbation"):
+    with error_context("adversarial_perturbation"):
         if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 0:
             raise ArgumentError(f"`steps` is {steps!r}; pass a Python int of at least 0")
         below_limit("steps", steps)
@@ -68,7 +69,7 @@ def adversarial_perturbation(
         step_size = None if step_size is None else as_array("step_size", step_size)
         delta, *lengths = _start(x, as_array("epsilon", epsilon), step_size, max(int(steps), 1))
         # Typed as the loss is, so that the gradient is not summed over shards that attack apart.
-        delta = vary_as_result(lambda delta: (value(delta), lengths), delta)
+        delta = cast_varying_as_result(lambda delta: (value(delta), lengths), delta)
 
         def step(delta: Array) -> Array:
             return _advanced(delta, jax.grad(value)(delta), *lengths, names=names)
@@ -96,7 +97,7 @@ def _start(x: Array, epsilon: Array, step_size: Array | None, steps: int) -> lis
     zeros = jnp.zeros_like(widen(x))
 
     def checked(name: str, value: Array) -> Array:
-        value = strength(name, value, zeros.dtype)
+        value = decaying_scalar(name, value, zeros.dtype)
         message = f"adversarial_perturbation: `{name}` must not be negative"
         return nan_unless(value >= 0, value, message)
 
@@ -108,6 +109,6 @@ def _start(x: Array, epsilon: Array, step_size: Array | None, steps: int) -> lis
 def _advanced(
     delta: Array, gradient: Array, radius: Array, stride: Array, names: AxisName
 ) -> Array:
-    extent = Extent.whole([delta], names)
-    delta += stride * measure([gradient], extent).unit(gradient)
-    return measure([delta], extent).clip(delta, radius)
+    reduction = Reduction.whole([delta], names)
+    delta += stride * scaled_norm([gradient], reduction).unit(gradient)
+    return scaled_norm([delta], reduction).clip(delta, radius)

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import below_limit
 from fnops._core.dtypes import floating, widen, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import partitioned_by_xla, unsplit, whole_along
+from fnops._core.op import op
 from fnops._core.values import nan_unless
+from fnops._sharding.explicit import replicate, replicate_axes, with_auto_axes
 from fnops.modeling._search import nearest
 
 
@@ -48,9 +48,9 @@ def nearest_code(
             "(codes, d), with at least one code and one feature"
         )
     below_limit("codebook.shape", codebook.shape)
-    x, codebook = whole_along(x, x.ndim - 1), unsplit(codebook)
+    x, codebook = replicate_axes(x, x.ndim - 1), replicate(codebook)
     quantize = functools.partial(_quantized, straight_through)
-    return partitioned_by_xla(quantize, lambda x, _: (x, x[..., 0]), x, codebook)
+    return with_auto_axes(quantize, lambda x, _: (x, x[..., 0]), x, codebook)
 
 
 def _quantized(straight_through: bool, x: Array, codebook: Array) -> tuple[Array, Array]:

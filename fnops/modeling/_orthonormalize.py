@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import partitioned_by_xla, whole_along
+from fnops._core.op import op
 from fnops._core.values import is_subnormal, masked, nan_unless
+from fnops._sharding.explicit import replicate_axes, with_auto_axes
+from fnops._special.magnitudes import pow2_scale
 from fnops.modeling import _tiny_matrices as tiny
-from fnops.numerics._magnitudes import shrink_for
 
 _product = functools.partial(jnp.matmul, precision="highest")
 _solved = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
@@ -45,13 +45,13 @@ def orthonormalize(vectors: ArrayLike) -> Array:
         )
     if 0 in vectors.shape:
         return vectors
-    rows = whole_along(widen(vectors), vectors.ndim - 2, vectors.ndim - 1)
-    return partitioned_by_xla(_basis, lambda rows: rows, rows).astype(vectors.dtype)
+    rows = replicate_axes(widen(vectors), vectors.ndim - 2, vectors.ndim - 1)
+    return with_auto_axes(_basis, lambda rows: rows, rows).astype(vectors.dtype)
 
 
 def _basis(rows: Array) -> Array:
     peak = jnp.max(jnp.abs(rows), -1, keepdims=True)
-    rows *= masked(~is_subnormal(peak), shrink_for(peak))
+    rows *= masked(~is_subnormal(peak), pow2_scale(peak))
     finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
     basis = tiny.basis(rows) if rows.shape[-1] <= tiny.WIDEST else _factored(rows)[1]
     return nan_unless(finite, basis, "orthonormalize: `vectors` must be finite")

@@ -8,10 +8,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
 from fnops._core.values import masked
-from fnops.numerics._series import by_precision, polynomial
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.series import by_precision, polynomial
 
 
 @op()
@@ -35,7 +35,7 @@ def rodrigues(axis_angle: ArrayLike) -> Array:
     axis_angle = floating("axis_angle", axis_angle)
     if axis_angle.shape[-1:] != (3,):
         raise ArgumentError(f"`axis_angle` has shape {axis_angle.shape}; pass (..., 3)")
-    half = whole_along(widen(axis_angle), axis_angle.ndim - 1) / 2
+    half = replicate_axes(widen(axis_angle), axis_angle.ndim - 1) / 2
     w, scale = _cos_and_sinc(jnp.sum(half * half, -1))
     x, y, z = jnp.unstack(half * scale[..., None], axis=-1)  # With `w`, a unit quaternion.
     entries = [

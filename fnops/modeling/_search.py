@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.chunking.chunks import map_chunks
+from fnops._core.chunking.selected import map_selected
 from fnops._core.values import masked
+from fnops._special.magnitudes import pow2_scale
+from fnops._special.norms.scaled_norm import l2_norm
 from fnops._tuning.choice import tuned
-from fnops.loops._chunks import over_chunks
-from fnops.loops._selected import on_selected
-from fnops.numerics._magnitudes import shrink_for
-from fnops.numerics._measure import length
 
 # How many scores or differences exist at once. A CPU's should stay in its cache.
 _CPU_BLOCK, _BLOCK = 2**19, 2**26
@@ -36,7 +36,7 @@ def _in_blocks(block: int, points: Array, codes: Array) -> Array:
     centre = jnp.sum(masked(usable, codes) / usable.sum(dtype=codes.dtype), 0, keepdims=True)
     centred = masked(usable, codes - centre)
     halves = jnp.where(usable.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
-    (indices, doubtful), _ = over_chunks(
+    (indices, doubtful), _ = map_chunks(
         lambda rows: (_by_product(rows - centre, centred.T, halves), None),
         points,
         max(block // len(codes), 32),
@@ -44,7 +44,7 @@ def _in_blocks(block: int, points: Array, codes: Array) -> Array:
     count = points.shape[0] if isinstance(points.shape[0], int) else 0
     size = max(min(block // codes.size, count // _MOST_ROUNDS), 1)
     doubtful &= jnp.isfinite(jnp.sum(points * 0, 1))
-    return on_selected(lambda rows: _by_differences(rows, codes), points, doubtful, indices, size)
+    return map_selected(lambda rows: _by_differences(rows, codes), points, doubtful, indices, size)
 
 
 def _repeats(codes: Array) -> Array:
@@ -73,11 +73,11 @@ def _by_product(points: Array, columns: Array, halves: Array) -> tuple[Array, Ar
 
 def _by_differences(points: Array, codes: Array) -> Array:
     offsets = codes[None] / 2 - points[:, None] / 2  # Halved, so that they cannot overflow.
-    distances = length(offsets, (2,))
+    distances = l2_norm(offsets, (2,))
     first = lax.argmin(distances, 1, jnp.int32)
     least = jnp.min(distances, 1)[:, None, None]
     # From far away all distances round alike. Their gaps to that of the first pick do not.
-    pick, shrink = jnp.take(codes, first, 0, mode="clip")[:, None] / 2, shrink_for(least)
+    pick, shrink = jnp.take(codes, first, 0, mode="clip")[:, None] / 2, pow2_scale(least)
     terms = (codes[None] / 2 - pick) * shrink * ((offsets + (pick - points[:, None] / 2)) * shrink)
     gaps = jnp.sum(terms, 2)
     errors = 2 * float(jnp.finfo(gaps.dtype).eps) * jnp.sum(jnp.abs(terms), 2)

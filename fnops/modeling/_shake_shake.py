@@ -8,13 +8,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import as_arrays, boolean, scalar
-from fnops._core.collectives import AxisName, vary_alike
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import floating, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
 from fnops._core.keys import checked_key, example_keys
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import rows_like, sharded_like
+from fnops._core.op import op
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import reshard_like, reshard_rows_like
+from fnops._sharding.varying import unify_varying
 
 
 @op(
@@ -59,7 +60,7 @@ def shake_shake(
             f"`branches` have the shapes {[x.shape for x in arrays]}; pass a list of arrays of one "
             "shape, (B, ...)"
         )
-    arrays = [sharded_like(x, first) for x in widen_alike(*arrays)]
+    arrays = [reshard_like(x, first) for x in widen_alike(*arrays)]
     if training is False:
         return _combined(arrays, [jnp.asarray(1 / count, arrays[0].dtype)] * count).astype(dtype)
 
@@ -69,10 +70,10 @@ def shake_shake(
 
     draws = jax.vmap(draw)(example_keys(checked_key(key), first.shape[0], axis_name))
     draws = jnp.where(scalar("training", boolean("training", training), bool), draws, 1)
-    draws = rows_like(draws, first).astype(arrays[0].dtype)
+    draws = reshard_rows_like(draws, first).astype(arrays[0].dtype)
     shares, inner = draws / draws.sum(2, keepdims=True), range(1, first.ndim)
     alpha, beta = ([jnp.expand_dims(shares[:, j, i], inner) for i in range(count)] for j in (0, 1))
-    return _shaken(*vary_alike((arrays, alpha, beta))).astype(dtype)
+    return _shaken(*unify_varying((arrays, alpha, beta))).astype(dtype)
 
 
 def _combined(arrays: list[Array], weights: list[Array]) -> Array:

@@ -8,12 +8,12 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import checked_count
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
 from fnops._core.keys import checked_key
-from fnops._core.shapes import whole_along
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import length, measure
-from fnops.numerics._quotients import reciprocal
+from fnops._core.op import op
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
+from fnops._special.quotients import safe_reciprocal
 
 
 @op(static=("inner_dimension",), prepare={"key": lambda _, key: checked_key(key)})
@@ -47,12 +47,12 @@ def simhash_decompose(
             f"`matrix` has shape {matrix.shape}; pass (rows, columns), and `vmap` over any batch"
         )
     inner_dimension = checked_count("inner_dimension", inner_dimension, 1)
-    columns, shape = whole_along(widen(matrix), 0), (matrix.shape[0], inner_dimension)
+    columns, shape = replicate_axes(widen(matrix), 0), (matrix.shape[0], inner_dimension)
     # Drawn alike for every dtype, and rounded before the other factors are fitted to it.
     rounded = jax.random.normal(key, shape, jnp.float32).astype(matrix.dtype)
-    r, size = rounded.astype(columns.dtype), measure([columns], Extent((0,)))
-    projections = jnp.matmul(r.T, lax.stop_gradient(columns * size.shrink), precision="highest")
+    r, size = rounded.astype(columns.dtype), scaled_norm([columns], Reduction((0,)))
+    projections = jnp.matmul(r.T, lax.stop_gradient(columns * size.scale), precision="highest")
     s = jnp.where(projections < 0, -1, 1).astype(columns.dtype)
-    fitted = length(jnp.matmul(r, s, precision="highest"), (0,))
-    d = size.reduced[0] * reciprocal(fitted) / size.shrink[0]
+    fitted = l2_norm(jnp.matmul(r, s, precision="highest"), (0,))
+    d = size.scaled[0] * safe_reciprocal(fitted) / size.scale[0]
     return rounded, s.astype(matrix.dtype), d.astype(matrix.dtype)

@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import whole_along
-from fnops.numerics._magnitudes import shrink_for
-from fnops.numerics._quotients import reciprocal
-from fnops.numerics._squares import scaled_square
+from fnops._core.op import op
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.magnitudes import pow2_scale
+from fnops._special.quotients import safe_reciprocal
+from fnops._special.squares import scaled_square
 
 
 @op()
@@ -43,7 +43,7 @@ def sobel_magnitude(images: ArrayLike) -> Array:
         return images
     down, across = images.ndim - 3, images.ndim - 2
     widths = [(0, 0)] * down + [(1, 1), (1, 1), (0, 0)]
-    padded = jnp.pad(whole_along(widen(images), down, across), widths, mode="reflect")
+    padded = jnp.pad(replicate_axes(widen(images), down, across), widths, mode="reflect")
     return _hypot(_slope(padded, across, down), _slope(padded, down, across)).astype(images.dtype)
 
 
@@ -60,7 +60,7 @@ def _neighbours(x: Array, axis: int) -> list[Array]:
 
 @custom_jvp
 def _hypot(a: Array, b: Array) -> Array:
-    shrink = shrink_for(jnp.maximum(jnp.abs(a), jnp.abs(b)))
+    shrink = pow2_scale(jnp.maximum(jnp.abs(a), jnp.abs(b)))
     return jnp.sqrt(scaled_square(a, shrink) + scaled_square(b, shrink)) / shrink
 
 
@@ -68,4 +68,4 @@ def _hypot(a: Array, b: Array) -> Array:
 def _hypot_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
     size = _hypot(a, b)
-    return size, a * reciprocal(size) * da + b * reciprocal(size) * db
+    return size, a * safe_reciprocal(size) * da + b * safe_reciprocal(size) * db

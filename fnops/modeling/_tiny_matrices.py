@@ -5,9 +5,9 @@ import functools
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.rules import custom_jvp
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
-from fnops.numerics._magnitudes import shrink_for
+from fnops._special.magnitudes import pow2_scale
 
 WIDEST = 4  # Up to this width, a library call for each matrix costs more than its work.
 
@@ -54,7 +54,7 @@ def _vectors(rows: Array) -> list[Vector]:
 def _householder(rows: list[Vector]) -> list[Vector]:
     units, mirrors = [], []
     while rows:
-        shrink = shrink_for(functools.reduce(jnp.maximum, map(jnp.abs, rows[0])))
+        shrink = pow2_scale(functools.reduce(jnp.maximum, map(jnp.abs, rows[0])))
         head, *tail = (x * shrink for x in rows[0])
         head = jnp.where(_dot([head, *tail], [head, *tail]) == 0, 1, head)
         size = jnp.sqrt(_dot([head, *tail], [head, *tail]))

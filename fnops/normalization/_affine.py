@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.remat import remat
 from fnops._core.dtypes import widen
-from fnops._core.rules import custom_jvp
 from fnops._core.values import masked
-from fnops._tuning.hints import recomputed, unshared
+from fnops._tuning.hints import prevent_cse
 
 
 def lean_affine(
@@ -46,24 +47,24 @@ def _affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return _affine(*primals), _affine_tangent(primals, tangents)
 
 
-@recomputed
+@remat
 def _affine_tangent(primals: tuple, tangents: tuple) -> Array:
     """The product rule, multiplied out so that its transpose is one fused sum per parameter."""
     x, pivot, gain, offset, scale, _ = primals
     dx, _, dgain, doffset, dscale, dbias = tangents
 
     def own(a: Array | None, use: str) -> Array | None:
-        return None if a is None else unshared(a, use)
+        return None if a is None else prevent_cse(a, use)
 
     # The mask changes nothing, as a NaN gain spreads anyway. Without a select after that sum, the
     # CPU would fuse it with all that follows, and write out the broadcasts that they share.
-    centred, dgain = widen(x) - unshared(pivot, "dgain"), masked(~jnp.isnan(gain), dgain)
+    centred, dgain = widen(x) - prevent_cse(pivot, "dgain"), masked(~jnp.isnan(gain), dgain)
     dy = times(widen(dx) * gain, scale) + times(centred, own(scale, "dgain")) * dgain
     if offset is not None:
         dy += times(doffset, own(scale, "doffset"))
     if scale is not None:
-        centred = widen(x) - unshared(pivot, "dscale")
-        dy += plus(centred * unshared(gain, "dscale"), own(offset, "dscale")) * dscale
+        centred = widen(x) - prevent_cse(pivot, "dscale")
+        dy += plus(centred * prevent_cse(gain, "dscale"), own(offset, "dscale")) * dscale
     return plus(dy, dbias)
 
 

@@ -7,15 +7,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.arguments import boolean, checked_count, mask_for, one_axis, scalar
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating, real, wide_dtype, widen
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops._core.jit import op
-from fnops._core.shapes import sharded_like
-from fnops._core.transfers import sends_numbers
-from fnops._core.values import both, nan_unless
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.op import op
+from fnops._core.transfers import allows_scalar_transfers
+from fnops._core.values import and_masks, nan_unless
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import reshard_like
+from fnops._special.moments.statistics import Statistics, statistics
 from fnops.normalization._standardize import along, inverse_std, standardize
-from fnops.numerics._statistics import Statistics, statistics
 
 
 class RunningStats(NamedTuple):
@@ -31,10 +31,10 @@ class RunningStats(NamedTuple):
     variance: Array
 
     @classmethod
-    @sends_numbers
+    @allows_scalar_transfers
     def init(cls, channels: int, *, dtype: DTypeLike = jnp.float32) -> "RunningStats":
         """Zeros and ones. `dtype` is raised to float32 if it is narrower."""
-        with blame("RunningStats.init"):
+        with error_context("RunningStats.init"):
             channels = checked_count("channels", channels)
         dtype = wide_dtype(dtype)
         return cls(jnp.zeros(channels, dtype), jnp.ones(channels, dtype))
@@ -118,7 +118,7 @@ def batch_norm(
     else:
         # In inference the batch counts as wholly masked, so no NaN passes between its examples.
         flag = scalar("training", boolean("training", training), bool)
-        batch = statistics(x, axes, both(where, flag.reshape((1,) * x.ndim)), axis_name)
+        batch = statistics(x, axes, and_masks(where, flag.reshape((1,) * x.ndim)), axis_name)
         used = Statistics(*(_either(flag, b, s) for b, s in zip(batch, stored, strict=True)))
     fresh = _per_channel(batch, unbiased_running_variance)
     return normalize(used), _blend(stats, fresh, decay, batch.kept.reshape(-1) > 0)
@@ -200,4 +200,4 @@ def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Arr
 
 def _either(flag: Array, fresh: Array, stored: Array) -> Array:
     """`where`, with `flag` and `stored` given any explicit sharding that `fresh` has."""
-    return jnp.where(sharded_like(flag, fresh), fresh, stored * jnp.ones_like(fresh))
+    return jnp.where(reshard_like(flag, fresh), fresh, stored * jnp.ones_like(fresh))

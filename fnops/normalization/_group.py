@@ -7,10 +7,11 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import mask_for, one_axis
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import split_axes, whole_along
+from fnops._core.op import op
+from fnops._sharding.explicit import replicate_axes
+from fnops._sharding.reshapes import split_axes
+from fnops._special.moments.statistics import statistics
 from fnops.normalization._standardize import along, standardize
-from fnops.numerics._statistics import statistics
 
 
 @op(static=("num_groups", "channel_axis", "batch_ndims"))
@@ -59,7 +60,7 @@ def group_norm(
     def merge(sums: Array) -> Array:
         # Summing per channel first spares the large array a reshape and a short inner loop.
         shape = [channels if axis == channel else 1 for axis in range(x.ndim)]
-        sums = whole_along(sums * jnp.ones(shape, sums.dtype), channel)
+        sums = replicate_axes(sums * jnp.ones(shape, sums.dtype), channel)
         parts = [(n,) for n in sums.shape]
         groups = split_axes(
             sums, [*parts[:channel], (num_groups, channels // num_groups), *parts[channel + 1 :]]

@@ -6,14 +6,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import Axes, many_axes, mask_for
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating
-from fnops._core.jit import op
+from fnops._core.op import op
+from fnops._sharding.collectives import AxisName
+from fnops._special.moments.statistics import statistics
 from fnops._tuning.choice import tuned
 from fnops._tuning.transforms import unless_differentiated
 from fnops.normalization._gpu import rows
 from fnops.normalization._standardize import along, standardize
-from fnops.numerics._statistics import statistics
 
 
 @op(static=("axis", "axis_name"))

@@ -7,9 +7,9 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import below_limit, one_axis, scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
 from fnops._core.values import nan_unless
+from fnops._sharding.explicit import replicate_axes
 from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import Slide
@@ -52,7 +52,7 @@ def local_response_norm(
         return x
     slide = Slide(channel, channels, size, 1, 1, size // 2, (size - 1) // 2, outputs=channels)
     part = clipped((slide,))
-    sums = part.spread(window_sum(whole_along(wide * wide, channel), part.window))
+    sums = part.spread(window_sum(replicate_axes(wide * wide, channel), part.window))
     base = k + alpha / size * sums
     message = "local_response_norm: `alpha` and `k` must not be negative"
     y = wide * jnp.exp(-beta * jnp.log(base))  # The CPU vectorizes this, but not a power.

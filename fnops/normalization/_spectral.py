@@ -9,10 +9,10 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import checked_count
 from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.values import flushed, masked, nan_unless
-from fnops.numerics._magnitudes import as_divisor
-from fnops.numerics._measure import unit
+from fnops._core.op import op
+from fnops._core.values import flush_subnormals, masked, nan_unless
+from fnops._special.magnitudes import safe_divisor
+from fnops._special.norms.scaled_norm import unit_vector
 
 
 @op(static=("steps",))
@@ -47,21 +47,21 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
     steps = checked_count("steps", steps)
 
     peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
-    peak = flushed(peak)
-    scaled = widen(weight) / as_divisor(peak)
+    peak = flush_subnormals(peak)
+    scaled = widen(weight) / safe_divisor(peak)
     constant, split = masked(peak != 0, lax.stop_gradient(scaled)), widths.index(len(u))
     rows, columns = tuple(range(split)), tuple(range(split, weight.ndim))
 
     # Sums over axes: a matrix product is less precise on accelerators, and its reshape would not
     # suit every sharding.
     def left_of(right: Array) -> Array:
-        return unit(jnp.sum(constant * right, columns, keepdims=True), rows)
+        return unit_vector(jnp.sum(constant * right, columns, keepdims=True), rows)
 
     def right_of(left: Array) -> Array:
-        return unit(jnp.sum(constant * left, rows, keepdims=True), columns)
+        return unit_vector(jnp.sum(constant * left, rows, keepdims=True), columns)
 
     start = u.astype(scaled.dtype).reshape((1,) * split + weight.shape[split:])
-    right = unit(start, columns)
+    right = unit_vector(start, columns)
     left = left_of(right)
     if steps:
         left = lax.fori_loop(1, steps, lambda _, left: left_of(right_of(left)), left)

@@ -7,13 +7,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import real, wide_dtype, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.rules import custom_jvp
 from fnops._core.values import masked, nan_unless
+from fnops._special.moments.statistics import Statistics
 from fnops._tuning.choice import tuned
 from fnops.normalization._affine import lean_affine, plus, times
-from fnops.numerics._statistics import Statistics
 
 
 @overload

@@ -6,11 +6,11 @@ from jax.typing import ArrayLike
 
 from fnops._core.arguments import mask_for, one_axis, scalar
 from fnops._core.dtypes import floating, widen
-from fnops._core.jit import op
+from fnops._core.op import op
 from fnops._core.values import nan_unless
+from fnops._special.moments.statistics import statistics
+from fnops._special.norms.scaled_norm import unit_vector
 from fnops.normalization._standardize import along, gain_of
-from fnops.numerics._measure import unit
-from fnops.numerics._statistics import statistics
 
 
 @op(static=("channel_axis",))
@@ -36,7 +36,7 @@ def weight_norm(direction: ArrayLike, gain: ArrayLike, *, channel_axis: int = -1
     channel = one_axis("channel_axis", channel_axis, direction.shape)
     gain = along("gain", floating("gain", gain), direction, (channel,))
     axes = tuple(axis for axis in range(direction.ndim) if axis != channel)
-    return (unit(widen(direction), axes) * gain).astype(direction.dtype)
+    return (unit_vector(widen(direction), axes) * gain).astype(direction.dtype)
 
 
 @op(static=("channel_axis",))

@@ -1,9 +1,16 @@
-"""Moments and other small numerics."""
+"""Norms, moments, distances and sums of arrays."""
 
-from fnops.numerics._distances import pairwise_distances as pairwise_distances
-from fnops.numerics._moments import moments as moments
-from fnops.numerics._norms import clip_by_norm as clip_by_norm
-from fnops.numerics._norms import cosine_similarity as cosine_similarity
-from fnops.numerics._norms import norm as norm
-from fnops.numerics._norms import normalize as normalize
-from fnops.numerics._sums import safe_sum as safe_sum
+from fnops.numerics._distances import pairwise_distances
+from fnops.numerics._moments import moments
+from fnops.numerics._norms import clip_by_norm, cosine_similarity, norm, normalize
+from fnops.numerics._sums import safe_sum
+
+__all__ = [
+    "clip_by_norm",
+    "cosine_similarity",
+    "moments",
+    "norm",
+    "normalize",
+    "pairwise_distances",
+    "safe_sum",
+]

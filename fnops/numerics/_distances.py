@@ -10,14 +10,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.autodiff.remat import remat
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import is_larger, whole_along
+from fnops._core.op import op
+from fnops._core.shapes import is_larger
 from fnops._core.values import masked
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.norms.scaled_norm import l2_norm
 from fnops._tuning.choice import tuned
-from fnops._tuning.hints import recomputed
-from fnops.numerics._measure import length
 
 _NEAR = 1 / 16  # A squared distance below this share of the squared lengths has lost digits.
 _BLOCK = 2**19  # Differences held at once, if there are that many distances.
@@ -52,7 +53,7 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike | None = None, *, squared: boo
             f"`a` has shape {a.shape}{'' if alone else f' and `b` {b.shape}'}; "
             "pass points as rows, (n, d) and (m, d), and `vmap` over any batch axes"
         )
-    a, b = whole_along(a, 1), whole_along(b, 0, 1)
+    a, b = replicate_axes(a, 1), replicate_axes(b, 0, 1)
     squares, trusted, tame = _by_product(a, b)
     distances = jnp.where(trusted, squares, 1)
     distances = distances if squared else jnp.sqrt(distances)
@@ -101,7 +102,7 @@ def _by_differences(size: int, squared: bool, a: Array, b: Array, wanted: Array)
     def all_blocks(_: Array, b: Array) -> Array:
         padded = (jnp.pad(x, [(0, blocks * size - m), (0, 0)]) for x in (b, wanted[:, None]))
         parts = [x.reshape(blocks, size, x.shape[1]) for x in padded]
-        results = lax.map(lambda part: recomputed(block)(*part), parts)
+        results = lax.map(lambda part: remat(block)(*part), parts)
         return lax.collapse(results, 0, 2)[:m]
 
     return lax.cond(wanted.any(), all_blocks, zeros, a, b).T
@@ -109,4 +110,4 @@ def _by_differences(size: int, squared: bool, a: Array, b: Array, wanted: Array)
 
 def _exact(a: Array, b: Array, squared: bool) -> Array:
     differences = b[:, None] - a[None]
-    return jnp.sum(differences * differences, 2) if squared else length(differences, (2,))
+    return jnp.sum(differences * differences, 2) if squared else l2_norm(differences, (2,))

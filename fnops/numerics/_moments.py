@@ -5,10 +5,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import Axes, many_axes, mask_for
-from fnops._core.collectives import AxisName
 from fnops._core.dtypes import floating
-from fnops._core.jit import op
-from fnops.numerics._statistics import statistics
+from fnops._core.op import op
+from fnops._sharding.collectives import AxisName
+from fnops._special.moments.statistics import statistics
 
 
 @op(static=("axis", "keepdims", "axis_name"))

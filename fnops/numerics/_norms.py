@@ -2,15 +2,14 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
-from fnops._core.arguments import Axes, many_axes, scalar
+from fnops._core.arguments import Axes, many_axes
 from fnops._core.dtypes import inexact, real, widen, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.values import nan_unless
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import as_order, measure, unit
+from fnops._core.op import op
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import as_order, clip_limit, scaled_norm, unit_vector
 
 
 @op(static=("axis", "keepdims"), prepare={"ord": as_order})
@@ -32,7 +31,7 @@ def norm(x: ArrayLike, ord: ArrayLike = 2, *, axis: Axes = None, keepdims: bool 
     """
     x = widen(inexact("x", x))
     axes = many_axes("axis", axis, x.shape)
-    value = measure([x], Extent(axes), ord).value
+    value = scaled_norm([x], Reduction(axes), ord).value
     return value if keepdims else value.squeeze(axes)
 
 
@@ -47,7 +46,7 @@ def normalize(x: ArrayLike, ord: ArrayLike = 2, *, axis: Axes = -1) -> Array:
         [[0.0, 1.0], [0.0, 0.0]]
     """
     x = inexact("x", x)
-    return unit(widen(x), many_axes("axis", axis, x.shape), ord).astype(x.dtype)
+    return unit_vector(widen(x), many_axes("axis", axis, x.shape), ord).astype(x.dtype)
 
 
 @op(static=("axis",))
@@ -62,14 +61,9 @@ def clip_by_norm(x: ArrayLike, max_norm: ArrayLike, *, axis: Axes = None) -> Arr
         [0.6 0.8]
     """
     x = inexact("x", x)
-    size = measure([widen(x)], Extent(many_axes("axis", axis, x.shape)))
+    size = scaled_norm([widen(x)], Reduction(many_axes("axis", axis, x.shape)))
     limit = clip_limit("clip_by_norm", max_norm, size.value.dtype)
     return size.clip(widen(x), limit).astype(x.dtype)
-
-
-def clip_limit(name: str, max_norm: ArrayLike, dtype: DTypeLike) -> Array:
-    limit = scalar("max_norm", max_norm, dtype)
-    return nan_unless(limit >= 0, limit, f"{name}: `max_norm` must not be negative")
 
 
 @op(static=("axis",))
@@ -93,5 +87,5 @@ def cosine_similarity(a: ArrayLike, b: ArrayLike, *, axis: Axes = -1) -> Array:
                 f"`a` has shape {shapes[0]} and `b` {shapes[1]}; pass vectors of one length along "
                 f"`axis` {axis}, with other axes that broadcast"
             )
-    cosine = jnp.sum(unit(a, axes) * unit(b, axes), axes)
+    cosine = jnp.sum(unit_vector(a, axes) * unit_vector(b, axes), axes)
     return cosine + lax.stop_gradient(jnp.clip(cosine, -1, 1) - cosine)  # Undoes rounding past 1.

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import as_arrays, scalar
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
+from fnops._core.op import op
 
 
 @op(prepare={"parts": as_arrays})

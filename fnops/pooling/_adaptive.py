@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, real, widen
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import take_static, whole_along
+from fnops._core.op import op
 from fnops._core.values import masked
+from fnops._sharding.explicit import replicate_axes, take_static
 from fnops.pooling._dispatch import window_max, window_sum
 from fnops.pooling._max import widened
 from fnops.pooling._window import Slide, per_axis, spatial_axes
@@ -41,7 +41,7 @@ def adaptive_avg_pool(
     x = floating("x", x)
     y = widen(x)
     for axis, outputs in _outputs(x, output_shape, channel_axis):
-        y, slide, is_original = _laid_out(whole_along(y, axis), axis, outputs)
+        y, slide, is_original = _laid_out(replicate_axes(y, axis), axis, outputs)
         along = per_axis((slide,), [-1], [1] * x.ndim)
         y = window_sum(masked(jnp.asarray(is_original.reshape(along)), y), (slide,))
         y /= is_original.sum(1).reshape(along).astype(y.dtype)
@@ -61,7 +61,7 @@ def adaptive_max_pool(
     x = real("x", x)
     y = widened(x)
     for axis, outputs in _outputs(x, output_shape, channel_axis):
-        y, slide, _ = _laid_out(whole_along(y, axis), axis, outputs)
+        y, slide, _ = _laid_out(replicate_axes(y, axis), axis, outputs)
         y = window_max(y, (slide,))
     return y.astype(x.dtype)
 

@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, widen
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
+from fnops._sharding.explicit import replicate_axes
 from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_sum
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, per_axis, resolve_window
@@ -43,7 +43,7 @@ def avg_pool(
     """
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = whole_along(x, *(slide.axis for slide in slides))
+    x = replicate_axes(x, *(slide.axis for slide in slides))
     part = clipped(slides)
     total = part.spread(window_sum(widen(x), part.window))
     count = jnp.ones((), total.dtype)

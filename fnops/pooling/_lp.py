@@ -8,10 +8,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.arguments import scalar
 from fnops._core.dtypes import floating, widen
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
-from fnops.numerics._magnitudes import as_divisor
+from fnops._sharding.explicit import replicate_axes
+from fnops._special.magnitudes import safe_divisor
 from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_max, window_powers
 from fnops.pooling._passes import tidied
@@ -49,12 +49,12 @@ def lp_pool(
     """
     x = floating("x", x)
     slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
-    x = whole_along(x, *(slide.axis for slide in slides))
+    x = replicate_axes(x, *(slide.axis for slide in slides))
     wide, part = widen(x), clipped(slides)
     p = scalar("p", p, wide.dtype)
     size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")
     peak = window_max(masked(size != 0, size), part.window)
-    power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), as_divisor(peak)
+    power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), safe_divisor(peak)
     tiled = tuple(map(tidied, part.window))
     total = window_powers(masked(p != jnp.inf, size), divisor, power, tiled)
     y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor

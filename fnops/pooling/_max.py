@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import real, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.integers import SIZE_LIMIT
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
+from fnops._sharding.explicit import replicate_axes
 from fnops.pooling._clipping import clipped
 from fnops.pooling._dispatch import window_argmax, window_max
 from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, Window, resolve_window
@@ -53,7 +53,7 @@ def max_pool(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = whole_along(x, *(slide.axis for slide in slides))
+    x = replicate_axes(x, *(slide.axis for slide in slides))
     return pooled_max(x, slides)
 
 
@@ -76,7 +76,7 @@ def min_pool(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = whole_along(x, *(slide.axis for slide in slides))
+    x = replicate_axes(x, *(slide.axis for slide in slides))
     # Negation would wrap around for unsigned integers, and for the least signed one.
     reverse = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
     return reverse(pooled_max(reverse(x), slides))
@@ -106,7 +106,7 @@ def max_pool_with_indices(
     """
     x = real("x", x)
     slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = whole_along(x, *(slide.axis for slide in slides))
+    x = replicate_axes(x, *(slide.axis for slide in slides))
     if math.prod(slide.length for slide in slides) >= SIZE_LIMIT:
         raise ArgumentError(
             f"`x` has shape {x.shape}; int32 indices need fewer than 2**31 positions"

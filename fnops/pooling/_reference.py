@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.linear import linear_map
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import cut_by_shard, merge_axes
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.linear import linear_map
+from fnops._sharding.reshapes import merge_axes, split_by_shard
 from fnops.pooling._window import Slide, Window, per_axis
 
 
@@ -84,7 +84,7 @@ def _without_dilation(reduce: Callable, arrays: tuple, fills: tuple, slide: Slid
     def in_rows(x: Array, fill: np.ndarray) -> Array:
         edges = slide.low, rows * slide.dilation - slide.low - slide.length, 0
         x = lax.pad(x, fill, per_axis((slide,), [edges], [(0, 0, 0)] * x.ndim))
-        return cut_by_shard(x, slide.axis, rows)
+        return split_by_shard(x, slide.axis, rows)
 
     column = slide._replace(length=rows, stride=1, dilation=1, low=0, high=0, outputs=starts)
     results = reduce(tuple(map(in_rows, arrays, fills)), (column,))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._tuning.hints import stored
+from fnops._tuning.hints import materialize
 from fnops.pooling._reference import lowest
 from fnops.pooling._regions import Region, has_few_edges, pad
 from fnops.pooling._window import Slide, Window, per_axis, tap_count
@@ -37,7 +37,7 @@ def winning_taps(x: Array, y: Array, window: Window) -> Array:
             skipped = np.maximum(skipped, 0).astype(np.int8)
             first = first * slide.size + jnp.asarray(skipped.reshape(_along(slide, y.ndim)))
         winners = jnp.where(y == lowest(y.dtype), first, winners)
-    return stored(winners)
+    return materialize(winners)
 
 
 def tap_positions(winners: Array, window: Window) -> Array:

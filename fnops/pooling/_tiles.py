@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.shapes import split_axes
+from fnops._core.autodiff.remat import remat
 from fnops._core.values import masked
-from fnops._tuning.hints import recomputed
+from fnops._sharding.reshapes import split_axes
 from fnops.pooling._regions import Region, has_few_edges, pad
 from fnops.pooling._window import Slide, Window, per_axis
 
@@ -66,7 +66,7 @@ def total_over_shifts(
     tile_window, tiles = _on_tiles(window), padded_tiles(x, window)
     steps = [(np.subtract(shift, firsts), numbers >= 0) for shift, numbers in shifts(window)]
 
-    @recomputed
+    @remat
     def one_shift(starts: Array | np.ndarray, chosen: Array | np.ndarray) -> Array:
         part = tiles
         for slide, start in zip(tile_window, starts, strict=True):

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, real
 from fnops._core.errors import ArgumentError, ArgumentTypeError
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
+from fnops._core.op import op
 from fnops._core.values import nan_unless
+from fnops._sharding.explicit import replicate_axes
 from fnops.pooling._window import spatial_axes
 
 
@@ -46,7 +46,7 @@ def max_unpool(
     if indices.shape != y.shape:
         raise ArgumentError(f"`indices` has shape {indices.shape}; pass that of `y`, {y.shape}")
     axes = spatial_axes("spatial_shape", spatial_shape, y.shape, channel_axis)
-    y, indices = whole_along(y, *axes), whole_along(indices, *axes)
+    y, indices = replicate_axes(y, *axes), replicate_axes(indices, *axes)
     unpool = functools.partial(_one_plane, shape=spatial_shape)
     for axis in range(y.ndim):  # Innermost vmap first, so each sees the axes before it.
         if axis not in axes:

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.rules import custom_jvp
-from fnops._tuning.hints import recomputed, stored
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.remat import remat
+from fnops._tuning.hints import materialize
 from fnops.pooling import _reference
 from fnops.pooling._passes import MAX_TAPS, passes
 from fnops.pooling._taps import reduce_taps, tap_positions, winning_taps
@@ -35,7 +36,7 @@ def window_argmax(x: Array, window: Window) -> Array:
     positions = _reference.positions(x, window)
     for part in parts:
         y = window_max(x, part)
-        y = stored(y) if jnp.issubdtype(y.dtype, jnp.floating) else y
+        y = materialize(y) if jnp.issubdtype(y.dtype, jnp.floating) else y
         if tap_count(part) <= MAX_TAPS:
             within = tap_positions(winning_taps(x, y, part), part)
         else:
@@ -47,7 +48,7 @@ def window_argmax(x: Array, window: Window) -> Array:
 def _in_passes(x: Array, window: Window, unrolled: Reduction, plain: Reduction) -> Array:
     for i, part in enumerate(passes(window)):
         if i and jnp.issubdtype(x.dtype, jnp.floating):
-            x = stored(x)
+            x = materialize(x)
         x = (unrolled if tap_count(part) <= MAX_TAPS else plain)(x, part)
     return x
 
@@ -59,7 +60,7 @@ def _sum(x: Array, window: Window) -> Array:
 
 @_sum.defjvp
 def _sum_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _sum(*primals, window), recomputed(lambda dx: sum_tiles(dx, window))(*tangents)
+    return _sum(*primals, window), remat(lambda dx: sum_tiles(dx, window))(*tangents)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
@@ -70,6 +71,6 @@ def _max(x: Array, window: Window) -> Array:
 @_max.defjvp
 def _max_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    y = stored(_max(x, window))
+    y = materialize(_max(x, window))
     winners = winning_taps(x, y, window)
-    return y, recomputed(lambda dx, winners: sum_tiles(dx, window, winners))(dx, winners)
+    return y, remat(lambda dx, winners: sum_tiles(dx, window, winners))(dx, winners)

@@ -8,15 +8,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import inexact, widen_alike
-from fnops._core.errors import ArgumentError, blame
-from fnops._core.jit import op
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import as_order, measure
-from fnops.numerics._norms import clip_limit
-from fnops.tree._layout import FrozenLayout, Layout
-from fnops.tree._leaves import numeric_leaf, numeric_tree
-from fnops.tree._paths import PyTree, paths
-from fnops.tree._replicas import may_be_replicated, unchecked_axes, unless_in_doubt
+from fnops._core.errors import ArgumentError, error_context
+from fnops._core.op import op
+from fnops._core.trees.layout import FrozenLayout, Layout
+from fnops._core.trees.leaves import numeric_leaf, numeric_tree
+from fnops._core.trees.paths import PyTree, paths
+from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous, unchecked_axes
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import as_order, clip_limit, scaled_norm
 
 _SPLIT_TREE = {"tree": numeric_tree, "axis_name": FrozenLayout.of}
 
@@ -40,10 +39,10 @@ def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: Layout = None) -> Array
         500.0
     """
     arrays = _wide_leaves(tree)
-    value = measure(arrays, _extent(tree, arrays, axis_name), ord).value
+    value = scaled_norm(arrays, _extent(tree, arrays, axis_name), ord).value
     if (axes := unchecked_axes(axis_name.names)) and not (isinstance(ord, str) and ord == "inf"):
         doubt = may_be_replicated(arrays, axes).any() & (isinstance(ord, str) or jnp.isfinite(ord))
-        value = unless_in_doubt("tree.norm", doubt, value)
+        value = nan_if_ambiguous("tree.norm", doubt, value)
     return value
 
 
@@ -56,15 +55,15 @@ def rms(tree: PyTree, *, axis_name: Layout = None) -> Array:
         3.0
     """
     arrays = _wide_leaves(tree)
-    extent = _extent(tree, arrays, axis_name)
-    total = measure(arrays, extent)
-    root = jnp.sqrt(jnp.maximum(extent.count(arrays), 1)).astype(total.value.dtype)
+    reduction = _extent(tree, arrays, axis_name)
+    total = scaled_norm(arrays, reduction)
+    root = jnp.sqrt(jnp.maximum(reduction.count(arrays), 1)).astype(total.value.dtype)
     if (axes := unchecked_axes(axis_name.names)) and len(arrays) > 1:
-        doubt = may_be_replicated(arrays, axes, unless_zero=False).any() & (total.reduced != 0)
-        root = unless_in_doubt("tree.rms", doubt, root)
+        doubt = may_be_replicated(arrays, axes, unless_zero=False).any() & (total.scaled != 0)
+        root = nan_if_ambiguous("tree.rms", doubt, root)
     overflows = total.value == jnp.inf
-    return jnp.where(overflows, total.reduced, total.value) / jnp.where(
-        overflows, total.shrink * root, root
+    return jnp.where(overflows, total.scaled, total.value) / jnp.where(
+        overflows, total.scale * root, root
     )
 
 
@@ -80,11 +79,11 @@ def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: Layout = None)
         0.6 0.8
     """
     arrays = _wide_leaves(tree)
-    total = measure(arrays, _extent(tree, arrays, axis_name))
+    total = scaled_norm(arrays, _extent(tree, arrays, axis_name))
     limit, wide = clip_limit("tree.clip_by_norm", max_norm, total.value.dtype), iter(arrays)
     if axes := unchecked_axes(axis_name.names):
         doubt = may_be_replicated(arrays, axes).any() & (total.value > limit)
-        limit = unless_in_doubt("tree.clip_by_norm", doubt, limit)
+        limit = nan_if_ambiguous("tree.clip_by_norm", doubt, limit)
     return jax.tree.map(
         lambda x: total.clip(next(wide), limit).astype(inexact("tree", x).dtype), tree
     )
@@ -124,7 +123,7 @@ def size(tree: PyTree) -> int:
         >>> fnops.tree.size({"kernel": jnp.ones((2, 3)), "bias": 0.0, "unused": None})
         7
     """
-    with blame("size"):
+    with error_context("size"):
         leaves = zip(paths(tree), jax.tree.leaves(tree), strict=True)
         return sum(
             math.prod(x.shape if hasattr(x, "shape") else jnp.shape(numeric_leaf("tree", path, x)))
@@ -132,10 +131,10 @@ def size(tree: PyTree) -> int:
         )
 
 
-def _extent(tree: PyTree, arrays: list[Array], layout: FrozenLayout) -> Extent:
+def _extent(tree: PyTree, arrays: list[Array], layout: FrozenLayout) -> Reduction:
     if layout.specs:
-        return Extent(None, tuple(layout.splits(tree)) or ((),))
-    return Extent.whole(arrays, layout.names)
+        return Reduction(None, tuple(layout.splits(tree)) or ((),))
+    return Reduction.whole(arrays, layout.names)
 
 
 def _wide_leaves(tree: PyTree) -> list[Array]:

@@ -1,16 +1,16 @@
 """Choosing leaves by their paths."""
 
-import abc
 import dataclasses
 import re
 
 import jax
 
-from fnops._core.errors import ArgumentError, ArgumentTypeError, blame
-from fnops.tree._paths import PyTree, listing, paths
+from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.trees.masks import PathSelector
+from fnops._core.trees.paths import PyTree, format_paths, paths
 
 
-class Selector(abc.ABC):
+class Selector(PathSelector):
     """A rule that chooses leaves by path. Make one with `include` or `exclude`.
 
     Selectors combine with `&`, `|` and `~`, and may be passed through `jit`. They are not
@@ -24,11 +24,8 @@ class Selector(abc.ABC):
 
     def mask(self, params: PyTree) -> PyTree:
         """A tree like `params` with a bool for each leaf. Pass this method to optax as a mask."""
-        with blame("Selector.mask"):
+        with error_context("Selector.mask"):
             return jax.tree.unflatten(jax.tree.structure(params), self._choose(paths(params)))
-
-    @abc.abstractmethod
-    def _choose(self, names: list[str]) -> list[bool]: ...
 
     def __and__(self, other: "Selector") -> "Selector":
         return _Pair(self, "&", other) if isinstance(other, Selector) else NotImplemented
@@ -55,7 +52,7 @@ def include(*patterns: str, strict: bool = True) -> Selector:
         >>> fnops.tree.include("kernel$").mask({"kernel": 1.0, "bias": 0.0})
         {'bias': False, 'kernel': True}
     """
-    with blame("include"):
+    with error_context("include"):
         return _Matching(_checked(patterns), strict)
 
 
@@ -66,7 +63,7 @@ def exclude(*patterns: str, strict: bool = True) -> Selector:
         >>> fnops.tree.exclude("bias").mask({"kernel": 1.0, "bias": 0.0})
         {'bias': False, 'kernel': True}
     """
-    with blame("exclude"):
+    with error_context("exclude"):
         return ~_Matching(_checked(patterns), strict)
 
 
@@ -99,7 +96,7 @@ class _Matching(Selector):
             if self.strict and names and not found:
                 raise ArgumentError(
                     f"the pattern {pattern!r} matches no leaf; correct it or pass `strict=False`. "
-                    f"The paths are {listing(names)}"
+                    f"The paths are {format_paths(names)}"
                 )
             chosen |= found
         return [name in chosen for name in names]

@@ -12,10 +12,10 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import as_list
 from fnops._core.dtypes import common_dtype, inexact, real, widen_alike
 from fnops._core.errors import ArgumentError
-from fnops._core.jit import op
-from fnops._core.shapes import whole_along
-from fnops.tree._leaves import numeric_tree
-from fnops.tree._paths import PyTree, difference, paths
+from fnops._core.op import op
+from fnops._core.trees.leaves import numeric_tree
+from fnops._core.trees.paths import PyTree, describe_difference, paths
+from fnops._sharding.explicit import replicate_axes
 
 
 def _as_trees(name: str, trees: Any) -> list[PyTree]:
@@ -48,7 +48,7 @@ def weighted_sum(weights: ArrayLike | Sequence[ArrayLike], trees: Sequence[PyTre
         raise ArgumentError(
             f"`weights` has shape {weights.shape}; pass one number for each of {len(trees)} trees"
         )
-    return _combined(whole_along(weights, 0), trees)
+    return _combined(replicate_axes(weights, 0), trees)
 
 
 def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
@@ -56,7 +56,7 @@ def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
     for i, tree in enumerate(trees):
         if jax.tree.structure(tree) != structure:
             raise ArgumentError(
-                f"`trees[{i}]` {difference(tree, first)}; pass the structure of `trees[0]`"
+                f"`trees[{i}]` {describe_difference(tree, first)}; pass the structure of `trees[0]`"
             )
 
     def combine(path: str, *leaves: Array) -> Array:

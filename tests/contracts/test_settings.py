@@ -25,7 +25,7 @@ MIXES_BY_ITSELF = r"optim|fnops\.(vectorized_map|per_example|clipped|gradient_pe
 def test_only_one_file_calls_jaxs_checkpoint():
     """On jax 0.10.2 a decorator reads `jax_remat3` on import, before any test here can set it."""
     pattern = r"(?<!`)jax\.(checkpoint|remat|ad_checkpoint)\b"
-    assert [path.name for path in SOURCES if re.search(pattern, path.read_text())] == ["remat.py"]
+    assert [path.name for path in SOURCES if re.search(pattern, path.read_text())] == ["remat3.py"]
 
 
 @h.rows()

@@ -4,25 +4,31 @@ import ast
 import importlib
 import inspect
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import fnops
 from tests.contracts.table import NOT_OPS, ROWS
 
 ROOT = Path(__file__).parents[2]
 PUBLIC_MODULES = ("fnops", "fnops.tree", "fnops.distributions", "fnops.bijectors", "optim")
 LAYERS = [
+    ["fnops._core.errors"],
+    ["fnops._sharding"],
+    ["fnops._compat"],
     ["fnops._core"],
     ["fnops._tuning"],
-    ["fnops.numerics"],
-    ["fnops.tree"],
-    ["fnops.loops", "fnops.pooling", "fnops.bijectors"],
+    ["fnops._special"],
+    ["fnops.numerics", "fnops.tree", "fnops.loops", "fnops.pooling", "fnops.bijectors"],
     ["fnops.normalization", "fnops.losses", "fnops.distributions", "fnops.modeling"],
-    ["optim"],
+    ["fnops._moved", "optim"],
 ]
+SHARED = ("fnops._core", "fnops._sharding", "fnops._compat", "fnops._tuning", "fnops._special")
+PACKAGES = [name for row in LAYERS for name in row if "._" not in name]
 SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))
 
 
@@ -76,6 +82,40 @@ def test_layers_import_only_from_those_before_them():
                 assert layer(name)[0] < depth or layer(name)[1] == package, f"{path}: {name}"
 
 
+def test_no_package_imports_the_private_parts_of_another():
+    """A shared folder is open to all, except for the names in it that start with an underscore."""
+    found = []
+    for path in set(SOURCES) - {ROOT / "fnops/__init__.py"}:
+        own = layer(".".join(path.relative_to(ROOT).with_suffix("").parts))[1]
+        for name in imports(path):
+            if name.split(".")[0] not in ("fnops", "optim") or (package := layer(name)[1]) == own:
+                continue
+            inner = name.removeprefix(package)
+            if package.startswith(SHARED):
+                allowed = "._" not in inner
+            else:
+                allowed = inner[1:] in ["", *importlib.import_module(package).__all__]
+            found += [] if allowed else [f"{path.relative_to(ROOT)}: {name}"]
+    assert found == []
+
+
+@pytest.mark.parametrize("package", ["fnops", *PACKAGES])
+def test_all_lists_the_public_names(package):
+    module = importlib.import_module(package)
+    modules = {"bijectors", "distributions", "tree"} if module is fnops else set()
+    names = {name for name, value in vars(module).items() if not inspect.ismodule(value)}
+    assert sorted(module.__all__) == sorted({name for name in names if name[0] != "_"} | modules)
+
+
+def test_the_version_is_that_of_the_release():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", fnops.__version__)
+
+
+def test_the_source_reads_no_frames_and_uses_no_shim():
+    pattern = r"_getframe|currentframe|__globals__|(?<!fancy_)primitive_batchers"
+    assert [path for path in SOURCES if re.search(pattern, path.read_text())] == []
+
+
 def test_only_public_parts_of_the_dependencies_are_imported():
     for path in SOURCES:
         for name in imports(path):
@@ -90,7 +130,8 @@ def test_init_files_only_re_export():
     for path in SOURCES:
         if path.name == "__init__.py":
             _docstring, *statements = ast.parse(path.read_text()).body
-            assert all(isinstance(statement, ast.ImportFrom) for statement in statements), path
+            others = [ast.unparse(s) for s in statements if not isinstance(s, ast.ImportFrom)]
+            assert all(s.startswith(("__all__ =", "__version__ =")) for s in others), path
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fnops.numerics import _euclidean
+from fnops._special.norms import branchless
 from tests.support import assert_close, float64, normal
 
 
@@ -11,5 +11,5 @@ from tests.support import assert_close, float64, normal
 def test_every_method_at_every_magnitude(method):
     x = normal(75, 40) * (10.0 ** np.arange(-36, 39)[:, None] / 100).astype("f4")
     x = np.concatenate([x[2:], np.float32([[0] * 40, [np.inf] * 40, [np.nan] * 40])])
-    norms = jax.jit(lambda x: jnp.divide(*getattr(_euclidean, method)(x, (1,))))(x)
+    norms = jax.jit(lambda x: jnp.divide(*getattr(branchless, method)(x, (1,))))(x)
     assert_close(norms, np.linalg.norm(float64(x), axis=1), atol=0)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fnops
-from fnops.numerics._cpu.power_sums import folded_sums
-from fnops.numerics._power_sums import plain_sums
+from fnops._special.moments._cpu import folded_sums
+from fnops._special.moments.power_sums import plain_sums
 from tests.reference import normalization as reference
 from tests.support import assert_close, normal, seeds
 

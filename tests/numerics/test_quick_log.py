@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fnops.numerics._cpu.quick_log import quick_log
+from fnops._special.quick_log import quick_log
 
 
 def test_it_is_within_two_units_in_the_last_place():

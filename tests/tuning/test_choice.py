@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import fnops
-from fnops._core.rules import custom_jvp
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._tuning.choice import tuned
 
 NUMBERS = {"reference": 1, "cpu": 2, "gpu": 3}
@@ -58,7 +58,7 @@ def test_an_unknown_name_lists_the_four(name):
     ("value", "output"), [("gpu", "gpu"), ("", "auto"), ("cuda", "IMPLEMENTATION is 'cuda'; pass")]
 )
 def test_the_environment_sets_the_default(value, output):
-    code = "from fnops._core.setting import IMPLEMENTATION; print(IMPLEMENTATION.value)"
+    code = "from fnops._core.config import IMPLEMENTATION; print(IMPLEMENTATION.value)"
     environment = os.environ | {"FNOPS_IMPLEMENTATION": value}
     run = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True

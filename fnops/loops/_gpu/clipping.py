@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.collectives import varying_axes
 from fnops._core.dtypes import widen
-from fnops._core.values import any_at_all, both, masked_rows
+from fnops._core.values import and_masks, any_across_vmap, masked_rows
+from fnops._sharding.varying import varying_axes
 from fnops._tuning.transforms import unless_differentiated
 from fnops.loops._gpu.products import precise_einsum
 from fnops.loops.factoring import _careful
@@ -36,7 +36,7 @@ def norms(weights: Sequence[Factored], others: Sequence[Array], own: frozenset) 
     def quick(weights: Sequence[Factored], rest: list[Array]) -> Array:
         norms, trusted = _norms(weights, rest)
         return lax.cond(
-            any_at_all(~trusted),
+            any_across_vmap(~trusted),
             lambda: jnp.where(trusted, norms, careful(weights, rest)),
             lambda: norms,
         )
@@ -77,12 +77,12 @@ def clip(
             ]
 
         def mixed() -> tuple:
-            *per_example, doubtful = careful(weights, rest, limit, both(keep, ~trusted))
+            *per_example, doubtful = careful(weights, rest, limit, and_masks(keep, ~trusted))
             ordinary = sums(jax.tree.map(functools.partial(masked_rows, trusted), clipped))
             chosen = map(functools.partial(jnp.where, trusted), (norms, factors), per_example)
             return *chosen, list(map(jnp.add, ordinary, doubtful))
 
-        return lax.cond(any_at_all(~trusted), mixed, lambda: (norms, factors, sums(clipped)))
+        return lax.cond(any_across_vmap(~trusted), mixed, lambda: (norms, factors, sums(clipped)))
 
     return unless_differentiated(quick, careful)(weights, _rest(others, own), limit, keep)
 
@@ -116,7 +116,7 @@ def _norms(weights: Sequence[Factored], rest: list[Array]) -> tuple[Array, Array
         blank = functools.reduce(jnp.logical_and, [*blanks, *(x == 0 for x in rest)], square == 0)
         return lax.optimization_barrier(blank)  # Or XLA would run this branch every time.
 
-    trusted |= lax.cond(any_at_all(square == 0), is_blank, lambda: jnp.zeros_like(trusted))
+    trusted |= lax.cond(any_across_vmap(square == 0), is_blank, lambda: jnp.zeros_like(trusted))
     return jnp.sqrt(jnp.maximum(square, 0)), trusted
 
 

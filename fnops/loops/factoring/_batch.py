@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fnops._core.collectives import varying, varying_axes
+from fnops._compat.vmap_reshape import replicated_reshape
 from fnops._core.dtypes import wide_dtype, widen
-from fnops._core.shapes import unsplit, unsplit_reshape
 from fnops._core.values import masked_rows
+from fnops._sharding.explicit import replicate
+from fnops._sharding.varying import cast_varying, varying_axes
 from fnops.loops.factoring._graph import Value
 from fnops.loops.factoring._multiplied import each_gradient
 from fnops.loops.factoring._plan import Leaf, Plan
@@ -68,7 +69,7 @@ def _sources(leaf: Leaf) -> list[Value]:
 def _computed(leaf: Leaf, known: Mapping[Value, Any], takes_bfloat16: bool) -> Any:
     """One example's gradient, or its left and right factors: the look-ups', then the others'."""
     if not leaf.terms:
-        return None if leaf.form == "zero" else unsplit(widen(jnp.asarray(known[leaf.value])))
+        return None if leaf.form == "zero" else replicate(widen(jnp.asarray(known[leaf.value])))
     dtype, parts = wide_dtype(leaf.value.aval.dtype), []
     for is_lookup in True, False:
         terms = [t for t in leaf.terms if t.is_lookup == is_lookup]
@@ -86,12 +87,12 @@ def _arranged(term: Term, left: Array, right: Array, dtype: np.dtype) -> tuple[A
 
     def arranged(x: Array, side: str) -> Array:
         axes = [axis for axis in term.axes if axis.side in (side, BOTH)]
-        x = unsplit_reshape(x.astype(dtype), (term.rows, *(axis.size for axis in axes)))
+        x = replicated_reshape(x.astype(dtype), (term.rows, *(axis.size for axis in axes)))
         groups, own = (
             [1 + i for i, axis in enumerate(axes) if axis.side == s] for s in (BOTH, side)
         )
         shape = width(axes, BOTH), term.rows, width(axes, side)
-        return unsplit_reshape(x.transpose(*groups, 0, *own), shape)
+        return replicated_reshape(x.transpose(*groups, 0, *own), shape)
 
     return left[None] if term.is_lookup else arranged(left, LEFT), arranged(right, RIGHT)
 
@@ -110,7 +111,7 @@ def _summed(leaf: Leaf, held: Factored | Array | None, factors: Array, sums: Ite
     """A factored weight takes the next of `sums`. A factor of 0 masks its example."""
     aval = leaf.value.aval
     if held is None:
-        return varying(jnp.zeros(aval.shape, wide_dtype(aval.dtype)), aval.mat.varying)
+        return cast_varying(jnp.zeros(aval.shape, wide_dtype(aval.dtype)), aval.mat.varying)
     if isinstance(held, Factored):
         total = next(sums)
     else:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.chunking.selected import map_selected
 from fnops._core.dtypes import widen_alike
-from fnops.loops._selected import on_selected
+from fnops._special.squares import safe_sqrt
 from fnops.loops.factoring._multiplied import each_gradient
 from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
-from fnops.numerics._squares import safe_sqrt
 
 _CANCELLED = 2**-8  # A square below this share of its terms' size has lost too many digits.
 _ROUNDINGS = 4  # Of each row: its weight's, its product's and its sum's, here and in the norm.
@@ -66,4 +66,4 @@ def _one_by_one(factors: Sequence[Balanced], lefts: Sequence[int], wanted: Array
         return [jnp.sum(g * g, (1, 2, 3)) for g in gradients]
 
     zeros = [jnp.zeros_like(f.scale) for f in factors]
-    return on_selected(squares, [f.parts for f in factors], wanted, zeros)
+    return map_selected(squares, [f.parts for f in factors], wanted, zeros)

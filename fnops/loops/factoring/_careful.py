@@ -11,16 +11,16 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.collectives import varying_axes
 from fnops._core.dtypes import widen_alike
-from fnops._core.values import both, masked
-from fnops._tuning.hints import stored
+from fnops._core.values import and_masks, masked
+from fnops._sharding.varying import varying_axes
+from fnops._special.norms.reduction import Reduction
+from fnops._special.norms.scaled_norm import scaled_norm
+from fnops._special.quotients import safe_reciprocal
+from fnops._tuning.hints import materialize
 from fnops.loops.factoring._cancellation import factored_norms
 from fnops.loops.factoring._multiplied import summed_gradient
 from fnops.loops.factoring._rows import Balanced, Factored, balanced
-from fnops.numerics._extent import Extent
-from fnops.numerics._measure import measure
-from fnops.numerics._quotients import reciprocal
 
 SLACK = 1.005  # Rounding may take an example this far over the limit.
 
@@ -44,7 +44,7 @@ def clip(
     if errors:  # Where rows cancel almost fully, the sum's rounding errors count as gradient.
         spoiled = (norms + joint_norm(errors, own).astype(norms.dtype)) / SLACK
         bounds = jnp.where((spoiled > norms) & (spoiled < jnp.inf), spoiled, norms)
-    factors = stored(clip_factors(bounds, limit, keep))
+    factors = materialize(clip_factors(bounds, limit, keep))
     return (
         norms,
         factors,
@@ -56,8 +56,8 @@ def clip_factors(norms: Array, limit: Array, keep: Array | None) -> Array:
     """What each example's gradient is multiplied by: 0 if it is masked or not finite."""
     finite = norms < jnp.inf
     over = finite & ~(norms <= limit)  # A limit of NaN spreads.
-    factors = jnp.where(over, masked(over, limit) * reciprocal(masked(over, norms)), 1)
-    return masked(both(keep, finite), factors)
+    factors = jnp.where(over, masked(over, limit) * safe_reciprocal(masked(over, norms)), 1)
+    return masked(and_masks(keep, finite), factors)
 
 
 def joint_norm(arrays: Sequence[Array], own: frozenset) -> Array:
@@ -65,7 +65,7 @@ def joint_norm(arrays: Sequence[Array], own: frozenset) -> Array:
     parts = widen_alike(*(x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in arrays))
     # A weight may be split along a mesh axis that the loss has summed over.
     splits = (tuple(sorted(varying_axes(x) - own, key=str)) for x in parts)
-    return measure(parts, Extent((1,), tuple(splits))).value[:, 0]
+    return scaled_norm(parts, Reduction((1,), tuple(splits))).value[:, 0]
 
 
 def _norms_and_errors(

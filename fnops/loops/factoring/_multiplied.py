@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.dtypes import wide_dtype, widen
-from fnops._core.shapes import explicit_sharding, rows_like
+from fnops._sharding.explicit import explicit_sharding, reshard_rows_like
 from fnops.loops.factoring._rows import Rows
 
 
@@ -21,7 +21,7 @@ def each_gradient(parts: Sequence[Rows], lefts: int, precision: Any) -> Array:
     dtype = wide_dtype(last.right.dtype)
     if last.is_lookup:
         shape = last.right.shape[0], 1, lefts, last.right.shape[-1]
-        total = rows_like(jnp.zeros(shape, dtype), last.right)
+        total = reshard_rows_like(jnp.zeros(shape, dtype), last.right)
     else:
         left, right = weighted(last)
         options = {"precision": precision, "preferred_element_type": dtype}

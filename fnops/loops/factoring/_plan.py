@@ -11,7 +11,7 @@ from jax import Array
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import is_larger
-from fnops.loops._shards import split_alike
+from fnops._sharding.batches import reshard_batch
 from fnops.loops.factoring._graph import Graph, Value
 from fnops.loops.factoring._reading import read_gradient
 from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, merged, width
@@ -77,7 +77,7 @@ class Plan:
         traced = []  # Under `vmap`, an example has its exact type even if the batch is empty.
         jax.vmap(
             lambda example: traced.extend(jax.make_jaxpr(gradient, return_shape=True)(example))
-        )(split_alike(batch))
+        )(reshard_batch(batch))
         graph = Graph(traced[0])
         outputs, gradients = jax.tree.structure(traced[1]).unflatten(graph.outputs)
         return [cls(graph, outputs, [_choose(g, m) for g in gradients], m) for m in methods]

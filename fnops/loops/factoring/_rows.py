@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from fnops._core.dtypes import widen
 from fnops._core.values import masked
-from fnops.numerics._magnitudes import shrink_for
+from fnops._special.magnitudes import pow2_scale
 
 
 @jax.tree_util.register_dataclass
@@ -69,7 +69,7 @@ def balanced(parts: Sequence[tuple[Array, Array]]) -> Balanced:
         peaks.append(jnp.max(masked((size > 0) & (size < jnp.inf), weights), (1, 2)))
         results.append(Rows(left, right, weights))
     peak = functools.reduce(jnp.maximum, peaks)
-    shrink = shrink_for(peak)[:, None, None]
+    shrink = pow2_scale(peak)[:, None, None]
     # Only a row of zeros can reach this limit. It adds nothing, but has derivatives.
     results = [
         rows._replace(weights=jnp.minimum(rows.weights * shrink, 2.0**50)) for rows in results
@@ -80,7 +80,7 @@ def balanced(parts: Sequence[tuple[Array, Array]]) -> Balanced:
 def _near_one(x: Array) -> tuple[Array, Array, Array]:
     """The rows rescaled, their sizes, and what undoes the rescaling."""
     size = jnp.sum(jnp.abs(lax.stop_gradient(x)), -1)
-    shrink = shrink_for(size)
+    shrink = pow2_scale(size)
     return masked(size[..., None] < jnp.inf, x * shrink[..., None]), size, 1 / shrink
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from fnops._core.shapes import unsplit, unsplit_reshape
+from fnops._compat.vmap_reshape import replicated_reshape
+from fnops._sharding.explicit import replicate
 from fnops.loops.factoring._graph import Value
 
 LEFT, RIGHT, BOTH = "left", "right", "both"
@@ -37,7 +38,7 @@ class Factor:
         return Factor((*self.sources, *more), lambda *xs: change(self.build(*xs[:n]), *xs[n:]))
 
     def of(self, known: Mapping[Value, Any]) -> Array:
-        return self.build(*(unsplit(jnp.asarray(known[value])) for value in self.sources))
+        return self.build(*(replicate(jnp.asarray(known[value])) for value in self.sources))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Term:
             if self.is_lookup and side == LEFT:
                 raise Unfactorable("the axes that it looks up are transposed")
             sizes = self.rows, *(axes[i].size for i in own)
-            return factor.then(lambda x: unsplit_reshape(x, sizes).transpose(moves))
+            return factor.then(lambda x: replicated_reshape(x, sizes).transpose(moves))
 
         left, right = moved(self.left, LEFT), moved(self.right, RIGHT)
         return dataclasses.replace(self, axes=tuple(axes[i] for i in order), left=left, right=right)
@@ -103,7 +104,7 @@ class Term:
         def cut(factor: Factor, own: str) -> Factor:
             leading = self.rows * width(before, own) * width(before, BOTH)
             return (
-                factor.then(lambda x: unsplit_reshape(x, (leading, size, -1))[:, index])
+                factor.then(lambda x: replicated_reshape(x, (leading, size, -1))[:, index])
                 if side in (own, BOTH)
                 else factor
             )

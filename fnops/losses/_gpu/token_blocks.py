@@ -15,12 +15,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from fnops._core.collectives import vary_alike
-from fnops._core.rules import custom_jvp
+from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.autodiff.remat import remat
 from fnops._core.shapes import is_larger
 from fnops._core.values import masked
-from fnops._tuning.choice import saved
-from fnops._tuning.hints import recomputed
+from fnops._sharding.varying import unify_varying
+from fnops._tuning.choice import save_for_backward
 from fnops._tuning.transforms import (
     sparse_jvp,
     unless_differentiated,
@@ -69,7 +69,7 @@ def weighted_total(
     keep = jnp.broadcast_to(True if where is None else where, factors.shape)
     head = head._replace(hidden=head.hidden.reshape(factors.size, -1))
     rows = _Rows(ids.reshape(-1, 1), keep.ravel(), factors.ravel(), strengths)
-    head, rows = vary_alike((head, jax.tree.map(jnp.asarray, rows)))
+    head, rows = unify_varying((head, jax.tree.map(jnp.asarray, rows)))
 
     def in_class_blocks(head: Head, rows: _Rows) -> tuple[Array, RowSums]:
         sums = sums_by_run(head, rows.ids, GPU.block_size(head))
@@ -98,7 +98,7 @@ def _in_token_blocks_jvp(row_losses: RowLosses, primals: tuple, tangents: tuple)
     (head, rows), (move, rows_move) = primals, tangents
     # In sight of `jax.grad`, the loop would hold each of its broadcast constants at full size.
     loop = functools.partial(_sums_and_gradients, row_losses)
-    sums, gradients = saved(unless_differentiated(loop, loop)(head, rows))
+    sums, gradients = save_for_backward(unless_differentiated(loop, loop)(head, rows))
     total, change = sparse_jvp(functools.partial(_total, row_losses, sums), (rows,), (rows_move,))
     for gradient, dx in zip(gradients, move, strict=True):
         if dx is not None and not isinstance(dx, SymbolicZero):
@@ -121,7 +121,7 @@ def _sums_and_gradients(row_losses: RowLosses, head: Head, rows: _Rows) -> tuple
         operands = tuple(x.astype(head.gradient_dtype) for x in operands)
         return jnp.einsum(formula, *operands, preferred_element_type=wide)
 
-    @recomputed
+    @remat
     def one_block(hidden: Array, ids: Array, keep: Array, factors: Array) -> tuple[RowSums, Head]:
         def total(logits: Array) -> tuple[Array, RowSums]:
             sums = sums_of(logits, ids)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._compat.checkify_effect import check_under_checkify
 from fnops._core.dtypes import widen
-from fnops._core.report import reported
 from fnops.normalization._affine import plus, times
 from fnops.normalization._standardize import inverse_std, overflow_message
 
@@ -41,5 +41,7 @@ def in_one_kernel(
     gain = inverse_std(name, lax.rem(variance, jnp.finfo(variance.dtype).max), eps)
     y = plus(times((rows * gain).reshape(x.shape), scale), bias).astype(x.dtype)
     # `checkify` sees this use of the variance, and XLA folds it away.
-    always = reported(variance != jnp.inf, overflow_message(name, variance)).all() | True
+    always = (
+        check_under_checkify(variance != jnp.inf, overflow_message(name, variance)).all() | True
+    )
     return lax.select(always, y, jnp.zeros_like(y))

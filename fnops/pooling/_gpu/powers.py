@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from fnops._core.remat import checkpoint
-from fnops._core.rules import custom_jvp
-from fnops._core.shapes import cut_by_shard, merge_axes
+from fnops._compat.remat3 import checkpoint
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
+from fnops._sharding.reshapes import merge_axes, split_by_shard
 from fnops._tuning.transforms import sparse_jvp
 from fnops.pooling._powers import relative_power, window_powers
 from fnops.pooling._reference import geometry
@@ -79,4 +79,4 @@ def _sliding_view(x: Array, axis: int, outputs: int) -> Array:
     copies = jnp.broadcast_to(jnp.expand_dims(x, axis), (*x.shape[:axis], shifts, *x.shape[axis:]))
     edges = [(0, shifts * (a == axis), 0) for a in range(x.ndim)]
     line = lax.pad(merge_axes(copies, axis), np.zeros((), x.dtype), edges)
-    return lax.slice_in_dim(cut_by_shard(line, axis, shifts), 0, outputs, axis=axis + 1)
+    return lax.slice_in_dim(split_by_shard(line, axis, shifts), 0, outputs, axis=axis + 1)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import optax
 
 import optim
-from fnops._core.collectives import varying, varying_axes
+from fnops._sharding.varying import cast_varying, varying_axes
 from tests.contracts.rows.row import EPS, LOGITS, MATRIX, RATE, Row
 from tests.optim.support import KEY, SAMPLERS, noise_of
 from tests.reference import optimizers
@@ -25,7 +25,7 @@ def our_steps(name, w, gradients, **options):
     optimizer = _TRANSFORMS[name](**options)
     state = optimizer.init(w)
     if not options.get("axis_name"):  # A stream of its own keeps a shard's noise as it is alone.
-        state = varying(state, varying_axes(jnp.asarray(w)))
+        state = cast_varying(state, varying_axes(jnp.asarray(w)))
     for g in gradients:
         updates, state = optimizer.update(g, state, w)
         w = optax.apply_updates(w, updates)

@@ -1,0 +1,1 @@
+"""Tools for writing derivatives by hand."""

@@ -1,0 +1,1 @@
+"""Loops over parts of an array, which bound the memory in use."""

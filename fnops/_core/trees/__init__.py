@@ -1,0 +1,1 @@
+"""Paths, masks and shardings of the leaves of a pytree."""

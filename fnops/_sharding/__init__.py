@@ -1,0 +1,1 @@
+"""Collectives, varying axes, and helpers for meshes with Explicit axes."""

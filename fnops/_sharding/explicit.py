@@ -1,0 +1,83 @@
+"""Reading and changing the sharding in the type of an array on an Explicit mesh."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding
+
+T = TypeVar("T")
+
+
+def explicit_sharding(x: Array) -> NamedSharding | None:
+    """The sharding in the type of `x`, if that splits any axis."""
+    sharding = jax.typeof(x).sharding
+    return sharding if any(entry is not None for entry in sharding.spec) else None
+
+
+def explicit_axes(x: Array) -> set:
+    """The mesh axes that the type of `x` says it is split over."""
+    return set(jax.tree.leaves(tuple(jax.typeof(x).sharding.spec)))
+
+
+def reshard_like(x: Array, other: Array) -> Array:
+    """`x`, split as `other` is along the axes in which they agree. A select demands that."""
+    if (sharding := explicit_sharding(other)) is None or np.ndim(x) != other.ndim:
+        return x
+    sizes = zip(sharding.spec, x.shape, other.shape, strict=True)
+    spec = [entry if n == m else None for entry, n, m in sizes]
+    if (own := explicit_sharding(x)) is not None:  # It keeps splits over other mesh axes.
+        kept = (None if explicit_axes(other) & set(jax.tree.leaves(e)) else e for e in own.spec)
+        spec = [entry or own_entry for entry, own_entry in zip(spec, kept, strict=True)]
+        if spec == list(own.spec):
+            return x
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
+
+
+def reshard_rows_like(x: Array, other: Array) -> Array:
+    """`x`, with axis 0 split as that of `other` is."""
+    sharding, own = explicit_sharding(other), jax.typeof(x).sharding.spec
+    if sharding is None or own[0] == sharding.spec[0]:
+        return x
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(sharding.spec[0], *own[1:])))
+
+
+def replicate_axes(x: Array, *axes: int) -> Array:
+    """`x`, gathered along those of `axes` that are explicitly sharded."""
+    if (sharding := explicit_sharding(x)) is None:
+        return x
+    spec = [None if i in axes else entry for i, entry in enumerate(sharding.spec)]
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*spec)))
+
+
+def replicate(x: Array) -> Array:
+    """`x`, gathered along every axis that is explicitly sharded."""
+    return replicate_axes(x, *range(np.ndim(x)))
+
+
+def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
+    """The entries at known `positions` along an axis."""
+    entries = x.at[(slice(None),) * axis + (positions,)]
+    return entries.get(mode="promise_in_bounds", out_sharding=explicit_sharding(x))
+
+
+def with_auto_axes(function: Callable[..., T], like: Callable[..., Any], *args: Any) -> T:
+    """`function(*args)`, with Explicit mesh axes treated as Auto ones inside it.
+
+    Selects, gathers and loops then need no shardings spelled out. `like(*args)` is only traced,
+    and gives arrays that are split as the results should be, along their leading axes.
+    """
+    split = [s for x in jax.tree.leaves(args) if (s := explicit_sharding(x)) is not None]
+    if not split:
+        return function(*args)
+    mesh: Any = split[0].mesh
+    shardings = jax.tree.map(
+        lambda x: NamedSharding(mesh, jax.typeof(x).sharding.spec), like(*args)
+    )
+    with jax.sharding.use_abstract_mesh(mesh):
+        automatic: Any = jax.sharding.auto_axes(
+            function, axes=mesh.explicit_axes, out_sharding=shardings
+        )
+        return automatic(*args)

@@ -1,0 +1,45 @@
+"""Types that say along which `shard_map` axes an array varies."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import jax
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def tracks_varying(name: Hashable) -> bool:
+    """Whether types say what varies along an axis: not under `vmap`, or `check_vma=False`."""
+    return name in varying_axes(lax.axis_index(name))
+
+
+def varying_axes(x: Array) -> frozenset:
+    """The `shard_map` axes along which `x` may differ. With `check_vma=False` there are none."""
+    return jax.typeof(x).mat.varying
+
+
+def cast_varying(tree: T, axes: frozenset) -> T:
+    """Types every leaf as differing along `axes`.
+
+    The gradient of a replicated leaf is then summed across shards here, and not where it is used.
+    """
+
+    def cast(x: Array) -> Array:
+        missing = tuple(sorted(axes - varying_axes(x), key=str))
+        return lax.pcast(x, missing, to="varying") if missing else x
+
+    return jax.tree.map(cast, tree)
+
+
+def unify_varying(tree: T) -> T:
+    """Types every leaf as differing along each axis on which any does."""
+    return cast_varying(tree, frozenset().union(*map(varying_axes, jax.tree.leaves(tree))))
+
+
+def cast_varying_as_result(function: Callable[[T], Any], tree: T) -> T:
+    """Types every leaf as `function(tree)` is, so that each shard's derivative stays its own."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    results: list[Any] = jax.make_jaxpr(function)(tree).out_avals
+    return cast_varying(tree, frozenset().union(*(result.mat.varying for result in results)))

@@ -1,0 +1,1 @@
+"""Numerically stable maths that has no public name."""

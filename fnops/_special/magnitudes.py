@@ -1,0 +1,57 @@
+"""Rescaling that keeps sums of powers from overflowing or underflowing."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fnops._special.quotients import safe_log, safe_reciprocal
+
+
+def safe_divisor(peak: Array) -> Array:
+    """A constant near a largest magnitude, safe to divide by: 1 if that is 0 or not finite.
+
+    XLA may multiply by the reciprocal, so that too must be a normal number.
+    """
+    peak, tiny = lax.stop_gradient(peak), jnp.finfo(peak.dtype).tiny
+    return jnp.where((peak > 0) & (peak < jnp.inf), jnp.clip(peak, tiny, 1 / tiny), 1)
+
+
+def pow2_scale(peak: Array) -> Array:
+    """A constant power of two that takes `peak` to between 1 and 4, without any rounding."""
+    return 1 / floor_pow2(peak)
+
+
+def floor_pow2(peak: Array) -> Array:
+    """The constant power of two that `pow2_scale` divides by."""
+    bits = np.dtype(f"uint{peak.dtype.itemsize * 8}")
+    exponent = lax.bitcast_convert_type(safe_divisor(peak), bits)
+    exponent &= np.array(np.inf, peak.dtype).view(bits)
+    return lax.bitcast_convert_type(exponent, peak.dtype)
+
+
+def pow2_reciprocal(power: Array) -> Array:
+    """`1 / power` for a constant power of two, without the kernel that a CPU gives a division."""
+    bits = np.dtype(f"uint{power.dtype.itemsize * 8}")
+    twice_one = 2 * np.ones((), power.dtype).view(bits)
+    exponent = twice_one.astype(bits) - lax.bitcast_convert_type(lax.stop_gradient(power), bits)
+    return lax.bitcast_convert_type(exponent, power.dtype)
+
+
+def log_ratio(size: Array, peak: Array) -> Array:
+    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it."""
+    shrink = pow2_scale(peak)
+    ratio = lax.stop_gradient(size) * shrink / (peak * shrink)
+    log_size = safe_log(size)
+    constant = lax.stop_gradient(log_size)
+    value = jnp.where(ratio > 0, jnp.minimum(jnp.log(ratio), 0), constant - jnp.log(peak))
+    return jnp.where(size == peak, 0, value) + (log_size - constant)
+
+
+def phase(x: Array) -> Array:
+    """`x / |x|`, and 0 at 0: the sign of a real number."""
+    return x * safe_reciprocal(jnp.abs(x)).astype(x.dtype) if jnp.iscomplexobj(x) else jnp.sign(x)
+
+
+def safe_abs(x: Array) -> Array:
+    """`|x|` for a real `x`. At 0 its gradient is 0, where that of `jnp.abs` is 1."""
+    return x * jnp.sign(x)

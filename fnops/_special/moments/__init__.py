@@ -1,0 +1,1 @@
+"""The one routine for means and variances, under `moments` and every normalization."""

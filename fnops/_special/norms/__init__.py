@@ -1,0 +1,1 @@
+"""The one norm routine under arrays, trees, optimizers and per-example clipping."""

@@ -1,1 +1,0 @@
-"""Samplers tuned for GPUs."""

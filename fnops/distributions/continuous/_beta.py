@@ -1,0 +1,118 @@
+"""The beta distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.op import op
+from fnops._core.values import is_positive
+from fnops._special.exact import product_minus, two_sum
+from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.stirling import log_minus_digamma, stirling_remainder
+from fnops._special.tails import beta_tail
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Partials
+from fnops.distributions._gamma_terms import shape_term, slope_in_shape, slope_in_x
+from fnops.distributions.multivariate._dirichlet import Dirichlet
+
+
+@op()
+def beta_log_prob(x: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Array:
+    """`(alpha - 1) * log(x) + (beta - 1) * log(1 - x) - log(B(alpha, beta))`, for `x` from 0 to 1.
+
+    Examples:
+        >>> value = fnops.distributions.beta_log_prob(0.5, 1e6, 1e6)
+        >>> print(f"{value:.4f}")
+        7.0285
+    """
+    return Beta._evaluate(x, alpha=alpha, beta=beta)
+
+
+class Beta(Family):
+    """The distribution of a probability, with mean `alpha / (alpha + beta)`.
+
+    The mode is NaN if both parameters are 1, or both are below 1.
+
+    Examples:
+        >>> print(fnops.distributions.Beta(1.0, 3.0).mean())
+        0.25
+    """
+
+    alpha: Array
+    beta: Array
+
+    _needs = "`alpha` and `beta` must be finite and above 0"
+
+    def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
+        self._keep(alpha=alpha, beta=beta)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return beta_log_prob(x, self.alpha, self.beta)
+
+    def _valid(self) -> Array:
+        return is_positive(self.alpha) & is_positive(self.beta)
+
+    def _bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _log_density(self, x: Array) -> Array:
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        constant = (
+            stirling_remainder(total)
+            - stirling_remainder(a)
+            - stirling_remainder(b)
+            + jnp.log(total)
+        )
+        return (
+            shape_term(a, x, a / total, excess)
+            + shape_term(b, 1 - x, b / total, -excess)
+            + constant
+        )
+
+    def _partials(self, x: Array) -> Partials:
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        return {
+            "x": slope_in_x(a, x, excess, total) - slope_in_x(b, 1 - x, -excess, total),
+            "alpha": slope_in_shape(a, x, a / total, excess) - log_minus_digamma(total),
+            "beta": slope_in_shape(b, 1 - x, b / total, -excess) - log_minus_digamma(total),
+        }
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        draw, rest = jnp.unstack(self._as_pair(shape)._sample(key, shape), axis=-1)
+        draw = jnp.where(rest < draw, 1 - rest, draw)  # A quotient near 1 skips every other float.
+        return jnp.minimum(draw, 1 - jnp.finfo(draw.dtype).epsneg)
+
+    def _mean(self) -> Array:
+        return self.alpha / (self.alpha + self.beta)
+
+    def _variance(self) -> Array:
+        total = self.alpha + self.beta
+        return self._mean() * (self.beta / total) / (total + 1)
+
+    def _mode(self) -> Array:
+        a, b = self.alpha - 1, self.beta - 1
+        at_an_end = jnp.where(a < b, 0.0, 1.0).astype(a.dtype)
+        mode = jnp.where((a > 0) & (b > 0), a * safe_reciprocal(a + b), at_an_end)
+        return jnp.where(((a < 0) & (b < 0)) | ((a == 0) & (b == 0)), jnp.nan, mode)
+
+    def _entropy(self) -> Array:
+        return self._as_pair()._entropy()
+
+    def _cdf(self, x: Array) -> Array:
+        tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess(x))
+        return tail.below(jnp.exp(self._log_prob(x) + safe_log(x) + jnp.log1p(-x)))
+
+    def _kl(self, other: Self) -> Array:
+        shape = jnp.broadcast_shapes(self.batch_shape, other.batch_shape)
+        return self._as_pair(shape)._kl(other._as_pair(shape))
+
+    def _excess(self, x: Array) -> Array:
+        total, lost = two_sum(self.alpha, self.beta)
+        return product_minus(total, x, self.alpha) + lost * x
+
+    def _as_pair(self, shape: Shape = ()) -> Dirichlet:
+        """The distribution of `[x, 1 - x]`, with at least the rank of `shape`."""
+        pair = jnp.stack(jnp.broadcast_arrays(self.alpha, self.beta), -1)
+        return Dirichlet(pair)._ranked(max(len(shape), pair.ndim - 1))

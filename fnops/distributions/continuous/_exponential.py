@@ -1,0 +1,85 @@
+"""The exponential distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.op import op
+from fnops._core.values import is_positive
+from fnops._special.logs import log_quotient, unit_deviance
+from fnops._special.quick_log import quick_log
+from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Partials
+from fnops.distributions._noise import uniform
+
+
+@op()
+def exponential_log_prob(x: ArrayLike, rate: ArrayLike) -> Array:
+    """`log(rate) - rate * x`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.exponential_log_prob(2.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -2.0000
+    """
+    return Exponential._evaluate(x, rate=rate)
+
+
+class Exponential(Family):
+    """The waiting time for an event that comes at `rate`.
+
+    Examples:
+        >>> print(fnops.distributions.Exponential(4.0).mean())
+        0.25
+    """
+
+    rate: Array
+
+    _needs = "`rate` must be finite and above 0"
+    _takes_infinity = True
+
+    def __init__(self, rate: ArrayLike) -> None:
+        self._keep(rate=rate)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return exponential_log_prob(x, self.rate)
+
+    def _valid(self) -> Array:
+        return is_positive(self.rate)
+
+    def _bounds(self) -> tuple[float, None]:
+        return 0.0, None
+
+    def _log_density(self, x: Array) -> Array:
+        return quick_log(self.rate) - self.rate * x
+
+    def _partials(self, x: Array) -> Partials:
+        return {"x": -self.rate, "rate": safe_reciprocal(self.rate) - x}
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return -uniform(key, shape, self._dtype).mirrored().log() * self._mean()
+
+    def _mean(self) -> Array:
+        return safe_reciprocal(self.rate)
+
+    def _variance(self) -> Array:
+        return jnp.square(self._mean())
+
+    def _mode(self) -> float:
+        return 0.0
+
+    def _entropy(self) -> Array:
+        return 1 - safe_log(self.rate)
+
+    def _cdf(self, x: Array) -> Array:
+        return -jnp.expm1(-self.rate * x)
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        change = other.rate - self.rate
+        return [log_quotient(self.rate, other.rate), self.rate * (y - x), change * y]
+
+    def _kl(self, other: Self) -> Array:
+        return unit_deviance(other.rate, self.rate)

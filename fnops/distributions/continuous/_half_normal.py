@@ -1,0 +1,88 @@
+"""The half-normal distribution."""
+
+import math
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import erf
+from jax.typing import ArrayLike
+
+from fnops._core.op import op
+from fnops._core.values import is_above_zero
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Partials
+from fnops.distributions._noise import half_normal_quantile, uniform
+from fnops.distributions.continuous._normal import Normal
+
+
+@op()
+def half_normal_log_prob(x: ArrayLike, scale: ArrayLike) -> Array:
+    """`log(2)` plus the log-density of `Normal(0, scale)`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.half_normal_log_prob(1.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -0.7258
+    """
+    return HalfNormal._evaluate(x, scale=scale)
+
+
+class HalfNormal(Family):
+    """The absolute value of a draw from `Normal(0, scale)`.
+
+    Examples:
+        >>> print(fnops.distributions.HalfNormal(2.0).cdf(0.0))
+        0.0
+    """
+
+    scale: Array
+
+    _needs = "`scale` must be above 0"
+    _takes_infinity = True
+    _lengths = ("scale",)
+
+    def __init__(self, scale: ArrayLike) -> None:
+        self._keep(scale=scale)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return half_normal_log_prob(x, self.scale)
+
+    def _valid(self) -> Array:
+        return is_above_zero(self.scale)
+
+    def _bounds(self) -> tuple[float, None]:
+        return 0.0, None
+
+    def _log_density(self, x: Array) -> Array:
+        return self._whole()._log_density(x) + math.log(2)
+
+    def _partials(self, x: Array) -> Partials:
+        return self._whole()._partials(x)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.scale * half_normal_quantile(uniform(key, shape, self._dtype))
+
+    def _mean(self) -> Array:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    def _variance(self) -> Array:
+        return self.scale * self.scale * (1 - 2 / math.pi)
+
+    def _mode(self) -> float:
+        return 0.0
+
+    def _entropy(self) -> Array:
+        return self._whole()._entropy() - math.log(2)
+
+    def _cdf(self, x: Array) -> Array:
+        return erf(self._whole()._standard(x) * math.sqrt(0.5))
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        return self._whole()._ratio_terms(x, other._whole(), y)
+
+    def _kl(self, other: Self) -> Array:
+        return self._whole()._kl(other._whole())
+
+    def _whole(self) -> Normal:
+        return Normal(jnp.zeros((), self._dtype), self.scale)

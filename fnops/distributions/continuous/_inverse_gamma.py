@@ -1,0 +1,109 @@
+"""The inverse gamma distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fnops._core.op import op
+from fnops._core.values import is_positive, masked, nan_unless
+from fnops._special.exact import product_minus
+from fnops._special.logs import is_zero, log_and_deviance, log_quotient
+from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.stirling import log_minus_digamma, stirling_remainder
+from fnops._special.tails import far_above, gamma_tail
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Family, Partials
+from fnops.distributions._gamma_terms import entropy_term
+from fnops.distributions._sampling import relative_log_gamma, scaled_exp
+from fnops.distributions.continuous._gamma import Gamma
+
+
+@op()
+def inverse_gamma_log_prob(x: ArrayLike, concentration: ArrayLike, scale: ArrayLike) -> Array:
+    """`a * log(scale) - (a + 1) * log(x) - scale / x - lgamma(a)`, with `a = concentration`.
+
+    Examples:
+        >>> value = fnops.distributions.inverse_gamma_log_prob(1.0, 1e6, 1e6)
+        >>> print(f"{value:.4f}")
+        5.9888
+    """
+    return InverseGamma._evaluate(x, concentration=concentration, scale=scale)
+
+
+class InverseGamma(Family):
+    """The reciprocal of a draw from `Gamma(concentration, rate=scale)`.
+
+    Examples:
+        >>> print(fnops.distributions.InverseGamma(3.0, 4.0).mean())
+        2.0
+    """
+
+    concentration: Array
+    scale: Array
+
+    _needs = "`concentration` and `scale` must be finite and above 0"
+
+    def __init__(self, concentration: ArrayLike, scale: ArrayLike) -> None:
+        self._keep(concentration=concentration, scale=scale)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return inverse_gamma_log_prob(x, self.concentration, self.scale)
+
+    def _valid(self) -> Array:
+        return is_positive(self.concentration) & is_positive(self.scale)
+
+    def _bounds(self) -> tuple[float, None]:
+        return 0.0, None
+
+    def _log_density(self, x: Array) -> Array:
+        a = self.concentration
+        log, distance = log_and_deviance(self.scale / a, x, a, self._excess(x))
+        return log - distance + (2 * jnp.log(a) - jnp.log(self.scale) - stirling_remainder(a))
+
+    def _partials(self, x: Array) -> Partials:
+        a, excess, edge = self.concentration, self._excess(x), is_zero(x)
+        log = log_quotient(self.scale / a, x, masked(~edge, excess) * (x / a))
+        return {
+            "x": (excess - 1) * safe_reciprocal(jnp.where(edge, 1, x)),
+            "concentration": log + log_minus_digamma(a),
+            "scale": -excess * safe_reciprocal(self.scale),
+        }
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        a = self.concentration
+        return scaled_exp(self.scale / a, -relative_log_gamma(key, a, shape), power_tail=True)
+
+    def _mean(self) -> Array:
+        a = self.concentration
+        return jnp.where(a > 1, self.scale * safe_reciprocal(a - 1), jnp.inf)
+
+    def _variance(self) -> Array:
+        a = self.concentration
+        mean = self.scale * safe_reciprocal(a - 1)
+        return jnp.where(a > 2, mean * mean * safe_reciprocal(a - 2), jnp.inf)
+
+    def _mode(self) -> Array:
+        return self.scale / (self.concentration + 1)
+
+    def _entropy(self) -> Array:
+        a = self.concentration
+        return entropy_term(a) + 2 * (log_minus_digamma(a) - safe_log(a)) + safe_log(self.scale)
+
+    def _cdf(self, x: Array) -> Array:
+        x = jnp.maximum(x, lax.stop_gradient(self.scale / far_above(self.concentration)))
+        tail = gamma_tail(self.concentration, self.scale * safe_reciprocal(x), self._excess(x))
+        value = tail.above(jnp.exp(self._log_prob(x) + safe_log(x)))
+        message = "InverseGamma.cdf: `scale / concentration` overflows"
+        return nan_unless(self.scale / self.concentration < jnp.inf, value, message)
+
+    def _kl(self, other: Self) -> Array:
+        return Gamma(self.concentration, self.scale)._kl(Gamma(other.concentration, other.scale))
+
+    def _excess(self, x: Array) -> Array:
+        """`scale / x - concentration`."""
+        a = self.concentration
+        huge = a * x > 1e30
+        gap = jnp.where(huge, self.scale, -product_minus(a, masked(~huge, x), self.scale))
+        return jnp.where(is_zero(x), jnp.inf, gap * safe_reciprocal(x) - masked(huge, a + 0 * x))

@@ -1,0 +1,93 @@
+"""The log-normal distribution."""
+
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtr
+from jax.typing import ArrayLike
+
+from fnops._core.op import op
+from fnops._special.logs import is_zero, log_minus
+from fnops._special.quick_log import quick_log
+from fnops._special.quotients import safe_reciprocal
+from fnops._tuning.hints import keep_fused
+from fnops.distributions._distribution import Shape
+from fnops.distributions._family import Partials
+from fnops.distributions._sampling import scaled_exp
+from fnops.distributions.continuous._location_scale import LocationScale
+from fnops.distributions.continuous._normal import LOG_ROOT_2PI, Normal
+
+
+@op()
+def log_normal_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """The log-density of `Normal(loc, scale)` at `log(x)`, less `log(x)`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.log_normal_log_prob(1.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -0.9189
+    """
+    return LogNormal._evaluate(x, loc=loc, scale=scale)
+
+
+class LogNormal(LocationScale):
+    """The exponential of a draw from `Normal(loc, scale)`.
+
+    Examples:
+        >>> print(fnops.distributions.LogNormal(0.0, 2.0).cdf(1.0))
+        0.5
+    """
+
+    _lengths = ()
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._keep(loc=loc, scale=scale)
+
+    def log_prob(self, x: ArrayLike) -> Array:
+        return log_normal_log_prob(x, self.loc, self.scale)
+
+    def _bounds(self) -> tuple[float, None]:
+        return 0.0, None
+
+    def _outside(self, x: Array) -> Array:
+        return super()._outside(x) | ((self.scale == jnp.inf) & ~jnp.isnan(x))
+
+    def _standard(self, x: Array) -> Array:
+        return log_minus(x, self.loc) * safe_reciprocal(self.scale)
+
+    def _log_density(self, x: Array) -> Array:
+        z = keep_fused(log_minus(x, self.loc) / self.scale)
+        return -z * (0.5 * z + jnp.minimum(self.scale, jnp.finfo(x.dtype).max)) - (
+            self.loc + quick_log(self.scale) + LOG_ROOT_2PI
+        )
+
+    def _partials(self, x: Array) -> Partials:
+        z = self._standard(x)
+        slopes = self._slopes_from(z, z)
+        return {**slopes, "x": (slopes["x"] - 1) * safe_reciprocal(jnp.where(is_zero(x), 1, x))}
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return scaled_exp(jnp.ones((), self._dtype), self._of_log()._sample(key, shape))
+
+    def _mean(self) -> Array:
+        return jnp.exp(self.loc + self.scale * self.scale / 2)
+
+    def _variance(self) -> Array:
+        square = self.scale * self.scale
+        return -jnp.expm1(-square) * jnp.exp(2 * (self.loc + square))
+
+    def _mode(self) -> Array:
+        return jnp.exp(self.loc - self.scale * self.scale)
+
+    def _entropy(self) -> Array:
+        return self._of_log()._entropy() + self.loc
+
+    def _cdf(self, x: Array) -> Array:
+        return ndtr(self._standard(x))
+
+    def _kl(self, other: Self) -> Array:
+        return self._of_log()._kl(other._of_log())
+
+    def _of_log(self) -> Normal:
+        return Normal(self.loc, self.scale)

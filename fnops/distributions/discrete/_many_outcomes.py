@@ -1,0 +1,65 @@
+"""Families of trials with one of several outcomes, along the last axis of `logits` or `probs`."""
+
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fnops._core.values import is_positive, masked
+from fnops._special.exponentials import subtract_max
+from fnops._special.logs import log_quotient
+from fnops._special.quotients import safe_reciprocal
+from fnops.distributions._family import Family
+from fnops.distributions.discrete._masses import divergence_term
+
+VALID_CHANCES = "`probs` must be at least 0 and not all 0, and `logits` neither NaN nor all -inf"
+
+
+class ManyOutcomes(Family):
+    logits: Any
+    probs: Any
+
+    _counts = True
+    _own_axes: ClassVar = {"logits": 1, "probs": 1}
+
+    def _valid(self) -> Array:
+        if self.probs is None:
+            return ~jnp.isnan(self.logits).any(-1) & (self.logits > -jnp.inf).any(-1)
+        return (self.probs >= 0).all(-1) & is_positive(self.probs.sum(-1))
+
+    @property
+    def _given(self) -> Array:
+        return self.logits if self.probs is None else self.probs
+
+    def _ids(self) -> Array:
+        """The class numbers, at the rank of the parameter."""
+        shape = (1,) * (self._given.ndim - 1) + self._given.shape[-1:]
+        return lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
+
+    def _top(self) -> Array:
+        return lax.stop_gradient(self.logits).max(-1, keepdims=True)
+
+    def _leads(self) -> Array:
+        """True for the first of the likeliest classes."""
+        return self._ids() == jnp.argmax(self._given, -1, keepdims=True).astype(jnp.int32)
+
+    def _chances(self) -> Array:
+        if self.probs is None:
+            return jnp.exp(self._log_chances())
+        return self.probs * safe_reciprocal(self.probs.sum(-1, keepdims=True))
+
+    def _log_chances(self) -> Array:
+        """The other classes are summed apart, so that a chance near 1 keeps its digits."""
+        leads = self._leads()
+        if self.probs is not None:
+            total = self.probs.sum(-1, keepdims=True)
+            others = masked(~leads, self.probs).sum(-1, keepdims=True)
+            return log_quotient(self.probs, total, jnp.where(leads, -others, self.probs - total))
+        shifted = subtract_max(self.logits, self._top())
+        shifted = masked(~leads, shifted - masked(leads, shifted).sum(-1, keepdims=True))
+        return shifted - jnp.log1p(masked(~leads, jnp.exp(shifted)).sum(-1, keepdims=True))
+
+    def _trial_divergence(self, other: Self) -> Array:
+        """The KL divergence of one trial."""
+        parts = self._chances(), self._log_chances(), other._chances(), other._log_chances()
+        return divergence_term(*parts).sum(-1)

@@ -1,0 +1,1 @@
+"""Versions that are tuned for GPUs and TPUs."""

@@ -1,0 +1,59 @@
+"""What the two forms of the multivariate normal distribution share."""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from fnops._core.values import is_above_zero
+from fnops._special.quotients import safe_log
+from fnops.distributions._family import Family
+from fnops.distributions.continuous._normal import LOG_ROOT_2PI, spread_divergence
+
+
+class MultivariateNormal(Family):
+    loc: Array
+
+    def _diagonal(self) -> Array:
+        """The diagonal of the covariance's Cholesky factor."""
+        raise NotImplementedError
+
+    def _factor(self) -> Array:
+        """The covariance's Cholesky factor."""
+        raise NotImplementedError
+
+    def _valid(self) -> Array:
+        return (jnp.isfinite(self.loc) & is_above_zero(self._diagonal())).all(-1)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _entropy(self) -> Array:
+        return (safe_log(self._diagonal()) + (LOG_ROOT_2PI + 0.5)).sum(-1)
+
+    def _kl(self, other: "MultivariateNormal") -> Array:
+        factor = other._factor()
+        shift = whitened(factor, self.loc - other.loc + jnp.zeros_like(self._diagonal()))
+        rows = whitened(factor[..., None, :, :], self._factor().mT)  # The columns of the quotient.
+        squares = jnp.square(shift).sum(-1) + jnp.square(jnp.triu(rows, 1)).sum((-2, -1))
+        return squares / 2 + spread_divergence(self._diagonal(), other._diagonal()).sum(-1)
+
+
+def whitened(factor: Array, vectors: Array) -> Array:
+    """`inverse(factor) @ vector` for each vector, without repeating a factor that they share."""
+    solve = functools.partial(solve_triangular, lower=True)
+    if any(size != 1 for size in factor.shape[:-2]):
+        return jnp.vectorize(solve, signature="(d,d),(d)->(d)")(factor, vectors)
+    width, count = vectors.shape[-1], math.prod(vectors.shape[:-1])
+    factor = factor.reshape(width, width)
+    if isinstance(count, int) and count < width:
+        return solve(factor, vectors.reshape(count, width).T).T.reshape(vectors.shape)
+    # A product is faster, and leaves a sharded batch in place. Solving for the inverse's rows, and
+    # not its columns, gives it the error bound of a solve.
+    inverse_t = solve(factor, jnp.eye(width, dtype=factor.dtype), trans="T")
+    return jnp.matmul(vectors, inverse_t, precision="highest")

@@ -1,1 +1,0 @@
-"""Versions that are tuned for CPUs."""
