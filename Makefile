@@ -27,7 +27,7 @@ test-extended: $(VENV)/.has-test
 
 test-gpu:
 	@$(INSTALLED) -c 'import jax; print("Testing on", jax.devices()[0].device_kind)'
-	$(INSTALLED) -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m gpu \
+	$(INSTALLED) -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m "gpu and not rerun" \
 	  $(addprefix tests/,contracts losses loops normalization numerics pooling tree tuning) $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint

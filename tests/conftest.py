@@ -7,7 +7,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fnops
-from tests import selections
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", max_examples=20, derandomize=True, **_common)
@@ -16,40 +15,41 @@ settings.load_profile("seeded")
 
 
 def pytest_generate_tests(metafunc):
-    """Runs a test again under each implementation whose code differs there."""
-    names, test_id = [], metafunc.definition.nodeid
-    for name, (quick, longer) in selections.RERUNS.items():
-        if selections.matches(quick, test_id):
-            names.append(name)
-        elif selections.matches(longer, test_id):
-            names.append(pytest.param(name, marks=pytest.mark.extended))
-    if names:
-        metafunc.parametrize(
-            "_implementation", [pytest.param(None, id="default"), *names], indirect=True
+    """Runs a test again under each implementation that an `also_under` mark names.
+
+    With `extended=True` the rerun is left to the extended tests. With `precision=None` it uses the
+    default precision of matrix products, where the other tests use the highest.
+    """
+    reruns = [
+        pytest.param(
+            (name, mark.kwargs.get("precision", "highest")),
+            id=name,
+            marks=[pytest.mark.extended] if mark.kwargs.get("extended") else [],
         )
+        for mark in metafunc.definition.iter_markers("also_under")
+        for name in mark.args
+    ]
+    if reruns:
+        runs = [pytest.param(None, id="default"), *reruns]
+        metafunc.parametrize("_implementation", runs, indirect=True)
 
 
 @pytest.fixture(autouse=True)
 def _implementation(request):
-    name = getattr(request, "param", None)
     with contextlib.ExitStack() as stack:
-        if name:
-            stack.enter_context(fnops.implementation(name))
-        if name == "gpu" and selections.matches(selections.DEFAULT_PRECISION, request.node.nodeid):
-            stack.enter_context(jax.default_matmul_precision(None))
+        if rerun := getattr(request, "param", None):
+            stack.enter_context(fnops.implementation(rerun[0]))
+            stack.enter_context(jax.default_matmul_precision(rerun[1]))
         yield
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(items):
-    """Runs the contracts of one row together, so that they share its traces and programs."""
-
     def parameter(item, name):
         return item.callspec.params.get(name) if hasattr(item, "callspec") else None
 
     for item in items:
-        if not parameter(item, "_implementation") and selections.matches(
-            selections.ON_GPU, item.nodeid
-        ):
-            item.add_marker("gpu")
+        if parameter(item, "_implementation"):
+            item.add_marker("rerun")
+    # The contracts of one row run together, so that they share its traces and programs.
     items.sort(key=lambda item: getattr(parameter(item, "row"), "name", ""))

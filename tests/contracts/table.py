@@ -23,7 +23,9 @@ from tests.reference import modeling as true_modeling
 from tests.reference import normalization as true_normalization
 from tests.reference import norms as true_norms
 from tests.reference import pooling as true_pooling
-from tests.selections import GPU_ROWS
+
+# Rows whose GPU code has derivative rules, branches or loops of its own.
+GPU_ROWS = r"lp_pool|avg_pool$|(layer|rms)_norm|softmax_cross|clipped_grad|grad_norm|optim\.sgld"
 
 ROWS = [
     row
