@@ -14,7 +14,7 @@ COST_VENV ?= .venv-cost
 COST_PYTHON ?= $(shell .ci/newest-python)
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-extended test-gpu lint docs bench bench-gpu cost clean
+.PHONY: demo test test-extended test-exhaustive test-gpu lint docs bench bench-gpu cost clean
 
 demo: $(VENV)/.has-examples
 	$(BIN)/python examples/train_classifier.py $(ARGS)
@@ -23,7 +23,11 @@ test: $(VENV)/.has-test
 	$(PYTEST) -m "not extended" $(ARGS)
 
 test-extended: $(VENV)/.has-test
-	$(PYTEST) -m extended $(ARGS)
+	$(PYTEST) -m "extended and not exhaustive" $(ARGS)
+
+# Every contract on every row of the table, where the other two suites take one row of each kind.
+test-exhaustive: $(VENV)/.has-test
+	$(PYTEST) -m exhaustive $(ARGS)
 
 test-gpu:
 	@$(INSTALLED) -c 'import jax; print("Testing on", jax.devices()[0].device_kind)'

@@ -48,7 +48,9 @@ nav:
       - optimizers.md
       - scaling-out.md
   - Guides:
+      - flax-and-equinox.md
       - porting.md
       - recipes.md
       - benchmarks.md
+      - architecture.md
       - contributing.md

@@ -26,7 +26,6 @@ SHOWN = {
 
 
 def speed_up(start: str) -> float:
-    """From the first table that has the row, which is that of the oldest jax."""
     lines = (DOCS / "benchmarks.md").read_text(encoding="utf-8").splitlines()
     row = next(line for line in lines if line.startswith(f"| {start}"))
     return float(row.split("|")[4].strip().removesuffix("x"))
@@ -42,7 +41,7 @@ def main() -> None:
     axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(0.45, 2 * ratios[-1]))
-    axes.set_xlabel("Speed-up over flax, optax or jax.numpy (2 CPU cores, jax 0.10.2)")
+    axes.set_xlabel("Speed-up over flax, optax or jax.numpy (2 CPU cores, jax 0.12.2)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fnops"}):

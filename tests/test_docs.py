@@ -6,6 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from tests.support import flax_nnx
+
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -15,6 +17,8 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 )
 def test_examples_run(page, capsys):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if "import nnx" in code:
+        flax_nnx()
     with jax.numpy_rank_promotion("allow"):
         exec(compile(code, str(page), "exec"), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)

@@ -1,5 +1,6 @@
 """Turns a row of the contract table into functions that the tests can transform."""
 
+import collections
 import functools
 
 import jax
@@ -7,15 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contracts.table import PRODUCT, REFERENCE, ROWS
-from tests.support import float64, normal, quick_jit
+from tests.contracts.table import LIKE_OTHER_ROWS, PRODUCT, REFERENCE, ROWS, short_name
+from tests.support import assert_close, assert_close_normwise, float64, normal, quick_jit
+
+Derivatives = collections.namedtuple("Derivatives", "values gradients tangents curvature")
 
 
-def rows(keep=lambda row: True):
-    chosen = [
-        pytest.param(row, id=row.name, marks=[pytest.mark.extended] * row.extended)
-        for row in filter(keep, ROWS)
-    ]
+def rows(keep=lambda row: True, *, always=False, costly=False):
+    """Parametrizes a test by the rows that `keep` accepts.
+
+    With `always`, `make test` runs it even for the `extended` rows. A `costly` test leaves the rows
+    that are like others to `make test-exhaustive`.
+    """
+
+    def marks(row):
+        if costly and short_name(row) in LIKE_OTHER_ROWS:
+            return [pytest.mark.extended, pytest.mark.exhaustive]
+        is_rerun = row.name.endswith(" gpu")
+        return [pytest.mark.extended] * (row.extended and (is_rerun or not always))
+
+    chosen = [pytest.param(row, id=row.name, marks=marks(row)) for row in filter(keep, ROWS)]
     return pytest.mark.parametrize("row", chosen)
 
 
@@ -58,6 +70,24 @@ def plain(row):
     return values_and_gradients(row, product(row))
 
 
+@functools.lru_cache(2)
+def derivatives(row):
+    """The values, the gradients, and how both change along `direction(row)`, from one program."""
+
+    def with_tangents(*inputs):
+        smooth, move = lambda *x: product(row)(*x)[: row.smooth], direction(row)
+        gradients, curvature = jax.jvp(gradient(row, product(row)), inputs, move)
+        tangents = jax.jvp(smooth, inputs, move)[1]
+        return Derivatives(product(row)(*inputs), gradients, tangents, curvature)
+
+    return jax.device_get(quick_jit(with_tangents)(*row.inputs))
+
+
+def first_order(row):
+    """The values and the gradients, from the cheapest program that `make test` has for the row."""
+    return plain(row)(*row.inputs) if row.extended else derivatives(row)[:2]
+
+
 def direction(row, only=None):
     """A random move of all inputs, or of one."""
     moves = (normal(*x.shape, seed=20 + i) for i, x in enumerate(row.inputs))
@@ -79,3 +109,8 @@ def variants(row, count):
 
 def stack(calls):
     return [np.stack(parts) for parts in zip(*calls, strict=True)]
+
+
+def assert_outputs(row, actual, expected, rtol=1e-5):
+    """Element by element, unless the op's outputs are sums that may cancel."""
+    (assert_close_normwise if row.cancels else assert_close)(actual, expected, rtol)

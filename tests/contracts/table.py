@@ -54,6 +54,39 @@ def _under(implementation, row):
 ROWS += [_under("gpu", row) for row in ROWS if re.search(GPU_ROWS, row.name)]
 ROWS.append(_under("gpu", losses.MANY_TOKENS))
 
+# These rows have no derivative rule, loop or collective of a kind that the others lack. So the
+# contracts that cost the most to compile leave them to `make test-exhaustive`.
+LIKE_OTHER_ROWS = set(
+    """
+    avg_pool, avg_pool gpu, min_pool, max_pool native, max_pool_with_indices, max_unpool,
+    adaptive_avg_pool, adaptive_max_pool, lp_pool,
+    moments, batch_norm inference, fold_batch_norm, layer_norm split, layer_norm split gpu,
+    rms_norm, rms_norm gpu, instance_norm, local_response_norm, weight_norm, weight_norm_init,
+    norm, clip_by_norm, cosine_similarity, safe_sum, tree.norm, tree.rms, tree.kinetic_energy,
+    tree.add_n, tree.weighted_sum,
+    softmax_cross_entropy probabilities, softmax_cross_entropy probabilities gpu,
+    softmax_cross_entropy ids gpu, l1_penalty, l2_loss, l2_penalty, sigmoid_cross_entropy,
+    hinge_loss, squared_error, absolute_error, log_cosh_loss, huber_loss, poisson_loss,
+    reconstruction_loss, contrastive_loss, triplet_loss, distillation_loss, dice_loss, box_iou_loss,
+    endpoint_error, flow_outlier_rate, multiscale_endpoint_loss, multilevel_loss,
+    pfor, jacobian, batch_jacobian, per_example_grad, per_example_grad_norm,
+    per_example_grad_norm gpu,
+    laplace, logistic, cauchy, gumbel, half_normal, log_normal, truncated_normal, student_t,
+    uniform, exponential, inverse_gamma, beta, bernoulli, binomial, multinomial, negative_binomial,
+    poisson, dirichlet, multivariate_normal_diag, Independent, Mixture, Joint, log_prob_ratio,
+    kl_divergence, Affine, Exp, Sigmoid, Softplus, Tanh, inverse_log_det_jacobian_ratio,
+    shake_shake inference, shake_shake training, adversarial_perturbation, orthonormalize tiny,
+    rodrigues, simhash_decompose, sobel_magnitude,
+    lars, adamax_clip, sgld, sgld gpu, sghmc, add_langevin_noise, scale_by_trust_ratio,
+    clip_by_leaf_norm, with_master_weights
+    """.replace("\n   ", "").strip().split(", ")
+)  # fmt: skip
+
+
+def short_name(row):
+    return re.sub(r"^(fnops|optim)\.((distributions|bijectors)\.)?|_log_prob$", "", row.name)
+
+
 PRODUCT = types.SimpleNamespace(**vars(fnops), steps=optimizers.our_steps)
 REFERENCE = types.SimpleNamespace(
     **vars(true_pooling)

@@ -6,24 +6,23 @@ import jax
 import pytest
 
 from tests.contracts import harness as h
-from tests.support import assert_close, quick_jit
+from tests.support import assert_close_normwise, quick_jit
 
 pytestmark = pytest.mark.extended
 
 
-def exported(row, platform, **options):
+def exported(row, *platforms, **options):
     def both(*inputs):
         return h.product(row)(*inputs), h.gradient(row, h.product(row))(*inputs)
 
-    return jax.export.export(jax.jit(both), platforms=[platform], **options)(*row.inputs)
+    return jax.export.export(jax.jit(both), platforms=platforms, **options)(*row.inputs)
 
 
-@h.rows()
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_without_float64_callbacks_or_rough_products(row, platform):
+@h.rows(lambda row: not row.name.endswith(" gpu"))
+def test_lowers_for_a_gpu_and_a_tpu_without_float64_callbacks_or_rough_products(row):
     """Serializing fails if the op has a side effect, which would also slow every dispatch."""
     with jax.default_matmul_precision(None):
-        text = jax.export.deserialize(exported(row, platform).serialize()).mlir_module()
+        text = jax.export.deserialize(exported(row, "cuda", "tpu").serialize()).mlir_module()
     assert not re.search(
         r"f64>|custom_call @\w*callback|stablehlo\.(infeed|outfeed|send|recv)", text
     )
@@ -31,10 +30,10 @@ def test_lowers_without_float64_callbacks_or_rough_products(row, platform):
     assert row.projects or all("HIGHEST" in product for product in products)
 
 
-@h.rows()
+@h.rows(lambda row: not row.name.endswith(" gpu"), costly=True)
 def test_the_tpus_program_is_right_on_the_cpu(row):
     """A GPU takes the same branches, but its program calls kernels that the CPU lacks."""
     program = exported(row, "tpu", disabled_checks=[jax.export.DisabledSafetyCheck.platform()])
     values, gradients = quick_jit(program.call)(*row.inputs)
-    assert_close(values, h.reference(row)(*row.inputs))
-    assert_close(gradients, h.plain(row)(*row.inputs)[1], 1e-4)
+    h.assert_outputs(row, values, h.reference(row)(*row.inputs))
+    assert_close_normwise(gradients, h.derivatives(row).gradients, 1e-4)

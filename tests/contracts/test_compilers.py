@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 from tests.contracts import harness as h
-from tests.support import assert_close, quick_jit, with_subnormals
+from tests.support import quick_jit, with_subnormals
 
 pytestmark = pytest.mark.extended
 
 
-@h.rows()
+@h.rows(costly=True)
+@pytest.mark.oldest
 def test_each_argument_as_a_constant(row):
     def with_constants(*inputs):
         return [
@@ -18,8 +19,10 @@ def test_each_argument_as_a_constant(row):
             for i, constant in enumerate(row.inputs)
         ]
 
-    expected = h.plain(row)(*row.inputs)[0]
-    assert_close(quick_jit(with_constants)(*row.inputs), [expected] * len(row.inputs), 2e-5)
+    expected = h.derivatives(row).values
+    h.assert_outputs(
+        row, quick_jit(with_constants)(*row.inputs), [expected] * len(row.inputs), 2e-5
+    )
 
 
 @h.rows()
@@ -35,6 +38,6 @@ def test_subnormal_numbers_that_are_kept(row):
         for small in every_third, np.True_:
             tiny, zero = (np.where(small, x * np.float32(size), x) for size in (1e-41, 0))
             ours = kept(*row.inputs[:i], tiny, *row.inputs[i + 1 :])
-            flushed = h.plain(row)(*row.inputs[:i], zero, *row.inputs[i + 1 :])
+            flushed = kept(*row.inputs[:i], zero, *row.inputs[i + 1 :])
             for a, b in zip(*map(jax.tree.leaves, (ours, flushed)), strict=True):
                 assert np.isfinite(np.asarray(a)[np.isfinite(b)]).all(), i

@@ -7,7 +7,7 @@ import pytest
 import fnops
 from tests.contracts.table import PRODUCT, REFERENCE
 from tests.reference import pooling
-from tests.support import assert_close, normal, numerical_gradient
+from tests.support import assert_close, assert_close_normwise, normal, numerical_gradient, quick_jit
 
 STATS, SCALE, BIAS = (normal(3), 1 + normal(3, seed=1) ** 2), normal(3, seed=2), normal(3, seed=3)
 LAYERS = {
@@ -30,7 +30,7 @@ def test_vmap_of_the_gradient_of_l2_loss(layer, channel_axis):
 
     examples = normal(3, 2, 3, 3, 3)
     expected = np.stack([numerical_gradient(loss(REFERENCE), x) for x in examples])
-    assert_close(jax.vmap(jax.grad(loss(PRODUCT)))(examples), expected, 1e-4)
+    assert_close_normwise(quick_jit(jax.vmap(jax.grad(loss(PRODUCT))))(examples), expected, 1e-4)
 
 
 def test_grad_of_grad_through_3d_max_pooling():

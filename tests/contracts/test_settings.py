@@ -12,7 +12,7 @@ import optim
 from tests.contracts import harness as h
 from tests.contracts.test_surface import SOURCES
 from tests.meshes.test_layers import IMAGES, KERNEL, convolved
-from tests.support import assert_close, mesh, normal, quick_jit, setting
+from tests.support import assert_close_normwise, mesh, normal, quick_jit, setting
 
 pytestmark = pytest.mark.extended
 
@@ -28,7 +28,7 @@ def test_only_one_file_calls_jaxs_checkpoint():
     assert [path.name for path in SOURCES if re.search(pattern, path.read_text())] == ["remat3.py"]
 
 
-@h.rows()
+@h.rows(costly=True)
 def test_remat3_keeps_as_much_for_the_same_gradients(row):
     """This only traces, which is where a call without a transpose is refused."""
     total = h.objective(row, h.product(row))
@@ -56,7 +56,7 @@ def test_two_derivatives_inside_the_users_remat3(row):
 
     expected = derivatives(lambda f: f)
     with setting("jax_remat3", True):
-        assert_close(derivatives(jax.checkpoint), expected, 1e-4)
+        assert_close_normwise(derivatives(jax.checkpoint), expected, 1e-4)
 
 
 def test_clipping_a_model_with_remat3():
@@ -74,9 +74,10 @@ def test_clipping_a_model_with_remat3():
     with setting("jax_remat3", True):
         new_plan, actual = results()
     assert new_plan == plan
-    assert_close(actual, expected)
+    assert_close_normwise(actual, expected)
 
 
+@pytest.mark.oldest
 def test_a_convolution_per_example_inside_remat3_on_a_mesh():
     """The XLA of jax 0.10.2 partitions it wrongly, so the loop must find it there too."""
 
@@ -88,7 +89,7 @@ def test_a_convolution_per_example_inside_remat3_on_a_mesh():
 
     expected, rows = gradients(IMAGES), NamedSharding(mesh(), jax.P("data"))
     with setting("jax_remat3", True):
-        assert_close(gradients(jax.device_put(IMAGES, rows)), expected, 1e-4)
+        assert_close_normwise(gradients(jax.device_put(IMAGES, rows)), expected, 1e-4)
 
 
 @h.rows()

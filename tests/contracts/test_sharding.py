@@ -8,7 +8,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 from tests import hlo
 from tests.contracts import harness as h
-from tests.support import assert_close, mesh, quick_jit
+from tests.support import assert_close_normwise, mesh, quick_jit
 
 pytestmark = pytest.mark.extended
 
@@ -17,7 +17,7 @@ def batch_specs(row):
     return tuple(P("data") if i < row.batched else P() for i in range(len(row.inputs)))
 
 
-@h.rows()
+@h.rows(costly=True)
 def test_shard_map_with_a_problem_per_device(row):
     """The batched inputs differ between devices, and the others are replicated."""
     calls = [[*inputs[: row.batched], *row.inputs[row.batched :]] for inputs in h.variants(row, 4)]
@@ -31,12 +31,20 @@ def test_shard_map_with_a_problem_per_device(row):
 
     alone = h.plain(row)
     expected = [[*values, gradients[0]] for values, gradients in (alone(*call) for call in calls)]
-    assert_close(quick_jit(sharded)(*inputs), h.stack(expected), 1e-4)
+    assert_close_normwise(quick_jit(sharded)(*inputs), h.stack(expected), 1e-4)
 
 
 @h.rows(lambda row: row.across)
-@pytest.mark.parametrize("check_vma", [True, False])
-def test_axis_name_gives_one_devices_values_and_gradients(row, check_vma):
+def test_axis_name_gives_one_devices_values_and_gradients(row):
+    check_axis_name(row, check_vma=True)
+
+
+@h.rows(lambda row: row.across, costly=True)
+def test_axis_name_without_check_vma(row):
+    check_axis_name(row, check_vma=False)
+
+
+def check_axis_name(row, check_vma):
     sharded = jax.shard_map(
         h.product(row, axis_name="data"),
         mesh=mesh(),
@@ -44,19 +52,27 @@ def test_axis_name_gives_one_devices_values_and_gradients(row, check_vma):
         out_specs=[P("data") if batched else P() for batched in row.across],
         check_vma=check_vma,
     )
-    expected = h.plain(row)(*row.inputs)
-    assert_close(h.values_and_gradients(row, sharded)(*row.inputs), expected, 1e-4)
+    expected = h.derivatives(row)[:2]
+    assert_close_normwise(h.values_and_gradients(row, sharded)(*row.inputs), expected, 1e-4)
 
 
 @h.rows()
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
-def test_jit_with_a_sharded_batch_gathers_nothing(row, kind):
-    expected = h.plain(row)(*row.inputs)
+def test_a_batch_on_an_auto_axis_is_not_gathered(row):
+    check_sharded_batch(row, AxisType.Auto)
+
+
+@h.rows(costly=True)
+def test_a_batch_on_an_explicit_axis_is_not_gathered(row):
+    check_sharded_batch(row, AxisType.Explicit)
+
+
+def check_sharded_batch(row, kind):
+    expected = h.derivatives(row)[:2]
     devices = mesh(kind=kind)
     inputs = jax.device_put(row.inputs, tuple(NamedSharding(devices, s) for s in batch_specs(row)))
     with jax.set_mesh(devices):
         program = h.values_and_gradients(row, h.product(row)).lower(*inputs).compile()
-        assert_close(program(*inputs), expected, 1e-4)
+        assert_close_normwise(program(*inputs), expected, 1e-4)
     assert row.gathers or not hlo.moved(program)
 
 

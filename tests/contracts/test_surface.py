@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import fnops
-from tests.contracts.table import NOT_OPS, ROWS
+from tests.contracts.table import LIKE_OTHER_ROWS, NOT_OPS, ROWS, short_name
 
 ROOT = Path(__file__).parents[2]
 PUBLIC_MODULES = ("fnops", "fnops.tree", "fnops.distributions", "fnops.bijectors", "optim")
@@ -62,6 +62,7 @@ def layer(module):
 def test_every_public_op_has_a_row():
     assert public_objects().keys() - NOT_OPS == {row.name.split()[0] for row in ROWS}
     assert public_objects().keys() >= NOT_OPS
+    assert set(map(short_name, ROWS)) >= LIKE_OTHER_ROWS
 
 
 def test_every_public_name_has_an_example():

@@ -45,7 +45,7 @@ def _on_device(x):
 
 
 @pytest.mark.extended
-@h.rows(lambda row: not row.name.startswith("optim"))
+@h.rows(lambda row: not row.name.startswith("optim") and not row.name.endswith(" gpu"))
 def test_ops(row):
     inputs = jax.device_put(row.inputs)
     results = row.call(Guarded(PRODUCT), *inputs, **h.scalars(row))

@@ -3,7 +3,7 @@ import sys
 import clipped_training
 import pytest
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.optimized]
 
 
 def test_it_learns_and_finds_the_corrupted_labels(monkeypatch, capsys, tmp_path):

@@ -2,7 +2,7 @@ import hmc_poisson as example
 import pytest
 from scipy import stats
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.optimized]
 
 
 def test_only_the_ratio_finds_the_exact_posterior():

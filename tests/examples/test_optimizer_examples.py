@@ -7,7 +7,7 @@ import pytest
 
 from tests.parity.fixtures import load
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.optimized]
 
 
 def table(example, monkeypatch, capsys, tmp_path, *arguments):

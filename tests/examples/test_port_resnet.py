@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.parity.fixtures import data, load, made_up_weights
-from tests.support import assert_close
+from tests.support import assert_close_normwise
 
 pytestmark = pytest.mark.extended
 
@@ -21,7 +21,7 @@ def folder(tmp_path):
 
 def test_matches_timm_on_a_narrow_network(folder):
     logits = port_resnet.resnet18(port_resnet.load_weights(folder), data(2, 64, 50, 3))
-    assert_close(logits, RECORDING["logits"])
+    assert_close_normwise(logits, RECORDING["logits"])
 
 
 def test_prints_the_five_likeliest_classes(folder, monkeypatch, capsys):

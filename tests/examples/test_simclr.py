@@ -3,7 +3,7 @@ import simclr
 
 from tests.examples.test_optimizer_examples import table
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.optimized]
 
 
 def test_pretraining_beats_the_untrained_encoder(monkeypatch, capsys, tmp_path):

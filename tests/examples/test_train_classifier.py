@@ -53,14 +53,16 @@ def accuracy(finished):
     return float(re.fullmatch(r"test accuracy: (\d\.\d{4})", finished.stdout.splitlines()[-1])[1])
 
 
+@pytest.mark.extended
 def test_the_demo_learns_the_digits():
     assert accuracy(train()) >= 0.98
 
 
 @pytest.mark.extended
-def test_trains_on_idx_files_and_plots(folder):
-    plot = folder / "curves.png"
-    assert accuracy(train("--data", folder, "--epochs", "40", "--plot", plot)) == 1
+def test_trains_on_a_torchvision_root_and_plots(tmp_path):
+    download(tmp_path / "MNIST/raw")
+    plot = tmp_path / "curves.png"
+    assert accuracy(train("--data", tmp_path, "--epochs", "40", "--plot", plot)) == 1
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
@@ -82,12 +84,6 @@ def test_finds_the_files_where_torchvision_leaves_them(tmp_path, place):
     (tmp_path / "other/raw").mkdir(parents=True)
     (tmp_path / "notes.txt").touch()
     np.testing.assert_equal(idx.read_folder(tmp_path), (stripes(60), stripes(9)))
-
-
-@pytest.mark.extended
-def test_trains_on_a_torchvision_root(tmp_path):
-    download(tmp_path / "MNIST/raw")
-    assert accuracy(train("--data", tmp_path, "--epochs", "40")) == 1
 
 
 def test_says_where_it_looked(tmp_path):

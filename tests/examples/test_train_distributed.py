@@ -13,7 +13,7 @@ import orbax.checkpoint as ocp
 import pytest
 import train_distributed
 
-from tests.support import assert_close
+from tests.support import assert_close_normwise
 
 pytestmark = pytest.mark.extended
 
@@ -53,8 +53,10 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
     unbroken = finish("--processes", 2, "--checkpoints", tmp_path / "unbroken")
     alone = finish()
     assert len(losses(unbroken)) == STEPS
-    assert_close(losses(unbroken)[:10], losses(alone)[:10], 1e-4)
-    assert_close(losses(unbroken), losses(alone), 1e-2)  # Rounding grows through ReLU and pooling.
+    assert_close_normwise(losses(unbroken)[:10], losses(alone)[:10], 1e-4)
+    assert_close_normwise(
+        losses(unbroken), losses(alone), 1e-2
+    )  # Rounding grows through ReLU and pooling.
     assert float(unbroken.split()[-1]) > 0.9
 
     folder = tmp_path / "broken"
@@ -83,4 +85,4 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
 
     resumed = finish("--processes", 2, "--checkpoints", folder)
     assert 10 <= int(re.search(r"resuming after step (\d+)", resumed)[1]) < STEPS
-    assert_close(weights(folder), weights(tmp_path / "unbroken"), 0)
+    assert_close_normwise(weights(folder), weights(tmp_path / "unbroken"), 0)

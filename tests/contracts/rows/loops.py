@@ -4,7 +4,7 @@ from tests.contracts.rows.row import IMAGES, MATRIX, Row
 from tests.support import normal
 
 WEIGHT = normal(3, 4) / 2
-Loop = functools.partial(Row, rounds_to_input=True, integers=None, projects=True)
+Loop = functools.partial(Row, rounds_to_input=True, integers=None, projects=True, cancels=True)
 
 
 def _curve(x):

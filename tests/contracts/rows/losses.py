@@ -150,6 +150,7 @@ ROWS = [
         (MATRIX, normal(5)),
         across=(True,),
         rounds_to_input=True,
+        cancels=True,
     ),
     Loss(
         "fnops.l1_penalty",

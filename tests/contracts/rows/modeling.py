@@ -55,7 +55,12 @@ ROWS = [
         (normal(4, 2, 3),),
         extended=True,
     ),
-    Row("fnops.rodrigues", lambda ops, x: ops.rodrigues(x), (1.5 * normal(8, 3),)),
+    Row("fnops.rodrigues", lambda ops, x: ops.rodrigues(x), (1.5 * normal(8, 3),), cancels=True),
     Row("fnops.simhash_decompose", _simhash, (MATRIX,), integers=None),
-    Row("fnops.sobel_magnitude", lambda ops, x: ops.sobel_magnitude(x), (normal(4, 5, 4, 2),)),
+    Row(
+        "fnops.sobel_magnitude",
+        lambda ops, x: ops.sobel_magnitude(x),
+        (normal(4, 5, 4, 2),),
+        cancels=True,
+    ),
 ]

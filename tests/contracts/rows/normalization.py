@@ -1,7 +1,11 @@
+import functools
+
 import numpy as np
 
 from tests.contracts.rows.row import BIAS, EPS, IMAGES, KEEP, MATRIX, MEAN, SCALE, VARIANCE, Row
 from tests.support import normal
+
+Centred = functools.partial(Row, cancels=True)
 
 ROWS = [
     Row(
@@ -12,7 +16,7 @@ ROWS = [
         smooth=2,
         across=(False, False),
     ),
-    Row(
+    Centred(
         "fnops.batch_norm training",
         lambda ops, x, s, b, **k: ops.batch_norm(x, (MEAN, VARIANCE), s, b, training=True, **k),
         (IMAGES, SCALE, BIAS),
@@ -20,7 +24,7 @@ ROWS = [
         scalars={**EPS, "decay": (0.9, 0.5)},
         across=(True, False, False),
     ),
-    Row(
+    Centred(
         "fnops.batch_norm inference",
         lambda ops, x, m, v, s, **k: ops.batch_norm(x, (m, v), s, training=False, **k)[0],
         (IMAGES, MEAN, VARIANCE, SCALE),
@@ -35,13 +39,13 @@ ROWS = [
         smooth=2,
         batched=3,
     ),
-    Row(
+    Centred(
         "fnops.layer_norm",
         lambda ops, *x, **k: ops.layer_norm(*x, **k),
         (MATRIX, normal(5), normal(5, seed=1)),
         scalars=EPS,
     ),
-    Row(
+    Centred(
         "fnops.layer_norm split",
         lambda ops, x, s, **k: ops.layer_norm(x, s, axis=0, **k),
         (MATRIX, normal(8)),
@@ -56,13 +60,13 @@ ROWS = [
         batched=2,
         across=(True,),
     ),
-    Row(
+    Centred(
         "fnops.group_norm",
         lambda ops, x, s, b, **k: ops.group_norm(x, 2, s, b, channel_axis=2, **k),
         (IMAGES, normal(4), normal(4, seed=1)),
         scalars=EPS,
     ),
-    Row(
+    Centred(
         "fnops.instance_norm",
         lambda ops, *x, **k: ops.instance_norm(*x, where=KEEP, **k),
         (IMAGES, SCALE, BIAS),

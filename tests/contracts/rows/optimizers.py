@@ -56,6 +56,7 @@ def _optimizer(name, **scalars):
         batched=3,
         integers=None,
         any_batch=False,
+        cancels=True,
     )
 
 

@@ -25,9 +25,11 @@ class Row:
         true_curvature: Whether second derivatives are those of the values.
         any_batch: Whether `call` takes a batch of any size.
         rounds_to_input: Whether a function that `call` supplies runs in the input's own dtype.
+        cancels: Whether an output is a sum whose terms may cancel, as in `x - mean`. Its error is
+            then measured against the largest output, and not against itself.
         gathers: Whether it must move a sharded batch between devices.
         projects: Whether its matrix products are a model's, and so at the user's precision.
-        extended: Whether its contracts are left to `make test-extended`.
+        extended: Whether `make test` checks only its values and gradients, under `jit`.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Row:
     true_curvature: bool = True
     any_batch: bool = True
     rounds_to_input: bool = False
+    cancels: bool = False
     gathers: bool = False
     projects: bool = False
     extended: bool = False
