@@ -1,4 +1,13 @@
-"""Losses and penalties."""
+"""Losses and penalties.
+
+Each file starts with its formulas, and its public functions follow. A public loss has three steps:
+
+1. `_operands.py` checks the arrays, widens them to float32, and zeroes what `where` masks.
+2. The formula gives the unreduced losses.
+3. `apply_reduction`, in `_reduce.py`, applies `weights`, `where`, `reduction` and `axis_name`.
+
+`huber_loss`, in `_regression.py`, is a short one to copy.
+"""
 
 from fnops.losses._binary import hinge_loss, sigmoid_cross_entropy, sigmoid_focal_loss
 from fnops.losses._critic import gradient_penalty

@@ -1,4 +1,4 @@
-"""Losses for yes-or-no labels."""
+"""Losses for binary labels. `positive` and `negative` are the weights of the two outcomes."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,8 +13,36 @@ from fnops._sharding.collectives import AxisName
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.products import multiply_no_nan
 from fnops._special.quotients import safe_log
-from fnops.losses._operands import kept, matched
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.losses._operands import elementwise_operands
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
+
+
+@custom_jvp
+def _cross_entropy(logits: Array, positive: Array, negative: Array) -> Array:
+    """`positive * softplus(-logits) + negative * softplus(logits)`, with one logarithm."""
+    abs_logits = jnp.abs(logits)
+    log_term = (positive + negative) * jnp.log1p(jnp.exp(-abs_logits))
+    return log_term + multiply_no_nan(jnp.where(logits < 0, positive, negative), abs_logits)
+
+
+_cross_entropy.defjvps(
+    lambda dx, _, x, positive, negative: dx * (negative * sigmoid(x) - positive * sigmoid(-x)),
+    lambda dpositive, _, x, positive, negative: dpositive * _finite_softplus(-x),
+    lambda dnegative, _, x, positive, negative: dnegative * _finite_softplus(x),
+)
+
+
+def _focal_factor(logits: Array, positive: Array, negative: Array, gamma: Array) -> Array:
+    """`miss**gamma`, where `miss`, the paper's `1 - p_t`, is the wrong outcome's probability."""
+    miss = positive * sigmoid(-logits) + negative * sigmoid(logits)
+    log_miss = safe_log(jnp.where(miss == 0, 1, miss))  # A power's derivative is infinite at 0.
+    return masked((miss != 0) | (gamma == 0), jnp.exp(gamma * log_miss))
+
+
+def _hinge(scores: Array, labels: Array) -> Array:
+    """`max(0, 1 - labels * scores)`. The gradient of `relu` would hide a NaN score."""
+    violation = 1 - labels * scores
+    return multiply_no_nan((~(violation <= 0)).astype(scores.dtype), violation)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -46,19 +74,20 @@ def sigmoid_cross_entropy(
         >>> print(fnops.sigmoid_cross_entropy([jnp.inf, -jnp.inf, 0.0], [1, 0, 1]).round(3))
         [0.    0.    0.693]
     """
-    (logits, labels), where = kept(matched(logits=logits, labels=labels), where)
+    (logits, labels), where = elementwise_operands(where, logits=logits, labels=labels)
     smoothing = decaying_scalar("label_smoothing", label_smoothing, logits.dtype)
     message = "sigmoid_cross_entropy: `label_smoothing` must be from 0 to 1"
     smoothing = nan_unless(_is_probability(smoothing), smoothing, message)
-    yes, no = ((1 - smoothing) * q + smoothing / 2 for q in (labels, 1 - labels))
+    positive, negative = ((1 - smoothing) * q + smoothing / 2 for q in (labels, 1 - labels))
     valid = _is_probability(labels)
     if pos_weight is not None:
         pos_weight = real("pos_weight", pos_weight).astype(logits.dtype)
         pos_weight = masked(where, broadcastable("pos_weight", pos_weight, logits.shape))
-        valid, yes = valid & (pos_weight >= 0), yes * pos_weight
+        valid &= pos_weight >= 0
+        positive *= pos_weight
     message = "sigmoid_cross_entropy: `labels` must be from 0 to 1, and `pos_weight` at least 0"
-    logits = nan_unless(valid, logits, message)
-    return finish(_cross_entropy(logits, yes, no), weights, where, reduction, axis_name)
+    losses = _cross_entropy(nan_unless(valid, logits, message), positive, negative)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -88,19 +117,18 @@ def sigmoid_focal_loss(
         >>> print(f"{fnops.sigmoid_focal_loss(0.0, 1) / jnp.log(2):.4f}")
         0.0625
     """
-    (logits, yes), where = kept(matched(logits=logits, labels=labels), where)
-    gamma, no = decaying_scalar("gamma", gamma, logits.dtype), 1 - yes
-    valid, balance = _is_probability(yes) & (gamma >= 0), 1
+    (logits, positive), where = elementwise_operands(where, logits=logits, labels=labels)
+    gamma, negative = decaying_scalar("gamma", gamma, logits.dtype), 1 - positive
+    valid, alpha_t = _is_probability(positive) & (gamma >= 0), 1
     if alpha is not None:
         alpha = scalar("alpha", alpha, logits.dtype)
-        valid, balance = valid & _is_probability(alpha), yes * alpha + no * (1 - alpha)
+        valid &= _is_probability(alpha)
+        alpha_t = positive * alpha + negative * (1 - alpha)
     message = "sigmoid_focal_loss: `labels` and `alpha` must be from 0 to 1, and `gamma` at least 0"
     logits = nan_unless(valid, logits, message)
-    miss = yes * sigmoid(-logits) + no * sigmoid(logits)
-    log_miss = safe_log(jnp.where(miss == 0, 1, miss))
-    focus = masked((miss != 0) | (gamma == 0), jnp.exp(gamma * log_miss))
-    losses = multiply_no_nan(balance * focus, _cross_entropy(logits, yes, no))
-    return finish(losses, weights, where, reduction, axis_name)
+    factor = alpha_t * _focal_factor(logits, positive, negative, gamma)
+    losses = multiply_no_nan(factor, _cross_entropy(logits, positive, negative))
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -122,36 +150,18 @@ def hinge_loss(
         >>> print(fnops.hinge_loss([2.0, 0.5, 0.5], [1, 1, -1]))
         [0.  0.5 1.5]
     """
-    (scores, labels), where = kept(matched(scores=scores, labels=labels), where)
+    (scores, labels), where = elementwise_operands(where, scores=scores, labels=labels)
     valid = jnp.abs(labels) == 1
+    if where is not None:
+        valid |= ~where  # Masked labels have become 0.
     message = "hinge_loss: `labels` must be -1 or 1; for 0 and 1, pass `2 * labels - 1`"
-    scores = nan_unless(valid if where is None else valid | ~where, scores, message)
-    shortfall = 1 - labels * scores
-    losses = multiply_no_nan(
-        (~(shortfall <= 0)).astype(scores.dtype), shortfall
-    )  # `relu` would hide a NaN.
-    return finish(losses, weights, where, reduction, axis_name)
+    scores = nan_unless(valid, scores, message)
+    return apply_reduction(_hinge(scores, labels), weights, where, reduction, axis_name)
 
 
 def _is_probability(x: Array) -> Array:
     return (x >= 0) & (x <= 1)
 
 
-@custom_jvp
-def _cross_entropy(logits: Array, yes: Array, no: Array) -> Array:
-    """`yes * softplus(-logits) + no * softplus(logits)`, with one logarithm."""
-    size = jnp.abs(logits)
-    return (yes + no) * jnp.log1p(jnp.exp(-size)) + multiply_no_nan(
-        jnp.where(logits < 0, yes, no), size
-    )
-
-
 def _finite_softplus(x: Array) -> Array:
     return softplus(masked(x != jnp.inf, x))  # Infinity times a tangent of 0 would be NaN.
-
-
-_cross_entropy.defjvps(
-    lambda d, _, x, yes, no: d * (no * sigmoid(x) - yes * sigmoid(-x)),
-    lambda d, _, x, yes, no: d * _finite_softplus(-x),
-    lambda d, _, x, yes, no: d * _finite_softplus(x),
-)

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from fnops._core.arguments import scalar
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.autodiff.remat import remat
 from fnops._core.dtypes import real
-from fnops._core.errors import ArgumentError, ArgumentTypeError
+from fnops._core.errors import ArgumentError
 from fnops._core.integers import SIZE_LIMIT
 from fnops._core.shapes import is_larger
-from fnops._core.values import and_masks, masked
+from fnops._core.values import masked
 from fnops._sharding.collectives import AxisName, shard_count, sum_shards
 from fnops._sharding.explicit import explicit_sharding
 from fnops._tuning.choice import tuned
@@ -23,12 +22,22 @@ from fnops.losses._gpu.argmax import max_and_argmax
 
 
 @dataclasses.dataclass(frozen=True)
-class Classes:
-    """Reductions over the classes of logits of `shape`. They keep the axis, with size 1."""
+class ClassAxis:
+    """Reductions over the classes of logits of `shape`. Each keeps the axis, with size 1."""
 
     shape: tuple[int, ...]
     axis: int
-    axis_name: AxisName
+    axis_name: AxisName = None  # The `shard_map` or `vmap` axes that split the classes.
+
+    @classmethod
+    def last(cls, logits: Array) -> "ClassAxis":
+        """The last axis of `logits`, which holds all the classes."""
+        return cls(logits.shape, logits.ndim - 1)
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The shape without the class axis, which is that of the unreduced losses."""
+        return self.shape[: self.axis] + self.shape[self.axis + 1 :]
 
     @property
     def count(self) -> int:
@@ -36,7 +45,7 @@ class Classes:
         return self.shape[self.axis] * shard_count(self.axis_name, "class_axis_name")
 
     def check_count(self, name: str) -> None:
-        """Class ids are int32. `name` is the argument that holds the classes."""
+        """Checks that class ids fit in int32. `name` is the argument that holds the classes."""
         if is_larger(self.count, SIZE_LIMIT - 1):
             raise ArgumentError(
                 f"`{name}` has {self.count} classes; sizes and counts must be below 2**31"
@@ -52,33 +61,33 @@ class Classes:
         return sum_shards(jnp.sum(x, self.axis, keepdims=True), self.axis_name)
 
     def max(self, x: Array) -> Array:
-        """The maximum, as a constant."""
-        top = jnp.max(lax.stop_gradient(x), self.axis, keepdims=True)
-        return top if self.axis_name is None else lax.pmax(top, self.axis_name)
+        """The maximum. No gradient flows through it."""
+        local_max = jnp.max(lax.stop_gradient(x), self.axis, keepdims=True)
+        return local_max if self.axis_name is None else lax.pmax(local_max, self.axis_name)
 
     def max_and_argmax(self, x: Array) -> tuple[Array, Array]:
-        """The maximum, as a constant, and the first class that has it."""
+        """`max`, and the first class that has that value."""
 
         def in_two_passes(x: Array) -> tuple[Array, Array]:
-            top = self.max(x)
-            return top, -self.max(jnp.where(x == top, -self.ids(), -self.count))
+            maximum = self.max(x)
+            return maximum, -self.max(jnp.where(x == maximum, -self.ids(), -self.count))
 
         if self.axis_name is not None:
             return in_two_passes(x)
         return on_one_device(in_two_passes, x, gpu=lambda x: max_and_argmax(x, self.axis))
 
-    def pick(self, x: Array, ids: Array) -> Array:
+    def take(self, x: Array, ids: Array) -> Array:
         """Each row's entry for its class id, which must be in range."""
         if self.axis_name is not None or explicit_sharding(x) is not None:
-            return self.select(x, ids)
-        return _pick(x, ids, self)
+            return self.take_by_sum(x, ids)
+        return _take(x, ids, self)
 
-    def select(self, x: Array, ids: Array) -> Array:
-        """`pick` by a masked sum. It reads all of `x`, but suits any sharding."""
+    def take_by_sum(self, x: Array, ids: Array) -> Array:
+        """`take` by a masked sum. It reads all of `x`, but suits any sharding."""
         return self.sum(masked(self.ids() == ids, x))
 
-    def weights(self, class_weights: ArrayLike, dtype: DTypeLike) -> Array:
-        """This shard's weights, broadcastable against the logits."""
+    def local_weights(self, class_weights: ArrayLike, dtype: DTypeLike) -> Array:
+        """This shard's part of `class_weights`, broadcastable against the logits."""
         weights, ids = real("class_weights", class_weights).astype(dtype), self.ids()
         if weights.shape == (ids.size,):
             return weights.reshape(ids.shape)
@@ -89,46 +98,31 @@ class Classes:
         )
 
 
+def exp_except(shifted: Array, is_label: Array) -> Array:
+    """`exp(shifted)`, with 0 at each row's label.
+
+    Masking before the exponential leaves one full-size array, which the gradient then reuses.
+    """
+    return jnp.exp(jnp.where(is_label, finite_min(shifted), shifted))
+
+
+def finite_min(x: Array) -> float:
+    """The least finite number. It stands for -inf, whose second use slows the CPU's maximum."""
+    return float(jnp.finfo(x.dtype).min)
+
+
 @functools.partial(custom_jvp, nondiff_argnums=(2,))
-def _pick(x: Array, ids: Array, classes: Classes) -> Array:
+def _take(x: Array, ids: Array, classes: ClassAxis) -> Array:
     def gather(x: Array, ids: Array) -> Array:
         return jnp.take_along_axis(x, ids, classes.axis, mode="clip")
 
     # A GPU fuses the masked sum into its other passes over `x`.
-    return tuned(classes.select, cpu=gather)(x, ids)
+    return tuned(classes.take_by_sum, cpu=gather)(x, ids)
 
 
-@_pick.defjvp
-def _pick_jvp(classes: Classes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # A gather transposes into a scatter over a fresh array; a select fuses with its neighbours.
+@_take.defjvp
+def _take_jvp(classes: ClassAxis, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # A gather would transpose into a scatter over a fresh array. A masked sum transposes into a
+    # select, which fuses with its neighbours.
     (x, ids), (dx, _) = primals, tangents
-    return _pick(x, ids, classes), remat(classes.select)(dx, ids)
-
-
-def class_ids(
-    labels: Array,
-    rows: tuple[int, ...],
-    ignore_index: int | None,
-    where: Array | None,
-    alternative: str = "",
-) -> tuple[Array, Array | None]:
-    """`labels`, a scalar or shaped as `rows`, as int32 of that shape; and the rows to keep."""
-    if jnp.issubdtype(labels.dtype, jnp.floating):
-        raise ArgumentTypeError(
-            f"`labels` of shape {labels.shape} are class ids, but have dtype {labels.dtype}; "
-            f"pass `labels.astype(int)`{alternative}"
-        )
-    signed = jnp.int64 if labels.dtype.itemsize > 4 else jnp.int32
-    ids = labels.astype(signed) if labels.shape == rows else jnp.full(rows, labels, signed)
-    if ignore_index is not None:
-        if not jnp.issubdtype(jnp.result_type(ignore_index), jnp.integer):
-            raise ArgumentTypeError("`ignore_index` must be an int or None")
-        wide = jnp.int64 if jnp.result_type(ignore_index).itemsize > 4 else signed
-        where = and_masks(where, ids.astype(wide) != scalar("ignore_index", ignore_index, wide))
-    return jnp.clip(ids, -1, 2**31 - 1).astype(jnp.int32), where  # Out of range stays so.
-
-
-def id_rule(ids: Array, count: int) -> tuple[Array, str]:
-    """Which ids name a class, and that rule in words."""
-    rule = f"ids from 0 to {count - 1}; skip others by `ignore_index` or `where`"
-    return (ids >= 0) & (ids < count), rule
+    return _take(x, ids, classes), remat(classes.take_by_sum)(dx, ids)

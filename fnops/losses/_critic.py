@@ -19,8 +19,24 @@ from fnops._sharding.collectives import AxisName, count_kept, sum_shards
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
 from fnops._special.quotients import safe_reciprocal
-from fnops.losses._operands import kept, matched
-from fnops.losses._reduce import finish, loss_mask
+from fnops.losses._operands import check_operands, mask_operands
+from fnops.losses._reduce import apply_reduction, loss_mask
+
+
+def _penalties(critic: Callable, points: Array, where: Array | None, one_sided: bool) -> Array:
+    """`(|grad(critic)(point)| - 1)**2` for each point."""
+    grads = jax.vmap(jax.grad(functools.partial(_checked_score, critic)))(points)
+    excess = _norm_minus_one(grads, where, one_sided)
+    return excess * excess
+
+
+# The op as a whole is not jitted, since a new `critic` would compile again. Its parts are.
+@functools.partial(jax.jit, static_argnums=2)
+def _norm_minus_one(grads: Array, where: Array | None, one_sided: bool) -> Array:
+    example_axes = tuple(range(1, grads.ndim))
+    (grads,), _ = mask_operands([widen(grads)], where, example_axes)
+    excess = l2_norm(grads, example_axes) - 1
+    return jax.nn.relu(excess) if one_sided else excess
 
 
 @allows_scalar_transfers
@@ -73,13 +89,12 @@ def gradient_penalty(
         fake = None if fake is None else as_array("fake", fake)
         axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
         where = loss_mask(where, real.shape[:1])
-        points = _points(real, fake, checked_key(key), where, axis_name)
-        gradients = jax.vmap(jax.grad(functools.partial(_score, critic)))(points)
-        excess = _excess(gradients, where, kind == "one_sided")
-        return finish(excess * excess, weights, where, reduction, axis_name)
+        points = _sample_points(real, fake, key=checked_key(key), where=where, axis_name=axis_name)
+        penalties = _penalties(critic, points, where, one_sided=kind == "one_sided")
+        return apply_reduction(penalties, weights, where, reduction, axis_name)
 
 
-def _score(critic: Callable[[Array], Array], example: Array) -> Array:
+def _checked_score(critic: Callable[[Array], Array], example: Array) -> Array:
     score = floating("critic(example)", critic(example))
     if score.ndim:
         raise ArgumentError(
@@ -89,40 +104,36 @@ def _score(critic: Callable[[Array], Array], example: Array) -> Array:
     return score
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _points(
-    real: Array, fake: Array | None, key: Array, where: Array | None, axis_name: AxisName
+@functools.partial(jax.jit, static_argnames="axis_name")
+def _sample_points(
+    real: Array, fake: Array | None, *, key: Array, where: Array | None, axis_name: AxisName
 ) -> Array:
-    batch, inner = real.shape[0], tuple(range(1, real.ndim))
-    arrays, _ = kept(matched(real=real, fake=0 if fake is None else fake), where, inner)
-    (start, end), keep = arrays, None if where is None else jnp.expand_dims(where, inner)
+    """A uniform point between each real example and its fake one, or DRAGAN's if that is None."""
+    example_shape, example_axes = real.shape[1:], tuple(range(1, real.ndim))
+    arrays = check_operands(real=real, fake=0 if fake is None else fake)
+    (start, end), _ = mask_operands(arrays, where, example_axes)
+    keep = None if where is None else jnp.expand_dims(where, example_axes)
 
     def uniform(stream: int, shape: tuple[int, ...]) -> Array:
-        keys = example_keys(jax.random.fold_in(key, stream), batch, axis_name)
+        keys = example_keys(jax.random.fold_in(key, stream), real.shape[0], axis_name)
         return jax.vmap(lambda key: jax.random.uniform(key, shape, start.dtype))(keys)
 
-    fraction = uniform(0, (1,) * len(inner))
+    fraction = uniform(0, (1,) * len(example_axes))
     if fake is None:
-        points = start + fraction * _std(start, keep, axis_name) / 2 * uniform(1, real.shape[1:])
+        points = start + fraction * _std(start, keep, axis_name) / 2 * uniform(1, example_shape)
     else:
         points = (1 - fraction) * start + fraction * end
-    if where is not None:  # With nothing to borrow, a random point is still safer than 0.
-        points = fill_masked_rows(where, points) + masked(~where.any(), uniform(1, real.shape[1:]))
+    if where is not None:
+        # The critic may not be finite at 0, so masked rows copy a kept one. If no row is kept,
+        # they get random points.
+        points = fill_masked_rows(where, points) + masked(~where.any(), uniform(1, example_shape))
     return points.astype(real.dtype)
 
 
 def _std(x: Array, keep: Array | None, axis_name: AxisName) -> Array:
-    """That of the kept entries of `x`, whose others are 0."""
+    """The standard deviation of the kept entries of `x`. Its other entries must be 0."""
     count = count_kept(x.shape, tuple(range(x.ndim)), keep, axis_name, x.dtype).reshape(())
-    deviations = [masked(keep, x - sum_shards(jnp.sum(x * safe_reciprocal(count)), axis_name))]
-    return scaled_norm(deviations, Reduction.whole(deviations, axis_name)).value * jnp.sqrt(
-        safe_reciprocal(count)
-    )
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _excess(gradients: Array, where: Array | None, one_sided: bool) -> Array:
-    inner = tuple(range(1, gradients.ndim))
-    (gradients,), _ = kept([widen(gradients)], where, inner)
-    excess = l2_norm(gradients, inner) - 1
-    return jax.nn.relu(excess) if one_sided else excess
+    mean = sum_shards(jnp.sum(x * safe_reciprocal(count)), axis_name)
+    deviations = [masked(keep, x - mean)]
+    norm = scaled_norm(deviations, Reduction.whole(deviations, axis_name)).value
+    return norm * jnp.sqrt(safe_reciprocal(count))

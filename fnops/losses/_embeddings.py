@@ -14,9 +14,33 @@ from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
 from fnops._sharding.explicit import replicate_axes, reshard_like
 from fnops._special.norms.scaled_norm import l2_norm, unit_vector
 from fnops._special.products import multiply_no_nan
-from fnops.losses._operands import kept, last_axis, matched
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.losses._operands import check_operands, elementwise_operands, last_axis, mask_operands
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 from fnops.losses._softmax import softmax_cross_entropy
+
+
+def _contrastive(d: Array, same: Array, positive_margin: Array, negative_margin: Array) -> Array:
+    """`(same * too_far**2 + (1 - same) * too_near**2) / 2`. A weight of 0 hides an infinity."""
+    too_far, too_near = jax.nn.relu(d - positive_margin), jax.nn.relu(negative_margin - d)
+    pull = multiply_no_nan(multiply_no_nan(same / 2, too_far), too_far)
+    push = multiply_no_nan(multiply_no_nan((1 - same) / 2, too_near), too_near)
+    return pull + push
+
+
+def _triplet(anchors: Array, positives: Array, negatives: Array, margin: Array) -> Array:
+    axes = (anchors.ndim - 1,)
+    gap = l2_norm(anchors - positives, axes) - l2_norm(anchors - negatives, axes)
+    return jax.nn.relu(gap + margin)
+
+
+def _nt_xent(views: Array, temperature: Array, where: Array | None, axis_name: AxisName) -> Array:
+    """Each pair's mean cross-entropy, from `views` of shape `(pairs, 2, d)`."""
+    queries = unit_vector(views, (2,))
+    keys = _all_gather(queries, axis_name)
+    logits = jnp.einsum("ivd,jwd->ivjw", queries / temperature, keys, precision="highest")
+    logits = lax.collapse(logits, 2)  # View `w` of pair `j` is now class `2 * j + w`.
+    partners, is_candidate = _partners_and_candidates(queries, where, axis_name)
+    return softmax_cross_entropy(jnp.where(is_candidate, logits, -jnp.inf), partners).mean(1)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -43,19 +67,15 @@ def contrastive_loss(
         >>> print(fnops.contrastive_loss([2.0, 2.0, 0.5], [True, False, False]))
         [2.    0.    0.125]
     """
-    (distances, same), where = kept(matched(distances=distances, same=same), where)
-    near = scalar("positive_margin", positive_margin, same.dtype)
-    far = scalar("negative_margin", negative_margin, same.dtype)
+    (distances, same), where = elementwise_operands(where, distances=distances, same=same)
+    positive_margin = scalar("positive_margin", positive_margin, same.dtype)
+    negative_margin = scalar("negative_margin", negative_margin, same.dtype)
     message = "contrastive_loss: `same` must be from 0 to 1"
     distances = nan_unless((same >= 0) & (same <= 1), distances, message)
-    too_far, too_near = jax.nn.relu(distances - near), jax.nn.relu(far - distances)
-    pull, push = (
-        multiply_no_nan(multiply_no_nan(w / 2, x), x)
-        for w, x in ((same, too_far), (1 - same, too_near))
-    )
+    losses = _contrastive(distances, same, positive_margin, negative_margin)
     message = "contrastive_loss: `positive_margin` and `negative_margin` must not be NaN"
-    losses = nan_unless(~(jnp.isnan(near) | jnp.isnan(far)), pull + push, message)
-    return finish(losses, weights, where, reduction, axis_name)
+    losses = nan_unless(~(jnp.isnan(positive_margin) | jnp.isnan(negative_margin)), losses, message)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -80,12 +100,11 @@ def triplet_loss(
         >>> print(fnops.triplet_loss([0.0, 0.0], [3.0, 4.0], [0.0, 2.0]))
         4.0
     """
-    arrays = matched(anchors=anchors, positives=positives, negatives=negatives)
+    arrays = check_operands(anchors=anchors, positives=positives, negatives=negatives)
     axes = last_axis("anchors", arrays[0], "embeddings")
-    (anchors, *others), where = kept(arrays, where, axes)
-    near, far = (l2_norm(anchors - x, axes) for x in others)
-    losses = jax.nn.relu(near - far + scalar("margin", margin, near.dtype))
-    return finish(losses, weights, where, reduction, axis_name)
+    (anchors, positives, negatives), where = mask_operands(arrays, where, axes)
+    losses = _triplet(anchors, positives, negatives, scalar("margin", margin, anchors.dtype))
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -123,31 +142,38 @@ def nt_xent_loss(
             "pass both as (pairs, d), with at least one pair"
         )
     a, b = replicate_axes(a, 1), replicate_axes(b, 1)
-    (a, b), where = kept(matched(view_a=reshard_like(a, b), view_b=b), where, (1,))
+    (a, b), where = mask_operands(check_operands(view_a=reshard_like(a, b), view_b=b), where, (1,))
     temperature = scalar("temperature", temperature, a.dtype)
-    temperature = nan_unless(
-        temperature > 0, temperature, "nt_xent_loss: `temperature` must be above 0"
-    )
-    own = unit_vector(jnp.stack([a, b], 1), (2,))
-    everyone, pairs = _gathered(own, axis_name), a.shape[0]
-    logits = jnp.einsum("ivd,jwd->ivjw", own / temperature, everyone, precision="highest")
-    logits = lax.collapse(logits, 2)
+    message = "nt_xent_loss: `temperature` must be above 0"
+    temperature = nan_unless(temperature > 0, temperature, message)
+    losses = _nt_xent(jnp.stack([a, b], 1), temperature, where, axis_name)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
-    first = 0 if axis_name is None else 2 * pairs * lax.axis_index(axis_name)
-    rows = first + jnp.arange(2 * pairs, dtype=jnp.int32).reshape(pairs, 2, 1)
-    columns = jnp.arange(logits.shape[2], dtype=jnp.int32)[None, None]
-    allowed = columns != rows
+
+def _partners_and_candidates(
+    queries: Array, where: Array | None, axis_name: AxisName
+) -> tuple[Array, Array]:
+    """The class of each query's partner, and which classes enter that query's softmax.
+
+    A query is no candidate for itself, and a masked pair is none for the others.
+    """
+    num_pairs = queries.shape[0]
+    first_id = 0 if axis_name is None else 2 * num_pairs * lax.axis_index(axis_name)
+    own_ids = first_id + jnp.arange(2 * num_pairs, dtype=jnp.int32).reshape(num_pairs, 2, 1)
+    all_ids = jnp.arange(2 * num_pairs * shard_count(axis_name), dtype=jnp.int32)[None, None]
+    partners, is_candidate = own_ids ^ 1, all_ids != own_ids
     if where is not None:
-        present = _gathered(jnp.zeros_like(own[..., 0], bool) | where[:, None], axis_name)
-        allowed &= present.reshape(1, 1, -1) | (columns == rows ^ 1)
-    losses = softmax_cross_entropy(jnp.where(allowed, logits, -jnp.inf), (rows ^ 1)[..., 0])
-    return finish(losses.mean(1), weights, where, reduction, axis_name)
+        is_kept = _all_gather(jnp.zeros_like(queries[..., 0], bool) | where[:, None], axis_name)
+        # A masked query keeps its partner, so that its softmax is never empty.
+        is_candidate &= is_kept.reshape(1, 1, -1) | (all_ids == partners)
+    return partners[..., 0], is_candidate
 
 
-def _gathered(x: Array, axis_name: AxisName) -> Array:
+def _all_gather(x: Array, axis_name: AxisName) -> Array:
+    """The rows of `x` from all shards."""
     if axis_name is None:
         return replicate_axes(x, 0)
-    shard_count(axis_name)  # Checks the name.
+    shard_count(axis_name)  # This checks the name.
     for name in reversed(axis_tuple(axis_name)):
         x = lax.all_gather(x, name, tiled=True)  # Nested `vmap` axes cannot be gathered at once.
     return x

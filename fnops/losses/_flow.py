@@ -15,8 +15,26 @@ from fnops._core.op import op
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import replicate_axes, take_static
 from fnops._special.norms.scaled_norm import l2_norm
-from fnops.losses._operands import kept, last_axis, matched
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.losses._operands import check_operands, last_axis, mask_operands
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
+
+
+def _length(vectors: Array) -> Array:
+    """The Euclidean norm over the last axis. The endpoint error is `_length(flow - target)`."""
+    return l2_norm(vectors, (vectors.ndim - 1,))
+
+
+def _outliers(flow: Array, target: Array) -> Array:
+    """1 for an outlier by KITTI's rule, 0 for any other pixel, and NaN for a NaN error."""
+    errors, lengths = lax.stop_gradient((_length(flow - target), _length(target)))
+    is_outlier = ((errors > 3) & (errors > 0.05 * lengths)).astype(errors.dtype)
+    return jnp.where(jnp.isnan(errors), errors, is_outlier)
+
+
+def _multiscale_errors(flows: Sequence[Array], target: Array, level_weights: Array) -> Array:
+    """Each image's endpoint errors, summed over its pixels, and over the weighted levels."""
+    per_level = (_length(x - _resize_flow(target, x.shape)).sum((1, 2)) for x in flows)
+    return functools.reduce(jnp.add, (level_weights[i] * x for i, x in enumerate(per_level)))
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -39,8 +57,8 @@ def endpoint_error(
         >>> print(fnops.endpoint_error([[3.0, 4.0], [1.0, 1.0]], [[0.0, 0.0], [1.0, 1.0]]))
         [5. 0.]
     """
-    errors, _, where = _distances(flow, target, where)
-    return finish(errors, weights, where, reduction, axis_name)
+    (flow, target), where = _flow_operands(flow, target, where)
+    return apply_reduction(_length(flow - target), weights, where, reduction, axis_name)
 
 
 @op()
@@ -56,9 +74,9 @@ def flow_outlier_rate(
         >>> print(fnops.flow_outlier_rate([[4.0, 0.0], [104.0, 0.0]], [[0.0, 0.0], [100.0, 0.0]]))
         0.5
     """
-    errors, lengths, where = lax.stop_gradient(_distances(flow, target, where))
-    outliers = ((errors > 3) & (errors > 0.05 * lengths)).astype(errors.dtype)
-    return finish(jnp.where(jnp.isnan(errors), errors, outliers), None, where, "mean", None)
+    (flow, target), where = _flow_operands(flow, target, where)
+    outliers = _outliers(flow, target)
+    return apply_reduction(outliers, weights=None, where=where, reduction="mean", axis_name=None)
 
 
 @op(prepare={"flows": as_arrays})
@@ -84,47 +102,44 @@ def multiscale_endpoint_loss(
         >>> print(fnops.multiscale_endpoint_loss(flows, target, [0.5]))
         10.0
     """
-    full, *levels = widen_alike(real("target", target), *(real("flows", flow) for flow in flows))
-    weights = real("level_weights", level_weights).astype(full.dtype)  # pyright: ignore[reportArgumentType]
+    target, *levels = widen_alike(real("target", target), *(real("flows", flow) for flow in flows))
+    weights = real("level_weights", level_weights).astype(target.dtype)  # pyright: ignore[reportArgumentType]
     if weights.shape != (len(levels),):
         raise ArgumentError(
             f"`level_weights` has shape {weights.shape}; pass one for each of {len(levels)} `flows`"
         )
-    for name, x in ("target", full), *((f"flows[{i}]", x) for i, x in enumerate(levels)):
-        if x.ndim != 4 or x.shape[::3] != (*full.shape[:1], 2) or 0 in x.shape[1:]:
+    for name, x in ("target", target), *((f"flows[{i}]", x) for i, x in enumerate(levels)):
+        if x.ndim != 4 or (x.shape[0], x.shape[3]) != (target.shape[0], 2) or 0 in x.shape[1:]:
             raise ArgumentError(
                 f"`{name}` has shape {x.shape}; pass (B, height, width, 2), with one B for all"
             )
-    per_level = (l2_norm(x - _resized(full, x.shape), (3,)).sum((1, 2)) for x in levels)
-    losses = functools.reduce(jnp.add, (weights[i] * x for i, x in enumerate(per_level)))
-    return finish(losses, None, None, "mean", None)
+    losses = _multiscale_errors(levels, target, weights)
+    return apply_reduction(losses, weights=None, where=None, reduction="mean", axis_name=None)
 
 
-def _distances(
+def _flow_operands(
     flow: ArrayLike, target: ArrayLike, where: ArrayLike | None
-) -> tuple[Array, Array, Array | None]:
-    """The errors, the target's lengths, and the mask."""
-    arrays = matched(flow=flow, target=target)
-    axes = last_axis("flow", arrays[0], "the components")
-    (flow, target), where = kept(arrays, where, axes)
-    return l2_norm(flow - target, axes), l2_norm(target, axes), where
+) -> tuple[list[Array], Array | None]:
+    arrays = check_operands(flow=flow, target=target)
+    return mask_operands(arrays, where, last_axis("flow", arrays[0], "the components"))
 
 
-def _resized(flow: Array, shape: tuple[int, ...]) -> Array:
-    """Two taps per axis. `jax.image.resize` would multiply by dense matrices."""
+def _resize_flow(flow: Array, shape: tuple[int, ...]) -> Array:
+    """`flow` at the resolution of `shape`, with its vectors measured in the new pixels."""
     ratios = np.array([shape[2] / flow.shape[2], shape[1] / flow.shape[1]], flow.dtype)
     flow = replicate_axes(flow, 1, 2)
     for axis in 1, 2:
-        old, new = flow.shape[axis], shape[axis]
-        if old != new:
-            centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
-            low, high = (
-                take_static(flow, f(centres).astype(np.int32), axis) for f in (np.floor, np.ceil)
-            )
-            fraction = (
-                (centres % 1)
-                .astype(flow.dtype)
-                .reshape([new if i == axis else 1 for i in range(4)])
-            )
-            flow = low + fraction * (high - low)
+        flow = _interpolate(flow, shape[axis], axis)
     return flow * ratios.reshape(1, 1, 1, 2)
+
+
+def _interpolate(x: Array, size: int, axis: int) -> Array:
+    """Resizes one axis linearly, by two taps. `jax.image.resize` would use a dense matrix."""
+    old_size = x.shape[axis]
+    if old_size == size:
+        return x
+    centres = np.clip((np.arange(size) + 0.5) * old_size / size - 0.5, 0, old_size - 1)
+    low = take_static(x, np.floor(centres).astype(np.int32), axis)
+    high = take_static(x, np.ceil(centres).astype(np.int32), axis)
+    fraction = np.expand_dims(centres % 1, [i for i in range(x.ndim) if i != axis])
+    return low + fraction.astype(x.dtype) * (high - low)

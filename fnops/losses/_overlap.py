@@ -1,4 +1,8 @@
-"""Losses on how far two regions overlap. Each is written so that nothing cancels."""
+"""Losses on how far two regions overlap.
+
+`1 - intersection / union` cancels when the regions nearly agree. So each loss adds up the part that
+only one region covers, and takes `fraction(that, rest) = that / (that + rest)`.
+"""
 
 from typing import NamedTuple
 
@@ -13,10 +17,35 @@ from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import replicate_axes
 from fnops._special.magnitudes import pow2_scale
 from fnops._special.quotients import fraction, safe_reciprocal
-from fnops.losses._operands import kept, last_axis, matched
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.losses._operands import check_operands, last_axis, mask_operands
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 
 _ROUNDED_ONE = 1.01  # A mask that was resized in half precision may pass 1 by this little.
+
+
+def _dice(p: Array, t: Array, smooth: Array, axes: tuple[int, ...]) -> Array:
+    """`1 - (2 * sum(p * t) + smooth) / (sum(p) + sum(t) + smooth)`."""
+    disagreement = jnp.sum(p * (1 - t) + t * (1 - p), axes)
+    return fraction(disagreement, 2 * jnp.sum(p * t, axes) + smooth)
+
+
+def _box_iou(along_x: "_Spans", along_y: "_Spans", kind: str) -> Array:
+    """`1 - intersection / union` for boxes `a` and `b`, plus the penalty that `kind` names."""
+    # Each axis is scaled so that its hull is near 1. Areas then cannot overflow or underflow.
+    x, y = (spans.scaled(pow2_scale(spans.hull)) for spans in (along_x, along_y))
+    intersection = x.both * y.both
+    only_one = x.only_a * (y.both + y.only_a) + x.only_b * (y.both + y.only_b)
+    only_one += x.both * (y.only_a + y.only_b)
+    losses = jnp.where(intersection + only_one == 0, 1, fraction(only_one, intersection))
+    if kind == "giou":  # It adds the share of the hull that neither box covers.
+        uncovered = x.only_a * y.only_b + x.only_b * y.only_a + x.gap * y.hull
+        uncovered += y.gap * (x.both + x.only_a + x.only_b)
+        losses += fraction(uncovered, intersection + only_one)
+    elif kind == "diou":  # It adds a squared distance, which needs one scale for both axes.
+        scale = pow2_scale(jnp.maximum(along_x.hull, along_y.hull))
+        x, y = along_x.scaled(scale), along_y.scaled(scale)
+        losses += (x.offset**2 + y.offset**2) * safe_reciprocal(x.hull**2 + y.hull**2)
+    return losses
 
 
 @op(static=("axis", *REDUCTION_OPTIONS))
@@ -48,18 +77,14 @@ def dice_loss(
         >>> print(fnops.dice_loss([[1, 1, 1], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]], axis=1))
         [0.4 0. ]
     """
-    arrays = matched(probabilities=probabilities, targets=targets)
+    arrays = check_operands(probabilities=probabilities, targets=targets)
     axes = many_axes("axis", axis, arrays[0].shape)
-    (p, t), where = kept(arrays, where, axes)
+    (p, t), where = mask_operands(arrays, where, axes)
     smooth = decaying_scalar("smooth", smooth, p.dtype)
-    message = (
-        "dice_loss: `probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
-    )
-    p = nan_unless(
-        (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE) & (smooth >= 0), p, message
-    )
-    losses = fraction(jnp.sum(p * (1 - t) + t * (1 - p), axes), 2 * jnp.sum(p * t, axes) + smooth)
-    return finish(losses, weights, where, reduction, axis_name)
+    valid = (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE) & (smooth >= 0)
+    rule = "`probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
+    p = nan_unless(valid, p, f"dice_loss: {rule}")
+    return apply_reduction(_dice(p, t, smooth, axes), weights, where, reduction, axis_name)
 
 
 @op(static=("kind", *REDUCTION_OPTIONS))
@@ -90,58 +115,42 @@ def box_iou_loss(
         1.5
     """
     kind = option("kind", kind, ("iou", "giou", "diou"))
-    arrays = [replicate_axes(x, x.ndim - 1) for x in matched(boxes=boxes, targets=targets)]
-    (a, b), where = kept(arrays, where, last_axis("boxes", arrays[0], "(x1, y1, x2, y2)", 4))
+    arrays = [replicate_axes(x, x.ndim - 1) for x in check_operands(boxes=boxes, targets=targets)]
+    axes = last_axis("boxes", arrays[0], "(x1, y1, x2, y2)", size=4)
+    (a, b), where = mask_operands(arrays, where, axes)
     ordered = jnp.all((a[..., 2:] >= a[..., :2]) & (b[..., 2:] >= b[..., :2]), -1, keepdims=True)
     a = nan_unless(ordered, a, "box_iou_loss: corners must have x1 <= x2 and y1 <= y2")
-    x, y = (_Spans.of(a[..., i], a[..., i + 2], b[..., i], b[..., i + 2]) for i in (0, 1))
-    u, v = (spans.scaled(pow2_scale(spans.hull)) for spans in (x, y))
-
-    both = u.both * v.both
-    one = (
-        u.first * (v.both + v.first)
-        + u.second * (v.both + v.second)
-        + u.both * (v.first + v.second)
-    )
-    losses = jnp.where(both + one == 0, 1, fraction(one, both))
-    if kind == "giou":
-        neither = (
-            u.first * v.second
-            + u.second * v.first
-            + u.gap * v.hull
-            + v.gap * (u.both + u.first + u.second)
-        )
-        losses += fraction(neither, both + one)
-    elif kind == "diou":
-        u, v = (spans.scaled(pow2_scale(jnp.maximum(x.hull, y.hull))) for spans in (x, y))
-        losses += (u.offset**2 + v.offset**2) * safe_reciprocal(u.hull**2 + v.hull**2)
-    return finish(losses, weights, where, reduction, axis_name)
+    losses = _box_iou(_spans(a, b, 0), _spans(a, b, 1), kind)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 class _Spans(NamedTuple):
-    """The lengths into which two intervals cut their hull, and the offset of their centres."""
+    """The lengths into which two intervals `a` and `b` cut the smallest interval around both."""
 
     both: Array
-    first: Array  # Covered by the first alone.
-    second: Array
-    gap: Array
-    offset: Array
-
-    @classmethod
-    def of(cls, low: Array, high: Array, other_low: Array, other_high: Array) -> "_Spans":
-        overlap = jnp.minimum(high, other_high) - jnp.maximum(low, other_low)
-        apart, left, right = overlap < 0, low - other_low, high - other_high
-        return cls(
-            masked(~apart, overlap),
-            jnp.where(apart, high - low, jnp.maximum(-left, 0) + jnp.maximum(right, 0)),
-            jnp.where(apart, other_high - other_low, jnp.maximum(left, 0) + jnp.maximum(-right, 0)),
-            masked(apart, -overlap),
-            left / 2 + right / 2,
-        )
+    only_a: Array
+    only_b: Array
+    gap: Array  # What lies between them, if they do not meet.
+    offset: Array  # From the centre of `b` to that of `a`. It is no part of the hull.
 
     @property
     def hull(self) -> Array:
-        return self.both + self.first + self.second + self.gap
+        return self.both + self.only_a + self.only_b + self.gap
 
     def scaled(self, factor: Array) -> "_Spans":
         return _Spans(*(span * factor for span in self))
+
+
+def _spans(a: Array, b: Array, coordinate: int) -> _Spans:
+    """The spans of two boxes along x, which is coordinate 0, or along y."""
+    a_low, a_high = a[..., coordinate], a[..., coordinate + 2]
+    b_low, b_high = b[..., coordinate], b[..., coordinate + 2]
+    overlap = jnp.minimum(a_high, b_high) - jnp.maximum(a_low, b_low)
+    apart, left, right = overlap < 0, a_low - b_low, a_high - b_high
+    return _Spans(
+        both=masked(~apart, overlap),
+        only_a=jnp.where(apart, a_high - a_low, jnp.maximum(-left, 0) + jnp.maximum(right, 0)),
+        only_b=jnp.where(apart, b_high - b_low, jnp.maximum(left, 0) + jnp.maximum(-right, 0)),
+        gap=masked(apart, -overlap),
+        offset=left / 2 + right / 2,
+    )

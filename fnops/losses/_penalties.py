@@ -20,6 +20,16 @@ from fnops._core.values import masked, nan_unless
 from fnops._special.magnitudes import safe_abs
 
 
+def _l2(x: Array, scale: ArrayLike) -> Array:
+    """`scale * sum(|x|**2) / 2`. It scales first, since the squares may leave the float range."""
+    return jnp.sum((x * (jnp.asarray(scale, x.dtype) / 2) * x.conj()).real)
+
+
+def _l1(x: Array, scale: Array) -> Array:
+    """`scale * sum(|x|)`."""
+    return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else safe_abs(x)))
+
+
 @op()
 def l2_loss(x: ArrayLike) -> Array:
     """`sum(|x|**2) / 2`, a scalar in at least float32.
@@ -30,7 +40,7 @@ def l2_loss(x: ArrayLike) -> Array:
         >>> print(fnops.l2_loss([1, 0, 3, 2]))
         7.0
     """
-    return _half_squares(widen(inexact("x", x)), 1)
+    return _l2(widen(inexact("x", x)), 1)
 
 
 def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
@@ -52,7 +62,7 @@ def l2_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
         >>> print(fnops.l2_penalty(params, 2.0, mask=fnops.tree.exclude("bias")))
         25.0
     """
-    return _penalty("l2_penalty", _half_squares, params, scale, mask)
+    return _tree_penalty("l2_penalty", _l2, params, scale=scale, mask=mask)
 
 
 def l1_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> Array:
@@ -64,36 +74,31 @@ def l1_penalty(params: PyTree, scale: ArrayLike = 1.0, *, mask: Mask = True) -> 
         >>> print(jax.grad(fnops.l1_penalty)(jnp.array([-3.0, 0.0, 4.0]), 0.5))
         [-0.5  0.   0.5]
     """
-    return _penalty("l1_penalty", _magnitudes, params, scale, mask)
-
-
-def _half_squares(x: Array, scale: ArrayLike) -> Array:
-    # Scaled first, as the squares alone may leave the float range.
-    return jnp.sum((x * (jnp.asarray(scale, x.dtype) / 2) * x.conj()).real)
-
-
-def _magnitudes(x: Array, scale: Array) -> Array:
-    return jnp.sum(scale * (jnp.abs(x) if jnp.iscomplexobj(x) else safe_abs(x)))
+    return _tree_penalty("l1_penalty", _l1, params, scale=scale, mask=mask)
 
 
 @allows_scalar_transfers
-def _penalty(name: str, loss: Callable, params: PyTree, scale: ArrayLike, mask: Mask) -> Array:
-    with error_context(name):
+def _tree_penalty(
+    op_name: str, penalty: Callable, params: PyTree, *, scale: ArrayLike, mask: Mask
+) -> Array:
+    """Reads `mask` outside `jit`, since the leaves that it leaves out need not be arrays."""
+    with error_context(op_name):
         flags = leaf_mask("mask", mask, params)
-        chosen = [
+        selected = [
             (numeric_leaf("params", path, leaf), None if flag is True else flag)
             for path, leaf, flag in zip(paths(params), jax.tree.leaves(params), flags, strict=True)
             if flag is not False
         ]
-        return _scaled_total(name, loss, chosen, as_array("scale", scale))
+        return _sum_over_leaves(op_name, penalty, selected, as_array("scale", scale))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _scaled_total(
-    name: str, loss: Callable, chosen: list[tuple[Array, Array | None]], scale: Array
+def _sum_over_leaves(
+    op_name: str, penalty: Callable, selected: list[tuple[Array, Array | None]], scale: Array
 ) -> Array:
-    leaves = [masked(flag, jnp.asarray(leaf)) for leaf, flag in chosen]
+    """`selected` pairs each leaf with its traced flag, or with None if it surely counts."""
+    leaves = [masked(flag, jnp.asarray(leaf)) for leaf, flag in selected]
     leaves = widen_alike(*leaves or [jnp.zeros((), jnp.float32)])
     scale = decaying_scalar("scale", scale, leaves[0].real.dtype)
-    scale = nan_unless(scale >= 0, scale, f"{name}: `scale` must not be negative")
-    return functools.reduce(jnp.add, (loss(leaf, scale) for leaf in leaves))
+    scale = nan_unless(scale >= 0, scale, f"{op_name}: `scale` must not be negative")
+    return functools.reduce(jnp.add, (penalty(leaf, scale) for leaf in leaves))

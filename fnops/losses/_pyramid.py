@@ -19,6 +19,15 @@ from fnops._core.values import nan_unless
 from fnops._special.quotients import safe_reciprocal
 
 
+@jax.jit
+def _normalized_total(losses: list[Array], normalizer: Array) -> Array:
+    """The sum of all the levels' losses over `normalizer`, and 0 if that is 0."""
+    total = functools.reduce(jnp.add, map(jnp.sum, widen_alike(*losses)))
+    divisor = scalar("normalizer", normalizer, total.dtype)
+    total = nan_unless(divisor >= 0, total, "multilevel_loss: `normalizer` must not be negative")
+    return total * safe_reciprocal(divisor)
+
+
 @allows_scalar_transfers
 def multilevel_loss(
     loss_fn: Callable[[Any, Any], ArrayLike],
@@ -59,11 +68,3 @@ def multilevel_loss(
             )
         losses = [real("loss_fn(...)", loss_fn(outputs[key], targets[key])) for key in outputs]
         return _normalized_total(losses, as_array("normalizer", normalizer))
-
-
-@jax.jit
-def _normalized_total(losses: list[Array], normalizer: Array) -> Array:
-    total = functools.reduce(jnp.add, map(jnp.sum, widen_alike(*losses)))
-    divisor = scalar("normalizer", normalizer, total.dtype)
-    total = nan_unless(divisor >= 0, total, "multilevel_loss: `normalizer` must not be negative")
-    return total * safe_reciprocal(divisor)

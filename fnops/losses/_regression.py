@@ -16,8 +16,41 @@ from fnops._special.logistic import sigmoid, softplus
 from fnops._special.magnitudes import safe_abs
 from fnops._special.norms.scaled_norm import l2_norm
 from fnops._special.products import multiply_no_nan
-from fnops.losses._operands import kept, matched
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish
+from fnops.losses._operands import check_operands, elementwise_operands, mask_operands
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
+
+
+def _huber(errors: Array, delta: Array) -> Array:
+    """`errors**2 / 2` within `delta`, and `delta * (|errors| - delta / 2)` beyond."""
+    # Each branch is zeroed where it does not apply, so that an infinity there makes no NaN.
+    within = jnp.abs(errors) <= delta
+    small_errors, slope = masked(within, errors), masked(~within, delta)
+    return small_errors / 2 * small_errors + multiply_no_nan(slope, jnp.abs(errors) - slope / 2)
+
+
+def _poisson_nll(log_rates: Array, targets: Array) -> Array:
+    """`rates - targets * log_rates`. An infinite rate costs infinity, not `inf - inf`."""
+    rates = jnp.exp(log_rates)
+    return rates - multiply_no_nan(targets, masked(rates != jnp.inf, log_rates))
+
+
+@custom_jvp
+def _log_cosh(x: Array) -> Array:
+    """`log(cosh(x))`. One form keeps a small result's digits, and the other cannot overflow."""
+    abs_x = jnp.abs(x)
+    expm1 = jnp.expm1(jnp.minimum(abs_x, 1))
+    near_zero = jnp.log1p(expm1 * expm1 / (2 + 2 * expm1))
+    return jnp.where(abs_x < 1, near_zero, abs_x - math.log(2) + softplus(-2 * abs_x))
+
+
+@custom_jvp
+def _tanh(x: Array) -> Array:
+    """`tanh`, with a derivative that keeps its digits where JAX's `1 - tanh(x)**2` rounds to 0."""
+    return jnp.tanh(x)
+
+
+_log_cosh.defjvps(lambda dx, _, x: dx * _tanh(x))
+_tanh.defjvps(lambda dx, _, x: dx * (4 * sigmoid(2 * x) * sigmoid(-2 * x)))
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -39,8 +72,9 @@ def squared_error(
         >>> print(fnops.squared_error(jnp.float16([300, 1]), 0))
         [9.e+04 1.e+00]
     """
-    errors, where = _errors(predictions, targets, where)
-    return finish(errors * errors, weights, where, reduction, axis_name)
+    (x, y), where = elementwise_operands(where, predictions=predictions, targets=targets)
+    errors = x - y
+    return apply_reduction(errors * errors, weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -61,8 +95,8 @@ def absolute_error(
         >>> print(fnops.absolute_error([1.0, -2.0], [1.0, 1.0], reduction="mean"))
         1.5
     """
-    errors, where = _errors(predictions, targets, where)
-    return finish(safe_abs(errors), weights, where, reduction, axis_name)
+    (x, y), where = elementwise_operands(where, predictions=predictions, targets=targets)
+    return apply_reduction(safe_abs(x - y), weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -83,8 +117,8 @@ def log_cosh_loss(
         >>> print(f"{fnops.log_cosh_loss(1e-4, 0.0):.3e}")
         5.000e-09
     """
-    errors, where = _errors(predictions, targets, where)
-    return finish(_log_cosh(errors), weights, where, reduction, axis_name)
+    (x, y), where = elementwise_operands(where, predictions=predictions, targets=targets)
+    return apply_reduction(_log_cosh(x - y), weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -108,13 +142,10 @@ def huber_loss(
         >>> print(fnops.huber_loss([1.0, 5.0], 0.0, delta=2.0))
         [0.5 8. ]
     """
-    errors, where = _errors(predictions, targets, where)
-    delta = scalar("delta", delta, errors.dtype)
+    (x, y), where = elementwise_operands(where, predictions=predictions, targets=targets)
+    errors, delta = x - y, scalar("delta", delta, x.dtype)
     errors = nan_unless(delta >= 0, errors, "huber_loss: `delta` must not be negative")
-    within = jnp.abs(errors) <= delta
-    near, slope = masked(within, errors), masked(~within, delta)
-    losses = near / 2 * near + multiply_no_nan(slope, jnp.abs(errors) - slope / 2)
-    return finish(losses, weights, where, reduction, axis_name)
+    return apply_reduction(_huber(errors, delta), weights, where, reduction, axis_name)
 
 
 @op(static=REDUCTION_OPTIONS)
@@ -137,11 +168,9 @@ def poisson_loss(
         >>> print(fnops.poisson_loss([0.0, -jnp.inf], [3, 0]))
         [1. 0.]
     """
-    (log_rates, targets), where = kept(matched(log_rates=log_rates, targets=targets), where)
+    (log_rates, targets), where = elementwise_operands(where, log_rates=log_rates, targets=targets)
     log_rates = nan_unless(targets >= 0, log_rates, "poisson_loss: `targets` must not be negative")
-    rates = jnp.exp(log_rates)
-    losses = rates - multiply_no_nan(targets, masked(rates != jnp.inf, log_rates))
-    return finish(losses, weights, where, reduction, axis_name)
+    return apply_reduction(_poisson_nll(log_rates, targets), weights, where, reduction, axis_name)
 
 
 @op(static=("kind", "batch_ndims", *REDUCTION_OPTIONS))
@@ -170,41 +199,17 @@ def reconstruction_loss(
         [5. 0.]
     """
     kind = option("kind", kind, ("squared_l2", "l2", "l1"))
-    arrays = matched(predictions=predictions, targets=targets)
+    arrays = check_operands(predictions=predictions, targets=targets)
     rank = arrays[0].ndim
     if not isinstance(batch_ndims, int) or not 0 <= batch_ndims <= rank:
         raise ArgumentError(
             f"`batch_ndims` is {batch_ndims!r}; for shape {arrays[0].shape}, pass 0 to {rank}"
         )
     axes = tuple(range(batch_ndims, rank))
-    (predictions, targets), where = kept(arrays, where, axes)
+    (predictions, targets), where = mask_operands(arrays, where, axes)
     errors = predictions - targets
     if kind == "l2":
         losses = l2_norm(errors, axes)
     else:
         losses = jnp.sum(safe_abs(errors) if kind == "l1" else errors * errors, axes)
-    return finish(losses, weights, where, reduction, axis_name)
-
-
-def _errors(
-    predictions: ArrayLike, targets: ArrayLike, where: ArrayLike | None
-) -> tuple[Array, Array | None]:
-    (predictions, targets), where = kept(matched(predictions=predictions, targets=targets), where)
-    return predictions - targets, where
-
-
-@custom_jvp
-def _log_cosh(x: Array) -> Array:
-    size = jnp.abs(x)
-    growth = jnp.expm1(jnp.minimum(size, 1))
-    near = jnp.log1p(growth * growth / (2 + 2 * growth))
-    return jnp.where(size < 1, near, size - math.log(2) + softplus(-2 * size))
-
-
-@custom_jvp
-def _tanh(x: Array) -> Array:
-    return jnp.tanh(x)
-
-
-_log_cosh.defjvps(lambda dx, _, x: dx * _tanh(x))
-_tanh.defjvps(lambda dx, _, x: dx * (4 * sigmoid(2 * x) * sigmoid(-2 * x)))  # Not 1 - tanh**2.
+    return apply_reduction(losses, weights, where, reduction, axis_name)

@@ -1,11 +1,13 @@
-"""Softmax cross-entropy."""
+"""Softmax cross-entropy. `shifted` means logits whose largest has been subtracted."""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import one_axis
-from fnops._core.dtypes import floating, real, widen
+from fnops._core.arguments import decaying_scalar, one_axis
+from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
@@ -14,9 +16,38 @@ from fnops._sharding.explicit import reshard_like
 from fnops._special.exponentials import subtract_max
 from fnops._special.products import multiply_no_nan
 from fnops._tuning.transforms import with_derivative_of
-from fnops.losses._classes import Classes, class_ids, id_rule
-from fnops.losses._log_softmax import Terms, lowest, regularized, surprise
-from fnops.losses._reduce import REDUCTION_OPTIONS, finish, loss_mask
+from fnops.losses._classes import ClassAxis, exp_except, finite_min
+from fnops.losses._labels import ids_or_probabilities, valid_ids
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
+
+
+def nll_and_logsumexp(label_logit: Array, sum_exp_others: Array) -> tuple[Array, Array]:
+    """`logsumexp(shifted) - shifted[label]`, and that `logsumexp`.
+
+    The other classes are summed apart from the label. When the label dominates, neither the value
+    nor any derivative is then a difference of numbers near 1.
+    """
+    logsumexp = jnp.log(jnp.exp(label_logit) + sum_exp_others)
+    is_likely = label_logit > -1
+    small_nll = jnp.log1p(sum_exp_others * jnp.exp(-masked(is_likely, label_logit)))
+    return jnp.where(is_likely, small_nll, logsumexp - label_logit), logsumexp
+
+
+class Terms(NamedTuple):
+    """The parts of each row's cross-entropy."""
+
+    nll: Array  # The negative log-likelihood of the labels, without smoothing.
+    uniform_nll: Array  # The same, if every class were equally the label.
+    max_logit: Array  # No gradient flows through it.
+    logsumexp: Array  # Of the shifted logits.
+
+
+def _cross_entropy(terms: Terms, smoothing: Array, z_loss: Array) -> Array:
+    """`(1 - smoothing) * nll + smoothing * uniform_nll + z_loss * logsumexp(logits)**2`."""
+    log_z = terms.max_logit + terms.logsumexp
+    losses = multiply_no_nan(1 - smoothing, terms.nll)
+    losses += multiply_no_nan(smoothing, terms.uniform_nll)
+    return losses + multiply_no_nan(multiply_no_nan(z_loss, log_z), log_z)
 
 
 @op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS), integers=("labels", "ignore_index"))
@@ -68,110 +99,100 @@ def softmax_cross_entropy(
         [1.3862944 0. ]
     """
     logits = widen(floating("logits", logits))
-    classes = Classes(logits.shape, one_axis("axis", axis, logits.shape), class_axis_name)
+    classes = ClassAxis(logits.shape, one_axis("axis", axis, logits.shape), class_axis_name)
     if not classes.count:
         raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
     classes.check_count("logits")
-    rows = logits.shape[: classes.axis] + logits.shape[classes.axis + 1 :]
     if class_weights is not None:
-        class_weights = classes.weights(class_weights, logits.dtype)
-    labels, where = _checked_labels(labels, logits, rows, ignore_index, loss_mask(where, rows))
+        class_weights = classes.local_weights(class_weights, logits.dtype)
+    where = loss_mask(where, classes.rows)
+    labels, where = ids_or_probabilities(labels, classes, ignore_index, where)
     keep = None if where is None else jnp.expand_dims(where, classes.axis)
-
     logits = masked(keep, logits)
+
     if labels.shape == logits.shape:
-        top, likeliest = classes.max_and_argmax(logits)
-        shifted = subtract_max(logits, top)
         labels = masked(keep, reshard_like(labels.astype(logits.dtype), logits))
-        losses, log_total, label_weights = _by_probability(
-            shifted, likeliest, labels, class_weights, classes
-        )
+        terms, label_weights = _terms_for_probabilities(logits, labels, class_weights, classes)
         valid = classes.sum(jnp.minimum(lax.stop_gradient(labels), 0)) == 0
         rule = "probabilities, which are never negative"
     else:
-        top = classes.max(logits)
-        shifted = subtract_max(logits, top)
         labels = masked(keep, reshard_like(jnp.expand_dims(labels, classes.axis), logits))
-        losses, log_total, label_weights = _by_id(shifted, labels, class_weights, classes)
-        valid, rule = id_rule(labels, classes.count)
+        terms, label_weights = _terms_for_ids(logits, labels, class_weights, classes)
+        valid, rule = valid_ids(labels, classes.count)
 
-    if class_weights is None:
-        uniform_loss = log_total - classes.sum(shifted / classes.count)
-    else:
-        shares = class_weights / classes.count
-        uniform_loss = classes.sum(shares) * log_total - classes.sum(
-            multiply_no_nan(shares, shifted)
-        )
-    losses = regularized(
-        "softmax_cross_entropy",
-        Terms(losses, uniform_loss, top, log_total),
-        label_smoothing,
-        z_loss,
-    )
+    losses = checked_cross_entropy("softmax_cross_entropy", terms, label_smoothing, z_loss)
     losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
     if class_weights is not None:
-        wrong = classes.sum((~(class_weights >= 0)).astype(jnp.int32))
+        num_invalid = classes.sum((~(class_weights >= 0)).astype(jnp.int32))
         message = "softmax_cross_entropy: `class_weights` must be at least 0"
-        losses = nan_unless(wrong == 0, losses, message)
+        losses = nan_unless(num_invalid == 0, losses, message)
     losses = losses.squeeze(classes.axis)
     label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
-    return finish(losses, weights, where, reduction, axis_name, label_weights)
-
-
-def _checked_labels(
-    labels: ArrayLike,
-    logits: Array,
-    rows: tuple[int, ...],
-    ignore_index: int | None,
-    where: Array | None,
-) -> tuple[Array, Array | None]:
-    """Probabilities shaped as `logits` or int32 ids shaped as `rows`, and the rows to keep."""
-    labels = real("labels", labels)
-    if labels.shape == logits.shape:
-        if ignore_index is not None:
-            raise ArgumentError(
-                "`ignore_index` needs class ids, but `labels` has the shape of `logits`, "
-                f"{logits.shape}, and so holds probabilities; mask their rows with `where`"
-            )
-        return labels, where
-    if labels.shape not in ((), rows):
-        raise ArgumentError(
-            f"`labels` has shape {labels.shape}; for `logits` {logits.shape}, pass class ids of "
-            f"shape {rows} or probabilities of shape {logits.shape}"
-        )
-    return class_ids(
-        labels, rows, ignore_index, where, f", or probabilities of shape {logits.shape}"
+    return apply_reduction(
+        losses, weights, where, reduction, axis_name, label_weights=label_weights
     )
 
 
-def _surprise(shifted: Array, ids: Array, chosen: Array, classes: Classes) -> tuple[Array, Array]:
-    """`-log_softmax(shifted)` at `ids`, whose logit is `chosen`, and `logsumexp(shifted)`."""
-    # Masking before the exponential leaves one full-size array, which the gradient then reuses.
-    others = classes.sum(jnp.exp(jnp.where(classes.ids() == ids, lowest(shifted), shifted)))
-    return surprise(chosen, others)
+def checked_cross_entropy(
+    op_name: str, terms: Terms, label_smoothing: ArrayLike, z_loss: ArrayLike
+) -> Array:
+    """Each row's loss. It is NaN if an option is out of range, or if the row has no softmax."""
+    smoothing = decaying_scalar("label_smoothing", label_smoothing, terms.max_logit.dtype)
+    z_loss = decaying_scalar("z_loss", z_loss, terms.max_logit.dtype)
+    losses = _cross_entropy(terms, smoothing, z_loss)
+    message = f"{op_name}: `label_smoothing` must be from 0 to 1, and `z_loss` at least 0"
+    losses = nan_unless((smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0), losses, message)
+    message = f"{op_name}: a row of `logits` holds NaN or only -inf; mask it by `where`"
+    return nan_unless(terms.max_logit >= finite_min(terms.max_logit), losses, message)
 
 
-def _by_id(
-    shifted: Array, ids: Array, class_weights: Array | None, classes: Classes
-) -> tuple[Array, Array, Array | None]:
-    """The losses, `logsumexp(shifted)`, and each label's class weight."""
-    losses, log_total = _surprise(shifted, ids, classes.pick(shifted, ids), classes)
+def _terms_for_ids(
+    logits: Array, ids: Array, class_weights: Array | None, classes: ClassAxis
+) -> tuple[Terms, Array | None]:
+    """The terms, and the class weight of each row's label."""
+    max_logit = classes.max(logits)
+    shifted = subtract_max(logits, max_logit)
+    label_logit = classes.take(shifted, ids)
+    sum_exp_others = classes.sum(exp_except(shifted, classes.ids() == ids))
+    nll, logsumexp = nll_and_logsumexp(label_logit, sum_exp_others)
     label_weights = None
     if class_weights is not None:
-        label_weights = classes.select(class_weights, ids)
-        losses = multiply_no_nan(label_weights, losses)
-    return losses, log_total, label_weights
+        label_weights = classes.take_by_sum(class_weights, ids)
+        nll = multiply_no_nan(label_weights, nll)
+    uniform_nll = _uniform_nll(shifted, logsumexp, class_weights, classes)
+    return Terms(nll, uniform_nll, max_logit, logsumexp), label_weights
 
 
-def _by_probability(
-    shifted: Array, likeliest: Array, labels: Array, class_weights: Array | None, classes: Classes
-) -> tuple[Array, Array, Array | None]:
-    """As `_by_id`. Each class's surprise is the likeliest one's plus a gap, so nothing cancels."""
-    top = classes.pick(shifted, likeliest)
-    top = with_derivative_of(top, jnp.zeros_like(top))  # Its value is known without a pass.
-    least_surprise, log_total = _surprise(shifted, likeliest, top, classes)
+def _terms_for_probabilities(
+    logits: Array, labels: Array, class_weights: Array | None, classes: ClassAxis
+) -> tuple[Terms, Array | None]:
+    """The terms, and the expected class weight of each row's label.
+
+    Each class's nll is written as that of the likeliest class plus the gap between their logits.
+    Neither part is negative, so nothing cancels.
+    """
+    max_logit, argmax = classes.max_and_argmax(logits)
+    shifted = subtract_max(logits, max_logit)
+    # The largest shifted logit is 0, so only its derivative needs a pass over the logits.
+    shifted_max = classes.take(shifted, argmax)
+    shifted_max = with_derivative_of(shifted_max, jnp.zeros_like(shifted_max))
+    sum_exp_others = classes.sum(exp_except(shifted, classes.ids() == argmax))
+    argmax_nll, logsumexp = nll_and_logsumexp(shifted_max, sum_exp_others)
+
     mass = labels if class_weights is None else labels * class_weights
-    total_mass, rest = classes.sum(mass), masked(classes.ids() != likeliest, mass)
-    gaps = classes.sum(rest) * top - classes.sum(multiply_no_nan(rest, shifted))
-    losses = total_mass * least_surprise + gaps
-    return losses, log_total, None if class_weights is None else total_mass
+    total_mass, other_mass = classes.sum(mass), masked(classes.ids() != argmax, mass)
+    gaps = classes.sum(other_mass) * shifted_max - classes.sum(multiply_no_nan(other_mass, shifted))
+    nll = total_mass * argmax_nll + gaps
+    uniform_nll = _uniform_nll(shifted, logsumexp, class_weights, classes)
+    label_weights = None if class_weights is None else total_mass
+    return Terms(nll, uniform_nll, max_logit, logsumexp), label_weights
+
+
+def _uniform_nll(
+    shifted: Array, logsumexp: Array, class_weights: Array | None, classes: ClassAxis
+) -> Array:
+    """`mean(class_weights * -log_softmax(logits))` over the classes."""
+    if class_weights is None:
+        return logsumexp - classes.sum(shifted / classes.count)
+    mass = class_weights / classes.count
+    return classes.sum(mass) * logsumexp - classes.sum(multiply_no_nan(mass, shifted))

@@ -22,6 +22,17 @@ from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import scaled_norm
 
 
+# The op as a whole is not jitted, since a new `loss` would compile again. Its parts are.
+@functools.partial(jax.jit, static_argnames="axis_name")
+def _pgd_step(
+    delta: Array, grad: Array, radius: Array, step_size: Array, *, axis_name: AxisName
+) -> Array:
+    """`delta + step_size * grad / |grad|`, projected onto the ball of `radius`."""
+    reduction = Reduction.whole([delta], axis_name)
+    delta += step_size * scaled_norm([grad], reduction).unit(grad)
+    return scaled_norm([delta], reduction).clip(delta, radius)
+
+
 @allows_scalar_transfers
 def adversarial_perturbation(
     loss: Callable[[Array], Array],
@@ -64,15 +75,18 @@ def adversarial_perturbation(
         if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 0:
             raise ArgumentError(f"`steps` is {steps!r}; pass a Python int of at least 0")
         below_limit("steps", steps)
-        x, names = floating("x", x), axis_tuple(axis_name) or None
-        value = functools.partial(_value, function("loss", loss), x)
+        x, axis_name = floating("x", x), axis_tuple(axis_name) or None
+        objective = functools.partial(_perturbed_loss, function("loss", loss), x)
         step_size = None if step_size is None else as_array("step_size", step_size)
-        delta, *lengths = _start(x, as_array("epsilon", epsilon), step_size, max(int(steps), 1))
-        # Typed as the loss is, so that the gradient is not summed over shards that attack apart.
-        delta = cast_varying_as_result(lambda delta: (value(delta), lengths), delta)
+        epsilon = as_array("epsilon", epsilon)
+        delta, radius, step_size = _initialize(x, epsilon, step_size, max(int(steps), 1))
+        # Under `shard_map`, `delta` must vary over the axes that the loss does. Otherwise its
+        # gradient would be summed over shards that each run an attack of their own.
+        delta = cast_varying_as_result(lambda delta: (objective(delta), radius, step_size), delta)
 
         def step(delta: Array) -> Array:
-            return _advanced(delta, jax.grad(value)(delta), *lengths, names=names)
+            grad = jax.grad(objective)(delta)
+            return _pgd_step(delta, grad, radius, step_size, axis_name=axis_name)
 
         if isinstance(delta, Tracer):
             return lax.fori_loop(0, int(steps), lambda _, delta: step(delta), delta).astype(x.dtype)
@@ -81,7 +95,7 @@ def adversarial_perturbation(
         return delta.astype(x.dtype)
 
 
-def _value(loss: Callable, x: Array, delta: Array) -> Array:
+def _perturbed_loss(loss: Callable, x: Array, delta: Array) -> Array:
     result = floating("loss(x)", loss((widen(x) + delta).astype(x.dtype)))
     if result.ndim:
         raise ArgumentError(
@@ -92,8 +106,10 @@ def _value(loss: Callable, x: Array, delta: Array) -> Array:
 
 
 @jax.jit
-def _start(x: Array, epsilon: Array, step_size: Array | None, steps: int) -> list[Array]:
-    """Zeros, the radius and the length of a step."""
+def _initialize(
+    x: Array, epsilon: Array, step_size: Array | None, steps: int
+) -> tuple[Array, Array, Array]:
+    """The first `delta`, which is 0, and the checked radius and step size."""
     zeros = jnp.zeros_like(widen(x))
 
     def checked(name: str, value: Array) -> Array:
@@ -102,13 +118,4 @@ def _start(x: Array, epsilon: Array, step_size: Array | None, steps: int) -> lis
         return nan_unless(value >= 0, value, message)
 
     radius = checked("epsilon", epsilon)
-    return [zeros, radius, radius / steps if step_size is None else checked("step_size", step_size)]
-
-
-@functools.partial(jax.jit, static_argnames="names")
-def _advanced(
-    delta: Array, gradient: Array, radius: Array, stride: Array, names: AxisName
-) -> Array:
-    reduction = Reduction.whole([delta], names)
-    delta += stride * scaled_norm([gradient], reduction).unit(gradient)
-    return scaled_norm([delta], reduction).clip(delta, radius)
+    return zeros, radius, radius / steps if step_size is None else checked("step_size", step_size)

@@ -13,7 +13,24 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import nan_unless
 from fnops._sharding.explicit import replicate, replicate_axes, with_auto_axes
-from fnops.modeling._search import nearest
+from fnops.modeling._search import is_finite_row, nearest_indices
+
+
+def _quantize(x: Array, codebook: Array, straight_through: bool) -> tuple[Array, Array]:
+    """`codebook[argmin(|x - codebook|)]`, and those indices. `_search.py` finds the `argmin`."""
+    points, fixed_codes = lax.stop_gradient(widen_alike(x, codebook))
+    rows = points.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    indices = nearest_indices(rows, fixed_codes).reshape(x.shape[:-1])
+    # The codebook is widened so that a half-precision code's gradient is summed in float32.
+    codes = jnp.take(widen(codebook), indices, 0, mode="clip")
+    if straight_through:
+        codes = lax.stop_gradient(codes) + (x - lax.stop_gradient(x)).astype(codes.dtype)
+
+    valid_codebook = jnp.isfinite(fixed_codes).all(1).any() & ~jnp.isnan(fixed_codes).any()
+    valid = is_finite_row(points) & valid_codebook
+    message = "nearest_code: `x` must be finite, and `codebook` needs a finite code and no NaN"
+    codes = nan_unless(valid[..., None], codes, message)
+    return codes.astype(codebook.dtype), jnp.where(valid, indices, 0)
 
 
 @op(static=("straight_through",))
@@ -49,20 +66,5 @@ def nearest_code(
         )
     below_limit("codebook.shape", codebook.shape)
     x, codebook = replicate_axes(x, x.ndim - 1), replicate(codebook)
-    quantize = functools.partial(_quantized, straight_through)
+    quantize = functools.partial(_quantize, straight_through=straight_through)
     return with_auto_axes(quantize, lambda x, _: (x, x[..., 0]), x, codebook)
-
-
-def _quantized(straight_through: bool, x: Array, codebook: Array) -> tuple[Array, Array]:
-    points, table = lax.stop_gradient(widen_alike(x, codebook))
-    rows = points.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    indices = nearest(rows, table).reshape(x.shape[:-1])
-    wide = widen(codebook)  # So that a half-precision code's gradient is summed in float32.
-    codes = jnp.take(wide, indices, 0, mode="clip")
-    if straight_through:
-        codes = lax.stop_gradient(codes) + (x - lax.stop_gradient(x)).astype(codes.dtype)
-    usable = jnp.isfinite(table).all(1).any() & ~jnp.isnan(table).any()
-    valid = jnp.isfinite(jnp.sum(points * 0, -1)) & usable
-    message = "nearest_code: `x` must be finite, and `codebook` needs a finite code and no NaN"
-    codes = nan_unless(valid[..., None], codes, message)
-    return codes.astype(codebook.dtype), jnp.where(valid, indices, 0)

@@ -1,4 +1,4 @@
-"""Orthonormal bases."""
+"""Orthonormal bases, from the LQ decomposition `rows = lower @ basis`."""
 
 import functools
 
@@ -13,10 +13,27 @@ from fnops._core.op import op
 from fnops._core.values import is_subnormal, masked, nan_unless
 from fnops._sharding.explicit import replicate_axes, with_auto_axes
 from fnops._special.magnitudes import pow2_scale
-from fnops.modeling import _tiny_matrices as tiny
+from fnops.modeling._tiny_matrices import MAX_UNROLLED_WIDTH, unrolled_basis
 
-_product = functools.partial(jnp.matmul, precision="highest")
-_solved = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+_matmul = functools.partial(jnp.matmul, precision="highest")
+_solve_lower = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+
+
+@custom_jvp
+def _lq(rows: Array) -> tuple[Array, Array]:
+    """`lower` and `basis`. The diagonal of `lower` is not negative, as in Gram-Schmidt."""
+    q, r = jnp.linalg.qr(rows.mT)
+    signs = jnp.where(jnp.diagonal(r, 0, -2, -1) < 0, -1, 1).astype(rows.dtype)
+    return r.mT * signs[..., None, :], q.mT * signs[..., None]
+
+
+def _basis(rows: Array) -> Array:
+    # Scaling a row does not change the basis, so each is brought near 1, where nothing overflows.
+    max_abs = jnp.max(jnp.abs(rows), -1, keepdims=True)
+    rows *= masked(~is_subnormal(max_abs), pow2_scale(max_abs))
+    finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
+    basis = unrolled_basis(rows) if rows.shape[-1] <= MAX_UNROLLED_WIDTH else _lq(rows)[1]
+    return nan_unless(finite, basis, "orthonormalize: `vectors` must be finite")
 
 
 @op()
@@ -49,35 +66,21 @@ def orthonormalize(vectors: ArrayLike) -> Array:
     return with_auto_axes(_basis, lambda rows: rows, rows).astype(vectors.dtype)
 
 
-def _basis(rows: Array) -> Array:
-    peak = jnp.max(jnp.abs(rows), -1, keepdims=True)
-    rows *= masked(~is_subnormal(peak), pow2_scale(peak))
-    finite = jnp.isfinite(rows).all((-2, -1), keepdims=True)
-    basis = tiny.basis(rows) if rows.shape[-1] <= tiny.WIDEST else _factored(rows)[1]
-    return nan_unless(finite, basis, "orthonormalize: `vectors` must be finite")
-
-
-@custom_jvp
-def _factored(rows: Array) -> tuple[Array, Array]:
-    """`rows` as `lower @ basis`, with no negative entry on the diagonal of `lower`."""
-    q, r = jnp.linalg.qr(rows.mT)
-    signs = jnp.where(jnp.diagonal(r, 0, -2, -1) < 0, -1, 1).astype(rows.dtype)
-    return r.mT * signs[..., None, :], q.mT * signs[..., None]
-
-
-@_factored.defjvp
-def _factored_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+@_lq.defjvp
+def _lq_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """JAX's own rule for QR multiplies at the default precision, and divides by a zero diagonal."""
-    (lower, basis), (move,) = _factored(*primals), tangents
-    count, width = basis.shape[-2:]
-    eye = jnp.expand_dims(jnp.eye(count, dtype=bool), range(lower.ndim - 2))
-    # The other rows of a square basis settle its last, up to sign.
-    free = jnp.expand_dims(jnp.arange(count) < width - 1, (*range(lower.ndim - 2), -1))
-    dependent = eye & (lower == 0)
-    move = masked(~dependent.any(-1, keepdims=True), move)
-    solvable = jnp.where(free & ~dependent, lower, eye.astype(lower.dtype))
-    relative = _solved(solvable, masked(free, move))
-    within = _product(relative, basis.mT)
-    # The basis turns within its span by the skew matrix that has this upper triangle.
-    stretch = jnp.tril(within) + jnp.triu(within, 1).mT
-    return (lower, basis), (_product(lower, stretch), relative - _product(stretch, basis))
+    (lower, basis), (drows,) = _lq(*primals), tangents
+    num_rows, width = basis.shape[-2:]
+    batch_axes = range(lower.ndim - 2)
+    eye = jnp.expand_dims(jnp.eye(num_rows, dtype=bool), batch_axes)
+    # The last row of a square basis is not free: the other rows determine it, up to sign.
+    is_free = jnp.expand_dims(jnp.arange(num_rows) < width - 1, (*batch_axes, -1))
+    is_zero_pivot = eye & (lower == 0)  # Such a row depends on the earlier ones.
+    drows = masked(~is_zero_pivot.any(-1, keepdims=True), drows)
+    invertible = jnp.where(is_free & ~is_zero_pivot, lower, eye.astype(lower.dtype))
+    solved = _solve_lower(invertible, masked(is_free, drows))  # inverse(lower) @ drows
+    # Within the span, that is a lower triangular part, which changes `lower`, plus a skew-symmetric
+    # part, which rotates the basis. The upper triangle belongs to the second alone.
+    in_span = _matmul(solved, basis.mT)
+    triangular = jnp.tril(in_span) + jnp.triu(in_span, 1).mT
+    return (lower, basis), (_matmul(lower, triangular), solved - _matmul(triangular, basis))

@@ -14,6 +14,28 @@ from fnops._sharding.explicit import replicate_axes
 from fnops._special.series import by_precision, polynomial
 
 
+def _rotation_matrix(axis_angle: Array) -> Array:
+    """Rodrigues' formula, through the unit quaternion `(cos(t / 2), sin(t / 2) * axis)`."""
+    half = axis_angle / 2
+    w, sinc = _cos_and_sinc(jnp.sum(half * half, -1))
+    x, y, z = jnp.unstack(half * sinc[..., None], axis=-1)
+    entries = [
+        *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
+        *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
+    ]
+    return jnp.stack(entries, -1).reshape(*axis_angle.shape, 3)
+
+
+def _cos_and_sinc(t_squared: Array) -> tuple[Array, Array]:
+    """`cos(t)` and `sin(t) / t`. Near 0 they are Taylor series in `t**2`, which need no root."""
+    is_small, orders = t_squared < 1, range(by_precision(t_squared, 7, 11))
+    small_square, t = masked(is_small, t_squared), jnp.sqrt(jnp.where(is_small, 1, t_squared))
+    cos = polynomial(small_square, [(-1) ** k / math.factorial(2 * k) for k in orders])
+    sinc = polynomial(small_square, [(-1) ** k / math.factorial(2 * k + 1) for k in orders])
+    return jnp.where(is_small, cos, jnp.cos(t)), jnp.where(is_small, sinc, jnp.sin(t) / t)
+
+
 @op()
 def rodrigues(axis_angle: ArrayLike) -> Array:
     """The rotation `I + sin(t) / t * K + (1 - cos(t)) / t**2 * K @ K` by `t = |axis_angle|`.
@@ -35,22 +57,5 @@ def rodrigues(axis_angle: ArrayLike) -> Array:
     axis_angle = floating("axis_angle", axis_angle)
     if axis_angle.shape[-1:] != (3,):
         raise ArgumentError(f"`axis_angle` has shape {axis_angle.shape}; pass (..., 3)")
-    half = replicate_axes(widen(axis_angle), axis_angle.ndim - 1) / 2
-    w, scale = _cos_and_sinc(jnp.sum(half * half, -1))
-    x, y, z = jnp.unstack(half * scale[..., None], axis=-1)  # With `w`, a unit quaternion.
-    entries = [
-        *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
-        *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
-        *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
-    ]
-    return jnp.stack(entries, -1).reshape(*axis_angle.shape, 3).astype(axis_angle.dtype)
-
-
-def _cos_and_sinc(square: Array) -> tuple[Array, Array]:
-    """`cos(t)` and `sin(t) / t`, which are smooth functions of `square = t**2`."""
-    small, terms = square < 1, range(by_precision(square, 7, 11))
-    near, far = masked(small, square), jnp.sqrt(jnp.where(small, 1, square))
-    cos, sinc = (
-        polynomial(near, [(-1) ** k / math.factorial(2 * k + odd) for k in terms]) for odd in (0, 1)
-    )
-    return jnp.where(small, cos, jnp.cos(far)), jnp.where(small, sinc, jnp.sin(far) / far)
+    vectors = replicate_axes(widen(axis_angle), axis_angle.ndim - 1)
+    return _rotation_matrix(vectors).astype(axis_angle.dtype)

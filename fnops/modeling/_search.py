@@ -1,7 +1,7 @@
 """The nearest of many codes to each point.
 
-A matrix product scores all pairs. Where a second code's score is within rounding of the best, the
-point's row is searched again by differences.
+A matrix product scores all pairs. A point is ambiguous if a second code's score is within rounding
+of the best. Only those points are searched again, by their differences from the codes.
 """
 
 import functools
@@ -19,68 +19,90 @@ from fnops._special.norms.scaled_norm import l2_norm
 from fnops._tuning.choice import tuned
 
 # How many scores or differences exist at once. A CPU's should stay in its cache.
-_CPU_BLOCK, _BLOCK = 2**19, 2**26
-_MOST_ROUNDS = 256  # Of the second search, as far as the block allows.
+_CPU_MAX_ELEMENTS, _MAX_ELEMENTS = 2**19, 2**26
+_MIN_ROWS = 32  # A chunk of the first search has at least this many points.
+_TARGET_ROUNDS = 256  # The second search takes about this many steps at worst, if memory allows.
 
 
-def nearest(points: Array, codes: Array) -> Array:
+def nearest_indices(points: Array, codes: Array) -> Array:
     """For `(n, d)` and `(m, d)`, the index of the nearest finite code, and the lowest of a tie."""
     if points.shape[0] == 0:
         return jnp.zeros(0, jnp.int32)
-    cpu, plain = (functools.partial(_in_blocks, block) for block in (_CPU_BLOCK, _BLOCK))
+    plain = functools.partial(_search, max_elements=_MAX_ELEMENTS)
+    cpu = functools.partial(_search, max_elements=_CPU_MAX_ELEMENTS)
     return tuned(plain, cpu=cpu)(points, codes)
 
 
-def _in_blocks(block: int, points: Array, codes: Array) -> Array:
-    usable = jnp.isfinite(codes).all(1, keepdims=True) & ~_repeats(codes)[:, None]
+def is_finite_row(x: Array) -> Array:
+    """Whether all entries along the last axis are finite. Any other entry times 0 is NaN."""
+    return jnp.isfinite(jnp.sum(x * 0, -1))
+
+
+def _search(points: Array, codes: Array, max_elements: int) -> Array:
+    usable = jnp.isfinite(codes).all(1, keepdims=True) & ~_is_duplicate(codes)[:, None]
+    # Centring the data makes the scores' rounding errors smaller.
     centre = jnp.sum(masked(usable, codes) / usable.sum(dtype=codes.dtype), 0, keepdims=True)
     centred = masked(usable, codes - centre)
-    halves = jnp.where(usable.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
-    (indices, doubtful), _ = map_chunks(
-        lambda rows: (_by_product(rows - centre, centred.T, halves), None),
+    half_squared_norms = jnp.where(usable.T, jnp.sum(centred * centred, 1)[None] / 2, jnp.inf)
+    (indices, ambiguous), _ = map_chunks(
+        lambda rows: (_argmin_by_product(rows - centre, centred.T, half_squared_norms), None),
         points,
-        max(block // len(codes), 32),
+        max(max_elements // len(codes), _MIN_ROWS),
     )
-    count = points.shape[0] if isinstance(points.shape[0], int) else 0
-    size = max(min(block // codes.size, count // _MOST_ROUNDS), 1)
-    doubtful &= jnp.isfinite(jnp.sum(points * 0, 1))
-    return map_selected(lambda rows: _by_differences(rows, codes), points, doubtful, indices, size)
+    num_points = points.shape[0] if isinstance(points.shape[0], int) else 0  # It may be symbolic.
+    chunk_size = max(min(max_elements // codes.size, num_points // _TARGET_ROUNDS), 1)
+    ambiguous &= is_finite_row(points)
+    search_again = functools.partial(_argmin_by_differences, codes=codes)
+    return map_selected(search_again, points, ambiguous, indices, chunk_size)
 
 
-def _repeats(codes: Array) -> Array:
-    """Codes that equal an earlier one, and would put all its points in doubt. It may miss some."""
-    weights = np.linspace(1, 2, codes.shape[1], dtype=codes.dtype)[None] ** 0.5
-    order = jnp.argsort(jnp.sum(codes * weights, 1), stable=True)
-    ordered = jnp.take(codes, order, 0, mode="clip")
-    repeats = jnp.pad((ordered[1:] == ordered[:-1]).all(1), (1, 0))
-    return jnp.zeros_like(repeats).at[order].set(repeats, mode="promise_in_bounds")
-
-
-def _by_product(points: Array, columns: Array, halves: Array) -> tuple[Array, Array]:
+def _argmin_by_product(
+    points: Array, codes_transposed: Array, half_squared_norms: Array
+) -> tuple[Array, Array]:
     """The indices, and which of them rounding may have changed."""
-    (width, count), info = columns.shape, jnp.finfo(points.dtype)
-    scores = halves - jnp.matmul(points, columns, precision="highest")  # (distance² - |x|²) / 2
-    best, square = jnp.min(scores, 1, keepdims=True), jnp.sum(points * points, 1, keepdims=True)
-    # A rival is no further from the centre than |x| + distance, which bounds its score's terms.
-    reach = 4 * (square + best)
-    slack = (4 + math.sqrt(width)) * float(info.eps) * 2 * reach + math.sqrt(float(info.tiny))
-    # One sum finds the index and counts the rivals. A CPU's `argmin` alone takes far longer.
-    codes = jnp.arange(count, 2 * count, dtype=jnp.float32)  # Exact up to 2**24.
-    total = jnp.sum(masked(scores <= best + slack, codes[None]), 1)
-    sure = (total >= count) & (total < 2 * count) & (count < 2**23)
-    return masked(sure, total - count).astype(jnp.int32), ~sure
+    (width, num_codes), info = codes_transposed.shape, jnp.finfo(points.dtype)
+    # A score is (|x - code|**2 - |x|**2) / 2.
+    scores = half_squared_norms - jnp.matmul(points, codes_transposed, precision="highest")
+    best = jnp.min(scores, 1, keepdims=True)
+    squared_norms = jnp.sum(points * points, 1, keepdims=True)
+    # A code that nearly ties is no further from the centre than |x| plus the best distance. That
+    # bounds the terms of its score, and so their rounding error.
+    term_bound = 4 * (squared_norms + best)
+    tolerance = (4 + math.sqrt(width)) * float(info.eps) * 2 * term_bound
+    tolerance += math.sqrt(float(info.tiny))
+    # Each code within the tolerance adds `num_codes + index`, so one sum both finds the index and
+    # tells whether it is the only one. A CPU's `argmin` alone takes far longer.
+    tags = jnp.arange(num_codes, 2 * num_codes, dtype=jnp.float32)  # These are exact up to 2**24.
+    total = jnp.sum(masked(scores <= best + tolerance, tags[None]), 1)
+    is_unique = (total >= num_codes) & (total < 2 * num_codes) & (num_codes < 2**23)
+    return masked(is_unique, total - num_codes).astype(jnp.int32), ~is_unique
 
 
-def _by_differences(points: Array, codes: Array) -> Array:
-    offsets = codes[None] / 2 - points[:, None] / 2  # Halved, so that they cannot overflow.
+def _argmin_by_differences(points: Array, codes: Array) -> Array:
+    """The indices, at any magnitude. All vectors are halved, so that no difference overflows."""
+    offsets = codes[None] / 2 - points[:, None] / 2
     distances = l2_norm(offsets, (2,))
-    first = lax.argmin(distances, 1, jnp.int32)
-    least = jnp.min(distances, 1)[:, None, None]
-    # From far away all distances round alike. Their gaps to that of the first pick do not.
-    pick, shrink = jnp.take(codes, first, 0, mode="clip")[:, None] / 2, pow2_scale(least)
-    terms = (codes[None] / 2 - pick) * shrink * ((offsets + (pick - points[:, None] / 2)) * shrink)
+    guess = lax.argmin(distances, 1, jnp.int32)
+    min_distance = jnp.min(distances, 1)[:, None, None]
+    # From far away all distances round alike. So each code c is compared with the guess g, by
+    # |c - x|**2 - |g - x|**2 = (c - g) . ((c - x) + (g - x)), which keeps its digits.
+    guessed, scale = jnp.take(codes, guess, 0, mode="clip")[:, None] / 2, pow2_scale(min_distance)
+    from_guess = (codes[None] / 2 - guessed) * scale
+    terms = from_guess * ((offsets + (guessed - points[:, None] / 2)) * scale)
     gaps = jnp.sum(terms, 2)
     errors = 2 * float(jnp.finfo(gaps.dtype).eps) * jnp.sum(jnp.abs(terms), 2)
     gaps, errors = jnp.where(errors < jnp.inf, gaps, jnp.inf), masked(errors < jnp.inf, errors)
-    tied = gaps - errors <= jnp.min(gaps + errors, 1, keepdims=True)
-    return jnp.where(least[:, 0, 0] == 0, first, lax.argmax(tied, 1, jnp.int32))
+    is_tied = gaps - errors <= jnp.min(gaps + errors, 1, keepdims=True)
+    return jnp.where(min_distance[:, 0, 0] == 0, guess, lax.argmax(is_tied, 1, jnp.int32))
+
+
+def _is_duplicate(codes: Array) -> Array:
+    """Which codes equal an earlier one. Each would make all points near it ambiguous.
+
+    Sorting by a fixed projection brings equal codes together. Missing a few costs only time.
+    """
+    direction = np.linspace(1, 2, codes.shape[1], dtype=codes.dtype)[None] ** 0.5
+    order = jnp.argsort(jnp.sum(codes * direction, 1), stable=True)
+    ordered = jnp.take(codes, order, 0, mode="clip")
+    repeats = jnp.pad((ordered[1:] == ordered[:-1]).all(1), (1, 0))
+    return jnp.zeros_like(repeats).at[order].set(repeats, mode="promise_in_bounds")

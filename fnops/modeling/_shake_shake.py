@@ -9,13 +9,31 @@ from jax.typing import ArrayLike
 
 from fnops._core.arguments import as_arrays, boolean, scalar
 from fnops._core.autodiff.custom_jvp import custom_jvp
-from fnops._core.dtypes import floating, widen_alike
+from fnops._core.dtypes import common_dtype, floating, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.keys import checked_key, example_keys
 from fnops._core.op import op
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import reshard_like, reshard_rows_like
 from fnops._sharding.varying import unify_varying
+
+
+def _mix(branches: list[Array], weights: list[Array]) -> Array:
+    """`sum(weights[i] * branches[i])`."""
+    first, *rest = map(jnp.multiply, branches, weights)
+    return sum(rest, first)
+
+
+@custom_jvp
+def _shake(branches: list[Array], alpha: list[Array], beta: list[Array]) -> Array:
+    """The value mixes the branches by `alpha`, and the derivative mixes them by `beta`."""
+    return _mix(branches, alpha)
+
+
+@_shake.defjvp
+def _shake_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (branches, alpha, beta), (dbranches, _, _) = primals, tangents
+    return _shake(branches, alpha, beta), _mix(dbranches, beta)
 
 
 @op(
@@ -52,9 +70,7 @@ def shake_shake(
         [0.5 0.5]
     """
     arrays = [floating("branches", x) for x in as_arrays("branches", branches)]
-    first, count = arrays[0], len(arrays)
-    with jax.numpy_dtype_promotion("standard"):
-        dtype = jnp.result_type(*arrays)
+    first, count, dtype = arrays[0], len(arrays), common_dtype(*arrays)
     if not first.ndim or any(x.shape != first.shape for x in arrays):
         raise ArgumentError(
             f"`branches` have the shapes {[x.shape for x in arrays]}; pass a list of arrays of one "
@@ -62,28 +78,27 @@ def shake_shake(
         )
     arrays = [reshard_like(x, first) for x in widen_alike(*arrays)]
     if training is False:
-        return _combined(arrays, [jnp.asarray(1 / count, arrays[0].dtype)] * count).astype(dtype)
+        return _mix(arrays, [jnp.asarray(1 / count, arrays[0].dtype)] * count).astype(dtype)
+    keys = example_keys(checked_key(key), first.shape[0], axis_name)
+    alpha, beta = _sample_weights(keys, arrays, training)
+    return _shake(*unify_varying((arrays, alpha, beta))).astype(dtype)
 
-    def draw(key: Array) -> Array:
-        # Normalized exponentials are uniform on the simplex. None of these is 0.
+
+def _sample_weights(
+    keys: Array, branches: list[Array], training: bool | Array
+) -> tuple[list[Array], list[Array]]:
+    """`alpha` and `beta`, broadcastable against the branches. In inference they are equal."""
+    first, count = branches[0], len(branches)
+
+    def exponentials(key: Array) -> Array:  # None of them is 0 or infinite.
         return -jnp.log(jax.random.uniform(key, (2, count), jnp.float32, minval=2.0**-24))
 
-    draws = jax.vmap(draw)(example_keys(checked_key(key), first.shape[0], axis_name))
+    draws = jax.vmap(exponentials)(keys)
     draws = jnp.where(scalar("training", boolean("training", training), bool), draws, 1)
-    draws = reshard_rows_like(draws, first).astype(arrays[0].dtype)
-    shares, inner = draws / draws.sum(2, keepdims=True), range(1, first.ndim)
-    alpha, beta = ([jnp.expand_dims(shares[:, j, i], inner) for i in range(count)] for j in (0, 1))
-    return _shaken(*unify_varying((arrays, alpha, beta))).astype(dtype)
-
-
-def _combined(arrays: list[Array], weights: list[Array]) -> Array:
-    first, *rest = map(jnp.multiply, arrays, weights)
-    return sum(rest, first)
-
-
-@custom_jvp
-def _shaken(arrays: list[Array], alpha: list[Array], beta: list[Array]) -> Array:
-    return _combined(arrays, alpha)
-
-
-_shaken.defjvp(lambda primals, tangents: (_shaken(*primals), _combined(tangents[0], primals[2])))
+    draws = reshard_rows_like(draws, first).astype(first.dtype)
+    weights = draws / draws.sum(2, keepdims=True)  # These are uniform on the simplex.
+    alpha, beta = (
+        [jnp.expand_dims(weights[:, j, i], range(1, first.ndim)) for i in range(count)]
+        for j in (0, 1)
+    )
+    return alpha, beta

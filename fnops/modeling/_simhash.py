@@ -16,6 +16,16 @@ from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
 from fnops._special.quotients import safe_reciprocal
 
 
+def _signs_and_scales(matrix: Array, r: Array) -> tuple[Array, Array]:
+    """`S = sign(R.T @ matrix)`, and `d = |matrix| / |R @ S|` with a norm for each column."""
+    # Each column is scaled to near 1 first, so that neither its norm nor its projections overflow.
+    norm = scaled_norm([matrix], Reduction((0,)))
+    projections = jnp.matmul(r.T, lax.stop_gradient(matrix * norm.scale), precision="highest")
+    s = jnp.where(projections < 0, -1, 1).astype(matrix.dtype)
+    product_norm = l2_norm(jnp.matmul(r, s, precision="highest"), (0,))
+    return s, norm.scaled[0] * safe_reciprocal(product_norm) / norm.scale[0]
+
+
 @op(static=("inner_dimension",), prepare={"key": lambda _, key: checked_key(key)})
 def simhash_decompose(
     matrix: ArrayLike, inner_dimension: int, *, key: Array
@@ -47,12 +57,8 @@ def simhash_decompose(
             f"`matrix` has shape {matrix.shape}; pass (rows, columns), and `vmap` over any batch"
         )
     inner_dimension = checked_count("inner_dimension", inner_dimension, 1)
-    columns, shape = replicate_axes(widen(matrix), 0), (matrix.shape[0], inner_dimension)
-    # Drawn alike for every dtype, and rounded before the other factors are fitted to it.
-    rounded = jax.random.normal(key, shape, jnp.float32).astype(matrix.dtype)
-    r, size = rounded.astype(columns.dtype), scaled_norm([columns], Reduction((0,)))
-    projections = jnp.matmul(r.T, lax.stop_gradient(columns * size.scale), precision="highest")
-    s = jnp.where(projections < 0, -1, 1).astype(columns.dtype)
-    fitted = l2_norm(jnp.matmul(r, s, precision="highest"), (0,))
-    d = size.scaled[0] * safe_reciprocal(fitted) / size.scale[0]
-    return rounded, s.astype(matrix.dtype), d.astype(matrix.dtype)
+    wide = replicate_axes(widen(matrix), 0)
+    # `R` is drawn alike for every dtype, and is rounded before `S` and `d` are fitted to it.
+    r = jax.random.normal(key, (matrix.shape[0], inner_dimension), jnp.float32).astype(matrix.dtype)
+    s, d = _signs_and_scales(wide, r.astype(wide.dtype))
+    return r, s.astype(matrix.dtype), d.astype(matrix.dtype)

@@ -14,6 +14,22 @@ from fnops._special.quotients import safe_reciprocal
 from fnops._special.squares import scaled_square
 
 
+def _edge_strength(images: Array, y_axis: int, x_axis: int) -> Array:
+    widths = [(1, 1) if axis in (y_axis, x_axis) else (0, 0) for axis in range(images.ndim)]
+    padded = jnp.pad(images, widths, mode="reflect")
+    return _hypot(_sobel_filter(padded, x_axis, y_axis), _sobel_filter(padded, y_axis, x_axis))
+
+
+def _sobel_filter(padded: Array, derivative_axis: int, smoothing_axis: int) -> Array:
+    """`[-1, 0, 1]` along one axis, and `[1, 2, 1]` along the other.
+
+    Subtracting first keeps the digits of a faint edge on a bright background.
+    """
+    before, _, after = _neighbours(padded, derivative_axis)
+    first, middle, last = _neighbours(after - before, smoothing_axis)
+    return first + 2 * middle + last
+
+
 @op()
 def sobel_magnitude(images: ArrayLike) -> Array:
     """`sqrt(gx**2 + gy**2)` for each channel, from the filters `[1, 2, 1] x [-1, 0, 1]`.
@@ -41,31 +57,25 @@ def sobel_magnitude(images: ArrayLike) -> Array:
         )
     if 0 in images.shape:
         return images
-    down, across = images.ndim - 3, images.ndim - 2
-    widths = [(0, 0)] * down + [(1, 1), (1, 1), (0, 0)]
-    padded = jnp.pad(replicate_axes(widen(images), down, across), widths, mode="reflect")
-    return _hypot(_slope(padded, across, down), _slope(padded, down, across)).astype(images.dtype)
-
-
-def _slope(padded: Array, along: int, beside: int) -> Array:
-    """Subtracting first keeps the digits of a faint edge on a bright ground."""
-    before, _, after = _neighbours(padded, along)
-    first, middle, last = _neighbours(after - before, beside)
-    return first + 2 * middle + last
+    y_axis, x_axis = images.ndim - 3, images.ndim - 2
+    wide = replicate_axes(widen(images), y_axis, x_axis)
+    return _edge_strength(wide, y_axis, x_axis).astype(images.dtype)
 
 
 def _neighbours(x: Array, axis: int) -> list[Array]:
+    """The three taps of a filter along `axis`."""
     return [lax.slice_in_dim(x, i, x.shape[axis] - 2 + i, axis=axis) for i in range(3)]
 
 
 @custom_jvp
 def _hypot(a: Array, b: Array) -> Array:
-    shrink = pow2_scale(jnp.maximum(jnp.abs(a), jnp.abs(b)))
-    return jnp.sqrt(scaled_square(a, shrink) + scaled_square(b, shrink)) / shrink
+    """`sqrt(a**2 + b**2)` at any magnitude. All its derivatives are 0 at the origin."""
+    scale = pow2_scale(jnp.maximum(jnp.abs(a), jnp.abs(b)))
+    return jnp.sqrt(scaled_square(a, scale) + scaled_square(b, scale)) / scale
 
 
 @_hypot.defjvp
 def _hypot_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
-    size = _hypot(a, b)
-    return size, a * safe_reciprocal(size) * da + b * safe_reciprocal(size) * db
+    norm = _hypot(a, b)
+    return norm, a * safe_reciprocal(norm) * da + b * safe_reciprocal(norm) * db

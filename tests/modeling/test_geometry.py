@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import fnops
-from fnops.modeling._tiny_matrices import WIDEST
+from fnops.modeling._tiny_matrices import MAX_UNROLLED_WIDTH
 from tests.reference import modeling as true
 from tests.support import (
     assert_close,
@@ -52,7 +52,7 @@ def test_lauchlis_matrix(small, rows):
 )
 def test_tiny_matrices_match_wide_ones_to_second_order(shape):
     def padded(vectors):
-        wide = jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, WIDEST)])
+        wide = jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, MAX_UNROLLED_WIDTH)])
         return fnops.orthonormalize(wide)[..., : shape[-1]]
 
     def derivatives(fn):
