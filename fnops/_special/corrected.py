@@ -17,7 +17,7 @@ with_precise_value.defjvp(lambda primals, tangents: (with_precise_value(*primals
 
 @custom_jvp
 def clip_probability(x: Array) -> Array:
-    """`x`, which rounding may have taken below 0 or above 1, brought back."""
+    """Clips a probability that rounding took below 0 or above 1. Its derivative stays 1."""
     return jnp.clip(x, 0, 1)
 
 

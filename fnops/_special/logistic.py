@@ -9,7 +9,8 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 @custom_jvp
 def sigmoid(x: Array) -> Array:
     """`1 / (1 + exp(-x))`."""
-    # Not spelled as in `softplus`: XLA would store a shared exponential, which is slower than two.
+    # This differs from `softplus` on purpose. XLA would store an exponential that the two shared,
+    # which is slower than computing it twice.
     small = jnp.exp(jnp.minimum(x, -x))
     return jnp.where(x < 0, small, 1) * (1 / (1 + small))
 

@@ -1,8 +1,16 @@
-"""Logarithms of quotients, and the deviance, with no underflow and no cancellation near 1.
+"""Logarithms that keep their digits, and which one to use.
 
-Each takes the power of two out of a quotient by its bits, and sums the series
-`log((1 + s) / (1 - s)) = 2 s + 2 s**3 / 3 + ...` for the rest. The deviance is that series without
-its first term, so both together cost about one logarithm.
+- `safe_log(x)`, in quotients.py, is the default. It is `jnp.log`, with derivatives that are 0 at 0
+  and that do not overflow early.
+- `log_quotient(x, y)` is `log(x / y)`. Use it where the quotient may be near 1, or out of range.
+- `log_minus(x, c)` is `log(x) - c`. Use it where the two nearly cancel. `log_quotient(x, exp(c))`
+  would not do, since `exp(c)` rounds.
+- `quick_log(x)`, in quick_log.py, is `jnp.log` in fewer CPU instructions, and has no derivatives.
+  Use it only where a benchmark shows that the logarithm is most of a loop's time.
+
+The functions here read a quotient's power of two from its bits. For the rest they sum the series
+`log((1 + s) / (1 - s)) = 2 s + 2 s**3 / 3 + ...`. The Poisson deviance is that series without its
+first term, so the two together cost about one logarithm.
 """
 
 import math
@@ -23,70 +31,59 @@ def is_zero(x: Array) -> Array:
     return x < jnp.finfo(x.dtype).tiny
 
 
-def log_and_deviance(top: Array, bottom: Array, count: Array, excess: Array) -> tuple[Array, Array]:
-    """`log(r)` and `excess - count * log(r)`, for `r = top / bottom = 1 + excess / count`.
+def log_and_deviance(x: Array, y: Array, count: Array, excess: Array) -> tuple[Array, Array]:
+    """`log(r)` and `excess - count * log(r)`, for `r = x / y = 1 + excess / count`.
 
     The first spelling of `r` is used far from 1, and the second near it. This has no derivatives,
     and the logarithm of 0 or infinity comes out large but finite.
     """
-    twos, upper, lower = _reduced(top, bottom)
+    exponent, u, v = _reduce_range(x, y)
     near = jnp.abs(excess) < 0.3 * count
-    s = keep_fused(
-        jnp.where(near, excess, upper - lower) / jnp.where(near, 2 * count + excess, upper + lower)
-    )
-    rest = _odd_terms(s)
-    log = jnp.where(near, 0, twos) * math.log(2) + (2 * s + rest)
-    return log, jnp.where(near, excess * s - count * rest, excess - count * log)
+    s = keep_fused(jnp.where(near, excess, u - v) / jnp.where(near, 2 * count + excess, u + v))
+    remainder = _atanh_remainder(s)
+    log = jnp.where(near, 0, exponent) * math.log(2) + (2 * s + remainder)
+    return log, jnp.where(near, excess * s - count * remainder, excess - count * log)
 
 
-def log_quotient(top: Array, bottom: Array, gap: Array | None = None) -> Array:
-    """`log(top / bottom)`. Pass `gap` if `top - bottom` is known better than the two are."""
-    return _log_quotient(top, bottom, top - bottom if gap is None else gap)
-
-
-def deviance(count: Array, mean: Array, gap: Array | None = None) -> Array:
-    """`count * log(count / mean) + mean - count`. `gap` is `mean - count`, if known better."""
-    return _deviance(count, mean, mean - count if gap is None else gap)
-
-
-def unit_deviance(top: Array, bottom: Array, gap: Array | None = None) -> Array:
-    """`r - 1 - log(r)` for `r = top / bottom`. `gap` is as in `log_quotient`."""
-    gap = top - bottom if gap is None else gap
-    near, excess = jnp.abs(gap) < 0.3 * bottom, gap * safe_reciprocal(bottom)
-    t = masked(near, excess)
-    s = t / (2 + t)
-    return jnp.where(near, t * s - _odd_terms(s), excess - log_quotient(top, bottom, gap))
+def log_quotient(x: Array, y: Array, gap: Array | None = None) -> Array:
+    """`log(x / y)`. Pass `gap` if `x - y` is known more precisely than `x` and `y` are."""
+    return _log_quotient(x, y, x - y if gap is None else gap)
 
 
 @custom_jvp
-def log_minus(x: Array, c: Array) -> Array:
-    """`log(x) - c` for a finite `x`, without first rounding the logarithm."""
-    twos, upper, lower = _reduced(x, jnp.ones((), x.dtype))
-    s = keep_fused((upper - lower) / (upper + lower))
-    value = no_reassociate(twos * LOG_2_HIGH - c) + (twos * LOG_2_LOW + (2 * s + _odd_terms(s)))
-    return jnp.where(is_zero(x), -jnp.inf, value + 0 * x)
-
-
-@log_minus.defjvp
-def _log_minus_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return log_minus(*primals), tangents[0] * safe_reciprocal(primals[0]) - tangents[1]
-
-
-@custom_jvp
-def _log_quotient(top: Array, bottom: Array, gap: Array) -> Array:
-    log, _ = log_and_deviance(top, bottom, bottom, gap)
-    falls, rises = is_zero(top) | (bottom == jnp.inf), is_zero(bottom) | (top == jnp.inf)
-    limit = jnp.where(falls, -jnp.inf, 0) + jnp.where(rises, jnp.inf, 0)
+def _log_quotient(x: Array, y: Array, gap: Array) -> Array:
+    log, _ = log_and_deviance(x, y, y, gap)
+    vanishes, diverges = is_zero(x) | (y == jnp.inf), is_zero(y) | (x == jnp.inf)
+    limit = jnp.where(vanishes, -jnp.inf, 0) + jnp.where(diverges, jnp.inf, 0)
     return jnp.where(jnp.isnan(gap), gap, log + limit.astype(log.dtype))
 
 
 @_log_quotient.defjvp
 def _log_quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    (top, bottom, _), (dtop, dbottom, _) = primals, tangents
+    (x, y, _), (dx, dy, _) = primals, tangents
     log = _log_quotient(*primals)
-    return log, dtop * safe_reciprocal(top) - dbottom * safe_reciprocal(bottom) + jnp.zeros_like(
-        log
-    )
+    return log, dx * safe_reciprocal(x) - dy * safe_reciprocal(y) + jnp.zeros_like(log)
+
+
+@custom_jvp
+def log_minus(x: Array, c: Array) -> Array:
+    """`log(x) - c` for a finite `x`, without first rounding the logarithm."""
+    exponent, u, v = _reduce_range(x, jnp.ones((), x.dtype))
+    s = keep_fused((u - v) / (u + v))
+    high = no_reassociate(exponent * LOG_2_HIGH - c)
+    value = high + (exponent * LOG_2_LOW + (2 * s + _atanh_remainder(s)))
+    return jnp.where(is_zero(x), -jnp.inf, value + 0 * x)  # `0 * x` lets a NaN through.
+
+
+@log_minus.defjvp
+def _log_minus_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (x, c), (dx, dc) = primals, tangents
+    return log_minus(x, c), dx * safe_reciprocal(x) - dc
+
+
+def deviance(count: Array, mean: Array, gap: Array | None = None) -> Array:
+    """`count * log(count / mean) + mean - count`. `gap` is `mean - count`, if known better."""
+    return _deviance(count, mean, mean - count if gap is None else gap)
 
 
 @custom_jvp
@@ -99,22 +96,31 @@ def _deviance(count: Array, mean: Array, gap: Array) -> Array:
 def _deviance_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (count, mean, gap), (dcount, dmean, _) = primals, tangents
     log = _log_quotient(count, mean, -gap)
-    by_mean = jnp.where(mean == 0, (count == 0).astype(gap.dtype), gap * safe_reciprocal(mean))
-    return _deviance(*primals), dcount * masked(jnp.isfinite(log), log) + dmean * by_mean
+    mean_partial = jnp.where(mean == 0, (count == 0).astype(gap.dtype), gap * safe_reciprocal(mean))
+    return _deviance(*primals), dcount * masked(jnp.isfinite(log), log) + dmean * mean_partial
 
 
-def _reduced(top: Array, bottom: Array) -> tuple[Array, Array, Array]:
-    """`k`, `u` and `v` with `top / bottom = 2**k * u / v`, and `u / v` from 2/3 to 3/2."""
-    digits, one = jnp.finfo(top.dtype).nmant, to_bits(jnp.ones((), top.dtype))
-    distance = to_bits(top) - to_bits(bottom)
-    twos = (distance + (1 << (digits - 1))) >> digits
-    lower = (to_bits(bottom) & ((1 << digits) - 1)) | one
-    upper = lower + (distance - (twos << digits))
-    upper, lower = (lax.bitcast_convert_type(bits, top.dtype) for bits in (upper, lower))
-    return twos.astype(top.dtype), upper, lower
+def unit_deviance(x: Array, y: Array, gap: Array | None = None) -> Array:
+    """`r - 1 - log(r)` for `r = x / y`. `gap` is as in `log_quotient`."""
+    gap = x - y if gap is None else gap
+    near, excess = jnp.abs(gap) < 0.3 * y, gap * safe_reciprocal(y)
+    t = masked(near, excess)
+    s = t / (2 + t)
+    return jnp.where(near, t * s - _atanh_remainder(s), excess - log_quotient(x, y, gap))
 
 
-def _odd_terms(s: Array) -> Array:
+def _reduce_range(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """`exponent`, `u` and `v` with `x / y = 2**exponent * u / v`, and `u / v` from 2/3 to 3/2."""
+    mantissa_bits, one = jnp.finfo(x.dtype).nmant, to_bits(jnp.ones((), x.dtype))
+    distance = to_bits(x) - to_bits(y)
+    exponent = (distance + (1 << (mantissa_bits - 1))) >> mantissa_bits
+    v = (to_bits(y) & ((1 << mantissa_bits) - 1)) | one
+    u = v + (distance - (exponent << mantissa_bits))
+    u, v = (lax.bitcast_convert_type(bits, x.dtype) for bits in (u, v))
+    return exponent.astype(x.dtype), u, v
+
+
+def _atanh_remainder(s: Array) -> Array:
     """`2 * (atanh(s) - s)` for `|s|` up to 1/5."""
     square = s * s
     return s * square * polynomial(square, [2 / k for k in range(3, by_precision(s, 11, 25), 2)])

@@ -8,7 +8,7 @@ from fnops._special.quotients import safe_log, safe_reciprocal
 
 
 def safe_divisor(peak: Array) -> Array:
-    """A constant near a largest magnitude, safe to divide by: 1 if that is 0 or not finite.
+    """`peak` as a constant that is safe to divide by. It is 1 if `peak` is 0 or not finite.
 
     XLA may multiply by the reciprocal, so that too must be a normal number.
     """
@@ -30,7 +30,7 @@ def floor_pow2(peak: Array) -> Array:
 
 
 def pow2_reciprocal(power: Array) -> Array:
-    """`1 / power` for a constant power of two, without the kernel that a CPU gives a division."""
+    """`1 / power` for a constant power of two. On a CPU, a division would get its own kernel."""
     bits = np.dtype(f"uint{power.dtype.itemsize * 8}")
     twice_one = 2 * np.ones((), power.dtype).view(bits)
     exponent = twice_one.astype(bits) - lax.bitcast_convert_type(lax.stop_gradient(power), bits)
@@ -38,7 +38,10 @@ def pow2_reciprocal(power: Array) -> Array:
 
 
 def log_ratio(size: Array, peak: Array) -> Array:
-    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it."""
+    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it.
+
+    Unlike `log_quotient`, it is finite for the subnormal numbers that a GPU keeps.
+    """
     shrink = pow2_scale(peak)
     ratio = lax.stop_gradient(size) * shrink / (peak * shrink)
     log_size = safe_log(size)

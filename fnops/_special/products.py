@@ -23,12 +23,12 @@ def _multiply_no_nan_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]
     return multiply_no_nan(weight, x), finite_weight * dx + dweight * finite_x
 
 
-def scale_tangent(slope: Array, tangent: Array) -> Array:
-    """`slope * tangent`, but 0 for a zero tangent or cotangent even if `slope` is infinite.
+def scale_tangent(partial: Array, tangent: Array) -> Array:
+    """`partial * tangent`, but 0 for a zero tangent or cotangent even if `partial` is infinite.
 
     To stay linear in the tangent, it spells infinity as the product of two finite numbers.
     """
-    largest = jnp.finfo(slope.dtype).max
-    infinite = jnp.isinf(slope)
-    first = jnp.where(infinite, jnp.sign(slope) * largest, slope)
-    return tangent * first * jnp.where(infinite, largest, 1)
+    largest = jnp.finfo(partial.dtype).max
+    infinite = jnp.isinf(partial)
+    finite_partial = jnp.where(infinite, jnp.sign(partial) * largest, partial)
+    return tangent * finite_partial * jnp.where(infinite, largest, 1)

@@ -14,7 +14,7 @@ from fnops._core.autodiff.remat import remat
 def sum_in_a_loop(
     term: Callable[..., Any], rule: Array, arguments: Sequence[Array], unroll: int = 1
 ) -> Any:
-    """The sum of `term(node, *arguments)`: elementwise arrays, or lists of them."""
+    """Sums `term(node, *arguments)` over the rows of `rule`. A term is an array or a list."""
 
     def step(totals: Any, node: Array) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, totals, remat(term)(node, *arguments)), None

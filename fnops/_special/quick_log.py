@@ -1,4 +1,4 @@
-"""A logarithm for loops so short that it is most of their time."""
+"""A faster logarithm for the CPU. logs.py says when to use it."""
 
 import math
 
@@ -11,8 +11,8 @@ from fnops._special.logs import is_zero
 from fnops._special.series import polynomial
 from fnops._tuning.choice import tuned
 
-# (log1p(t) - t) / t**2, interpolated at 8 Chebyshev points from 2**-0.5 - 1 to 2**0.5 - 1
-_REST = (
+# These interpolate (log1p(t) - t) / t**2 at 8 Chebyshev points from 2**-0.5 - 1 to 2**0.5 - 1.
+_COEFFICIENTS = (
     -0.49999997,
     0.33333671,
     -0.25001148,
@@ -22,7 +22,7 @@ _REST = (
     -0.14159647,
     0.08787266,
 )
-_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
+_SQRT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
 
 
 def quick_log(x: Array) -> Array:
@@ -36,8 +36,9 @@ def quick_log(x: Array) -> Array:
 
 
 def _from_bits(x: Array) -> Array:
+    """Writes `x` as `2**exponent * (1 + t)`, and takes a polynomial for `log1p(t)`."""
     bits = to_bits(x)
-    twos = (bits - _ROOT_HALF) >> 23
-    t = lax.bitcast_convert_type(bits - (twos << 23), x.dtype) - 1
-    value = twos.astype(x.dtype) * math.log(2) + (t * t * polynomial(t, _REST) + t)
+    exponent = (bits - _SQRT_HALF_BITS) >> 23
+    t = lax.bitcast_convert_type(bits - (exponent << 23), x.dtype) - 1
+    value = exponent.astype(x.dtype) * math.log(2) + (t * t * polynomial(t, _COEFFICIENTS) + t)
     return jnp.where(is_zero(x), -jnp.inf, jnp.where(x < jnp.inf, value, x))

@@ -1,6 +1,6 @@
 """Quotients and logarithms whose derivatives neither overflow early nor cancel.
 
-JAX differentiates `1 / x` through `x**-2`, which leaves float32 once `x` is below 1e-19.
+JAX differentiates `1 / x` through `x**-2`, which overflows float32 once `x` is below 1e-19.
 """
 
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Squares and square roots that norms are made of."""
+"""The squares and square roots from which norms are made."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,7 +11,7 @@ def abs_square(x: Array) -> Array:
 
 def scaled_square(x: Array, scale: Array | float) -> Array:
     """`|x * scale|**2`, where the square of either factor alone may be out of range."""
-    # With a constant `scale`, XLA would square the factors apart, were it not for the `maximum`.
+    # Without the `maximum`, XLA would square the factors separately if `scale` is a constant.
     size = jnp.maximum(jnp.abs(x) * scale, 0)
     return size * size
 

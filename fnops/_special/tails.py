@@ -21,21 +21,23 @@ from fnops._special.quotients import safe_reciprocal
 from fnops._special.series import by_precision
 from fnops._tuning.choice import tuned
 
-_STRAIGHT = 40.0  # This far out, the log-density is a straight line or has no mass left.
-_FLAT = 1e-6  # A line that falls more slowly than this outlasts the nodes.
-_SHARP = 1e24  # From this curvature on, the density is normal, and the nodes' squares underflow.
+_LINEAR_FROM = 40.0  # This far out, the log-density is a straight line or has no mass left.
+_MIN_SLOPE = 1e-6  # A line that falls more slowly than this still has mass beyond the last node.
+_MAX_CURVATURE = 1e24  # Beyond this the density is normal, and the nodes' squares underflow.
 
 
 class Tail(NamedTuple):
-    """The tail that leads away from the bulk."""
+    """The tail that starts at a point, and leads away from the bulk of the mass."""
 
     is_lower: Array
     width: Array  # Its mass, divided by the density at its start.
 
     def below(self, density: Array) -> Array:
+        """The cdf, given the density of `log(x)` or `logit(x)` at the tail's start."""
         return jnp.where(self.is_lower, density * self.width, 1 - density * self.width)
 
     def above(self, density: Array) -> Array:
+        """The survival function, given the same."""
         return Tail(~self.is_lower, self.width).below(density)
 
 
@@ -44,14 +46,31 @@ def far_above(a: Array) -> Array:
     return jnp.clip(2 * a, 1e18, jnp.finfo(a.dtype).max)
 
 
+class _Decay(NamedTuple):
+    """At a distance `s` into a tail, the log-density has fallen by `slope * s + remainder(s)`."""
+
+    slope: Array
+    curvature: Array  # The second derivative of `remainder` at 0.
+    final_slope: Array  # The slope of the whole fall, far out.
+    remainder: Callable[..., Array]  # It takes `s` and then `arguments`.
+    arguments: tuple[Array, ...]  # `remainder` is proportional to the first of these.
+
+
 def gamma_tail(a: Array, x: Array, excess: Array) -> Tail:
     """The tail of a standard Gamma(a) at `x`, where `excess` is `x - a`."""
     is_lower = excess < 1
     sign = jnp.where(is_lower, -1, 1).astype(x.dtype)
-    return Tail(is_lower, _width(_gamma_bend, (x, sign), sign * excess, x, a))
+    decay = _Decay(
+        slope=sign * excess,
+        curvature=x,
+        final_slope=a,
+        remainder=_gamma_remainder,
+        arguments=(x, sign),
+    )
+    return Tail(is_lower, _integrate(decay))
 
 
-def _gamma_bend(s: Array, x: Array, sign: Array) -> Array:
+def _gamma_remainder(s: Array, x: Array, sign: Array) -> Array:
     return x * exp_remainder(sign * s)
 
 
@@ -59,41 +78,49 @@ def beta_tail(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Tail:
     """The tail of Beta(a, b) at `p = 1 - q`, where `excess` is `(a + b) * p - a`."""
     is_lower = excess < q - p
     sign = jnp.where(is_lower, -1, 1).astype(p.dtype)
-    shape, final_slope = (a + b, sign, p, q), jnp.where(is_lower, a, b)
-    return Tail(is_lower, _width(_beta_bend, shape, sign * excess, (a + b) * p * q, final_slope))
+    decay = _Decay(
+        remainder=_beta_remainder,
+        arguments=(a + b, sign, p, q),
+        final_slope=jnp.where(is_lower, a, b),
+        slope=sign * excess,
+        curvature=(a + b) * p * q,
+    )
+    return Tail(is_lower, _integrate(decay))
 
 
-def _beta_bend(s: Array, total: Array, sign: Array, p: Array, q: Array) -> Array:
+def _beta_remainder(s: Array, total: Array, sign: Array, p: Array, q: Array) -> Array:
     return total * jnp.log1p(q * exp_remainder(-sign * p * s) + p * exp_remainder(sign * q * s))
 
 
-def _width(
-    bend: Callable[..., Array], shape: tuple, slope: Array, curvature: Array, final_slope: Array
-) -> Array:
-    """The integral of `exp(-slope * s - bend(s, *shape))` over positive `s`.
+def _integrate(decay: _Decay) -> Array:
+    """The integral of `exp(-slope * s - remainder(s))` over positive `s`."""
+    slope, curvature, final_slope, remainder, arguments = decay
+    # A sharp normal peak is widened, and the result is narrowed again.
+    shrink = lax.stop_gradient(jnp.sqrt(jnp.minimum(_MAX_CURVATURE / curvature, 1)))
+    arguments, slope = (arguments[0] * shrink * shrink, *arguments[1:]), slope * shrink
+    scale = lax.stop_gradient(1 / (1 + jnp.abs(slope) + jnp.sqrt(curvature) * shrink))
+    rule = _nodes_and_weights(scale)
 
-    `bend` is proportional to `shape[0]`, and its second derivative at 0 is `curvature`.
-    """
-    # A sharp normal peak is widened, and the result narrowed again.
-    narrow = lax.stop_gradient(jnp.sqrt(jnp.minimum(_SHARP / curvature, 1)))
-    shape, slope = (shape[0] * narrow * narrow, *shape[1:]), slope * narrow
-    unit = lax.stop_gradient(1 / (1 + jnp.abs(slope) + jnp.sqrt(curvature) * narrow))
-    step, first = by_precision(unit, (0.2, -3.0), (0.08, -3.6))
+    def term(row: Array, scale: Array, slope: Array, final_slope: Array, *rest: Array) -> Array:
+        s = scale * row[0]
+        curved = jnp.minimum(s, _LINEAR_FROM)
+        exponent = -slope * curved - remainder(curved, *rest) - final_slope * (s - curved)
+        return row[1] * jnp.exp(exponent)
+
+    sum_terms = tuned(sum_in_a_loop, gpu=sum_in_few_passes, saves_inputs=True)
+    # A flat line is made steeper for the rule, and the area that this loses is added exactly.
+    is_flat = final_slope < _MIN_SLOPE
+    steeper_slope = jnp.where(is_flat, _MIN_SLOPE, final_slope)
+    area = scale * sum_terms(term, rule, (scale, slope, steeper_slope, *arguments))
+    start = masked(is_flat, jnp.full_like(scale, _LINEAR_FROM))
+    height = jnp.exp(-slope * start - remainder(start, *arguments))
+    lost_area = masked(is_flat, height * (safe_reciprocal(final_slope) - 1 / _MIN_SLOPE))
+    return shrink * (area + lost_area)
+
+
+def _nodes_and_weights(like: Array) -> Array:
+    """The double-exponential rule for the dtype of `like`. Each row is a node and its weight."""
+    step, first = by_precision(like, (0.2, -3.0), (0.08, -3.6))
     t = np.arange(first, 21, step)
     nodes = np.exp(t - np.exp(-t))
-    rule = jnp.asarray(np.stack([nodes, nodes * (1 + np.exp(-t)) * step], 1), unit.dtype)
-
-    def term(node: Array, unit: Array, slope: Array, final_slope: Array, *shape: Array) -> Array:
-        s = unit * node[0]
-        curved = jnp.minimum(s, _STRAIGHT)
-        exponent = -slope * curved - bend(curved, *shape) - final_slope * (s - curved)
-        return node[1] * jnp.exp(exponent)
-
-    total = tuned(sum_in_a_loop, gpu=sum_in_few_passes, saves_inputs=True)
-    # A flat line is made steeper for the rule, and the area that this loses is added exactly.
-    flat = final_slope < _FLAT
-    width = unit * total(term, rule, (unit, slope, jnp.where(flat, _FLAT, final_slope), *shape))
-    end = masked(flat, jnp.full_like(unit, _STRAIGHT))
-    height = jnp.exp(-slope * end - bend(end, *shape))
-    lost = masked(flat, height * (safe_reciprocal(final_slope) - 1 / _FLAT))
-    return narrow * (width + lost)
+    return jnp.asarray(np.stack([nodes, nodes * (1 + np.exp(-t)) * step], 1), like.dtype)
