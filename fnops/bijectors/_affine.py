@@ -1,4 +1,4 @@
-"""Shifting and stretching."""
+"""The affine map."""
 
 from typing import Self
 
@@ -12,11 +12,12 @@ from fnops._core.shapes import broadcast_shape, pad_rank
 from fnops._core.values import is_above_zero, nan_unless
 from fnops._special.exact import double_difference, no_reassociate
 from fnops._special.logs import log_quotient
+from fnops._special.promotion import promote
 from fnops._special.quotients import safe_log, safe_reciprocal
-from fnops.bijectors._bijector import Formula, aligned
+from fnops.bijectors._elementwise import Elementwise
 
 
-class Affine(Formula):
+class Affine(Elementwise):
     """`shift + scale * x`. `scale` may be negative, but not 0.
 
     Examples:
@@ -34,30 +35,33 @@ class Affine(Formula):
         self._set(**pad_rank(vars(self), rank))
 
     def _forward(self, x: Array) -> Array:
-        return self._checked(self.shift + self.scale * x)
+        return self._nan_if_singular(self.shift + self.scale * x)
 
     def _inverse(self, y: Array) -> Array:
-        return self._checked(no_reassociate(y - self.shift) * safe_reciprocal(self.scale))
+        return self._nan_if_singular(no_reassociate(y - self.shift) * safe_reciprocal(self.scale))
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
-        return self._checked(safe_log(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
+        return self._nan_if_singular(safe_log(jnp.abs(self.scale)) + jnp.zeros_like(x + self.shift))
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
         return -self._forward_log_det_jacobian(y)
 
-    def _increases(self) -> Array:
+    def _forward_increases(self) -> Array:
         return self.scale > 0
 
-    def _log_det_gap(self, x: Array, other: Self, y: Array) -> Array:
-        p, x, q, y = aligned(self, x, other, y)
-        gap = log_quotient(jnp.abs(q.scale), jnp.abs(p.scale))
-        return p._checked(q._checked(gap + jnp.zeros_like(x + p.shift + y + q.shift)))
+    def _inverse_log_det_difference(self, x: Array, other: Self, y: Array) -> Array:
+        p, x, q, y = promote(self, x, other, y)
+        log_det = log_quotient(jnp.abs(q.scale), jnp.abs(p.scale))
+        return p._nan_if_singular(
+            q._nan_if_singular(log_det + jnp.zeros_like(x + p.shift + y + q.shift))
+        )
 
-    def _inverse_gap(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
-        p, x, q, y, gap = aligned(self, x, other, y, gap)
-        shift = double_difference(x, p.shift, y, q.shift) + (gap - no_reassociate(x - y))
-        return (shift + q._inverse(y) * (q.scale - p.scale)) / p.scale
+    def _inverse_difference(self, x: Array, other: Self, y: Array, gap: Array) -> Array:
+        p, x, q, y, gap = promote(self, x, other, y, gap)
+        # This is `(x - p.shift) - (y - q.shift)`, with the digits that only `gap` still has.
+        centred_gap = double_difference(x, p.shift, y, q.shift) + (gap - no_reassociate(x - y))
+        return (centred_gap + q._inverse(y) * (q.scale - p.scale)) / p.scale
 
-    def _checked(self, value: Array) -> Array:
+    def _nan_if_singular(self, value: Array) -> Array:
         message = "Affine: `scale` must not be 0 or subnormal"
         return nan_unless(is_above_zero(jnp.abs(self.scale)), value, message)

@@ -1,7 +1,6 @@
-"""What every bijector offers, and what the built-in ones share."""
+"""The base class of all bijectors."""
 
-import functools
-from collections.abc import Callable
+import itertools
 from typing import Any
 
 import jax
@@ -9,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.dtypes import parameter, widen_alike
-from fnops._core.errors import ArgumentTypeError, error_context
+from fnops._core.dtypes import widen_alike
+from fnops._core.errors import ArgumentTypeError
 from fnops._core.node import Node
-from fnops._core.shapes import broadcast_shape, same_rank
-from fnops._core.values import nan_unless
+from fnops._core.shapes import same_rank
+from fnops._special.promotion import promote
 
 
 class Bijector(Node):
@@ -49,84 +48,79 @@ class Bijector(Node):
         """`log |dx / dy|` for each entry."""
         return -self.forward_log_det_jacobian(self.inverse(y))
 
+    # The methods below are private to fnops, whose distributions also call them. Their names are
+    # long so that the fields and helpers of a user's subclass do not hide them.
+
+    @staticmethod
+    def _check_is_bijector(name: str, value: Any) -> "Bijector":
+        """Returns the argument `name`, or raises if it is not a bijector."""
+        if not isinstance(value, Bijector):
+            got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+            raise ArgumentTypeError(f"`{name}` is {got}; pass a bijector such as `Exp()`")
+        return value
+
     def _links(self) -> list["Bijector"]:
-        """The simplest steps of `forward`, in the order in which they apply."""
+        """The steps of `forward`, in the order in which they apply. A link is never a `Chain`."""
         return [self]
 
-    def _range(self) -> tuple[float, float]:
-        """What `forward` stays strictly between, for a bijector that is its own only link."""
+    def _differences_along_inverse(
+        self, xs: list[Array], other: "Bijector", ys: list[Array]
+    ) -> tuple[Array, Array]:
+        """The differences of two bijectors' inverse log-dets, and of their inverses.
+
+        They are taken link by link, so a large term that both share does not round a small one.
+        `xs` holds the input of each of this bijector's inverse links, and then the last one's
+        output. `ys` holds the same for `other`.
+        """
+        p_links, q_links = self._links()[::-1], other._links()[::-1]
+        gap = jnp.subtract(*promote(xs[0], ys[0]))
+        log_det = jnp.zeros_like(gap)
+        for i, (p, q) in enumerate(itertools.zip_longest(p_links, q_links, fillvalue=_Identity())):
+            x, y = xs[min(i, len(p_links))], ys[min(i, len(q_links))]
+            cls: Any = type(p) if type(p) is type(q) else Bijector
+            log_det = jnp.add(*promote(log_det, cls._inverse_log_det_difference(p, x, q, y)))
+            gap = cls._inverse_difference(p, x, q, y, gap)
+        return log_det, gap
+
+    # The rest describe one link. The defaults suit any bijector that reaches every real number.
+
+    def _forward_range(self) -> tuple[float, float]:
+        """The open interval in which the results of `forward` lie."""
         return -jnp.inf, jnp.inf
 
-    def _increases(self) -> Array | bool:
-        """Whether `forward` rises, for a bijector that is its own only link."""
+    def _inverse_range(self) -> tuple[float, float]:
+        """The open interval in which the results of `inverse` lie."""
+        return -jnp.inf, jnp.inf
+
+    def _forward_increases(self) -> Array | bool:
         return jax.jvp(self.forward, (jnp.array(0.5),), (jnp.array(1.0),))[1] > 0
 
-    def _log_det_gap(self, x: Array, other: Any, y: Array) -> Array:
-        """`inverse_log_det_jacobian` at `x`, less that of a bijector of the same type at `y`."""
-        logs = self.inverse_log_det_jacobian(x), other.inverse_log_det_jacobian(y)
-        return jnp.subtract(*same_rank(*widen_alike(*logs)))
+    def _log_of_forward(self) -> list["Bijector"] | None:
+        """Links that compute `log(forward(x))` without underflow, if there are any."""
+        return None
 
-    def _inverse_gap(self, x: Array, other: Any, y: Array, gap: Array) -> Array:
-        """The same for `inverse`, given `x - y` more precisely as `gap`."""
-        return jnp.subtract(*aligned(self.inverse(x), other.inverse(y)))
+    def _loses_digits(self) -> bool:
+        """Whether this link stands for two others, and is the less precise at ordinary values."""
+        return False
 
-    def _domain(self) -> tuple[float, float]:
-        """What `inverse` stays strictly between, for a bijector that is its own only link."""
-        return -jnp.inf, jnp.inf
+    def _inverse_log_det_difference(self, x: Array, other: Any, y: Array) -> Array:
+        """`self.inverse_log_det_jacobian(x) - other.inverse_log_det_jacobian(y)`.
+
+        A subclass may assume that `other` is of its own type.
+        """
+        log_dets = self.inverse_log_det_jacobian(x), other.inverse_log_det_jacobian(y)
+        return jnp.subtract(*same_rank(*widen_alike(*log_dets)))
+
+    def _inverse_difference(self, x: Array, other: Any, y: Array, gap: Array) -> Array:
+        """`self.inverse(x) - other.inverse(y)`, where `gap` is `x - y` before they were rounded."""
+        return jnp.subtract(*promote(self.inverse(x), other.inverse(y)))
 
 
-class Formula(Bijector):
-    """A bijector whose private methods see parameters and input of one dtype and rank."""
-
-    def forward(self, x: ArrayLike) -> Array:
-        return in_dtype_of(self._run("forward", "x", x), x)
+class _Identity(Bijector):
+    """Pads the shorter of two lists of links."""
 
     def inverse(self, y: ArrayLike) -> Array:
-        return in_dtype_of(self._run("inverse", "y", y), y)
-
-    def forward_log_det_jacobian(self, x: ArrayLike) -> Array:
-        return self._run("forward_log_det_jacobian", "x", x)
+        return jnp.asarray(y)
 
     def inverse_log_det_jacobian(self, y: ArrayLike) -> Array:
-        return self._run("inverse_log_det_jacobian", "y", y)
-
-    def _increases(self) -> Array | bool:
-        return True
-
-    def _run(self, method: str, name: str, value: ArrayLike) -> Array:
-        with error_context(f"{type(self).__name__}.{method}"):
-            value = parameter(name, value)
-            shapes = {field: jnp.shape(x) for field, x in vars(self).items()}
-            broadcast_shape(**shapes, **{name: value.shape})
-        return _apply(self, method, value)
-
-
-def aligned(*trees: Any) -> Any:
-    """Bijectors and arrays, all in one dtype of at least float32 and of one rank."""
-    leaves, structure = jax.tree.flatten(trees)
-    return structure.unflatten(same_rank(*widen_alike(*map(jnp.asarray, leaves))))
-
-
-def in_dtype_of(result: Array, x: ArrayLike) -> Array:
-    """`result` in the dtype of `x`, if that is an array of half precision."""
-    dtype = getattr(x, "dtype", result.dtype)
-    is_half = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
-    return result.astype(dtype) if is_half else result
-
-
-def checked_bijector(name: str, value: Any) -> Bijector:
-    if not isinstance(value, Bijector):
-        found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
-        raise ArgumentTypeError(f"`{name}` is {found}; pass a bijector such as `Exp()`")
-    return value
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _apply(bijector: Formula, method: str, x: Array) -> Array:
-    bijector, x = aligned(bijector, x)
-    formula: Callable[[Array], Array] = getattr(bijector, f"_{method}")
-    low, high = bijector._range()
-    if method.startswith("inverse") and low > -jnp.inf:
-        message = f"{type(bijector).__name__}: `y` must be from {low} to {high}"
-        x = nan_unless((x >= low) & (x <= high), x, message)
-    return formula(x)
+        return jnp.zeros_like(y)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.dtypes import parameter, widen
 from fnops._core.errors import ArgumentTypeError, error_context
 from fnops._core.shapes import pad_rank
-from fnops.bijectors._bijector import Bijector, aligned, checked_bijector, in_dtype_of
+from fnops._special.promotion import at_least_float32, promote
+from fnops.bijectors._bijector import Bijector
+from fnops.bijectors._elementwise import restore_half_precision
 
 
 class Inverse(Bijector):
@@ -25,7 +26,7 @@ class Inverse(Bijector):
 
     def __init__(self, bijector: Bijector) -> None:
         with error_context("Inverse"):
-            self._set(bijector=checked_bijector("bijector", bijector))
+            self._set(bijector=Bijector._check_is_bijector("bijector", bijector))
 
     def forward(self, x: ArrayLike) -> Array:
         return self.bijector.inverse(x)
@@ -43,11 +44,14 @@ class Inverse(Bijector):
         links = self.bijector._links()[::-1]
         return [link.bijector if isinstance(link, Inverse) else Inverse(link) for link in links]
 
-    def _increases(self) -> Array | bool:
-        return self.bijector._increases()
+    def _forward_increases(self) -> Array | bool:
+        return self.bijector._forward_increases()
 
-    def _domain(self) -> tuple[float, float]:
-        return self.bijector._range()
+    def _inverse_range(self) -> tuple[float, float]:
+        return self.bijector._forward_range()
+
+    def _loses_digits(self) -> bool:
+        return self.bijector._loses_digits()
 
 
 class Chain(Bijector):
@@ -65,38 +69,33 @@ class Chain(Bijector):
         with error_context("Chain"):
             if not isinstance(bijectors, list | tuple):
                 raise ArgumentTypeError(f"`bijectors` is {type(bijectors).__name__}; pass a list")
-            checked = (checked_bijector(f"bijectors[{i}]", b) for i, b in enumerate(bijectors))
-            links = tuple(checked)
-        self._set(bijectors=pad_rank(links, max(map(jnp.ndim, jax.tree.leaves(links)), default=0)))
+            for i, bijector in enumerate(bijectors):
+                Bijector._check_is_bijector(f"bijectors[{i}]", bijector)
+        rank = max(map(jnp.ndim, jax.tree.leaves(bijectors)), default=0)
+        self._set(bijectors=pad_rank(tuple(bijectors), rank))
 
     def forward(self, x: ArrayLike) -> Array:
-        return in_dtype_of(_walk(self, "x", x)[0], x)
+        return restore_half_precision(_forward_and_log_det(self, "x", x)[0], x)
 
     def inverse(self, y: ArrayLike) -> Array:
-        return in_dtype_of(_walk(Inverse(self), "y", y)[0], y)
+        return restore_half_precision(_forward_and_log_det(Inverse(self), "y", y)[0], y)
 
     def forward_log_det_jacobian(self, x: ArrayLike) -> Array:
-        return _walk(self, "x", x)[1]
+        return _forward_and_log_det(self, "x", x)[1]
 
     def inverse_log_det_jacobian(self, y: ArrayLike) -> Array:
-        return _walk(Inverse(self), "y", y)[1]
+        return _forward_and_log_det(Inverse(self), "y", y)[1]
 
     def _links(self) -> list[Bijector]:
         return [link for bijector in self.bijectors[::-1] for link in bijector._links()]
 
 
-def wide_input(name: str, x: ArrayLike) -> Array:
-    """`x` in at least float32, so that no link rounds. A Python number stays weakly typed."""
-    x = parameter(name, x)
-    return widen(x) if x.dtype.itemsize < 4 else x
-
-
-def _walk(bijector: Bijector, name: str, x: ArrayLike) -> tuple[Array, Array]:
-    """The result of `forward`, and its log-det."""
+def _forward_and_log_det(bijector: Bijector, name: str, x: ArrayLike) -> tuple[Array, Array]:
+    """Runs the links in turn. Half precision is widened first, so that it is rounded only once."""
     with error_context("Chain"):
-        x = wide_input(name, x)
-    total = jnp.zeros_like(x)
+        x = at_least_float32(name, x)
+    log_det = jnp.zeros_like(x)
     for link in bijector._links():
-        total = jnp.add(*aligned(total, link.forward_log_det_jacobian(x)))
+        log_det = jnp.add(*promote(log_det, link.forward_log_det_jacobian(x)))
         x = link.forward(x)
-    return x, total
+    return x, log_det

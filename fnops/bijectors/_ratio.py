@@ -1,9 +1,5 @@
-"""Differences of log-dets."""
+"""The difference of two bijectors' log-dets."""
 
-import itertools
-from typing import Any
-
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -11,9 +7,8 @@ from fnops._core.errors import error_context
 from fnops._core.shapes import broadcast_shape
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
-from fnops.bijectors._bijector import Bijector, aligned, checked_bijector
-from fnops.bijectors._composed import Chain, wide_input
-from fnops.bijectors._paths import Path
+from fnops._special.promotion import at_least_float32
+from fnops.bijectors._bijector import Bijector
 
 
 @allows_scalar_transfers
@@ -28,32 +23,19 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
         1.000e-06
     """
     with error_context("inverse_log_det_jacobian_ratio"):
-        p, q = checked_bijector("p", p), checked_bijector("q", q)
-        x, y = wide_input("x", x), wide_input("y", y)
+        p, q = Bijector._check_is_bijector("p", p), Bijector._check_is_bijector("q", q)
+        x, y = at_least_float32("x", x), at_least_float32("y", y)
         broadcast_shape(x=x.shape, y=y.shape)
-    return gaps(_checked_path(p, x), _checked_path(q, y))[0]
+    log_det, _ = p._differences_along_inverse(_inverse_values(p, x), q, _inverse_values(q, y))
+    return log_det
 
 
-def gaps(p: Path, q: Path) -> tuple[Array, Array]:
-    """The differences of the inverses' log-dets and of the inverses, taken link by link."""
-    gap = jnp.subtract(*aligned(p.values[0], q.values[0]))
-    total = jnp.zeros_like(gap)
-    for i, (ours, theirs) in enumerate(
-        itertools.zip_longest(p.links, q.links, fillvalue=Chain([]))
-    ):
-        x, y = (path.values[min(i, len(path.links))] for path in (p, q))
-        kind: Any = type(ours) if type(ours) is type(theirs) else Bijector
-        total = jnp.add(*aligned(total, kind._log_det_gap(ours, x, theirs, y)))
-        gap = kind._inverse_gap(ours, x, theirs, y, gap)
-    return total, gap
-
-
-def _checked_path(bijector: Bijector, y: Array) -> Path:
-    path = Path(bijector._links()[::-1], [])
-    for link in path.links:
-        low, high = link._range()
+def _inverse_values(bijector: Bijector, y: Array) -> list[Array]:
+    """The input of each inverse link, with NaN where it is out of range, and the last output."""
+    values = []
+    for link in bijector._links()[::-1]:
+        low, high = link._forward_range()
         message = f"inverse_log_det_jacobian_ratio: {type(link).__name__} needs {low} to {high}"
-        path.values.append(nan_unless((y >= low) & (y <= high), y, message))
+        values.append(nan_unless((y >= low) & (y <= high), y, message))
         y = link.inverse(y)
-    path.values.append(y)
-    return path
+    return [*values, y]

@@ -1,4 +1,4 @@
-"""Checks on what distributions are given."""
+"""Argument checks that the distributions share."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from fnops.distributions._distribution import Distribution, Shape
 
 
 def checked_sample_shape(shape: Any) -> Shape:
+    """Returns an int or a sequence of ints as a tuple."""
     sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
     for size in sizes:
         if not (isinstance(size, int | np.integer) or jax.export.is_symbolic_dim(size)):
@@ -25,7 +26,7 @@ def checked_sample_shape(shape: Any) -> Shape:
 
 
 def checked_distribution(name: str, value: Any, *, of_arrays: bool = False) -> Distribution:
-    """A distribution, and with `of_arrays` one that is not a `Joint`."""
+    """Returns `value` if it is a distribution. `of_arrays` refuses a `Joint`."""
     if not isinstance(value, Distribution):
         raise ArgumentTypeError(
             f"`{name}` is a {type(value).__name__}; pass a distribution such as `Normal(0., 1.)`, "
@@ -37,7 +38,7 @@ def checked_distribution(name: str, value: Any, *, of_arrays: bool = False) -> D
 
 
 def checked_event(x: ArrayLike, event_shape: Shape, name: str = "x") -> Array:
-    """A real array that ends in `event_shape`."""
+    """Returns `x` as a real array, whose shape must end in `event_shape`."""
     x = real(name, x)
     if x.ndim < len(event_shape) or x.shape[x.ndim - len(event_shape) :] != event_shape:
         raise ArgumentError(

@@ -1,4 +1,4 @@
-"""What every distribution offers."""
+"""The base class of all distributions."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
@@ -30,7 +30,7 @@ class Distribution(Node):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # A parent's shortcut would go round the subclass's own `sample` or `log_prob`.
+        # An inherited `sample_and_log_prob` would bypass the subclass's `sample` or `log_prob`.
         if vars(cls).keys() & {"sample", "log_prob"} and "sample_and_log_prob" not in vars(cls):
             cls.sample_and_log_prob = Distribution.sample_and_log_prob
 
@@ -81,13 +81,15 @@ class Distribution(Node):
         """The probability of a draw of at most `x`."""
         self._lacks("cdf")
 
+    # The combinators ask the questions below. The defaults suit a user's subclass.
+
     @property
     def _is_discrete(self) -> bool:
         return False
 
     @property
     def _has_parts(self) -> bool:
-        """Whether values are dicts."""
+        """Whether values are dicts, as those of a `Joint` are."""
         return False
 
     @property
@@ -95,21 +97,42 @@ class Distribution(Node):
         """The named axes over which the event is split."""
         return ()
 
-    def _with_entries(self, change: Callable[[Any], Any]) -> "Distribution | None":
-        """If this only regroups or mixes other distributions, a copy with those changed."""
-        return None
-
     @property
     def _is_smooth_scalar(self) -> bool:
-        """Whether it is known to be scalar and continuous, with a `cdf` and no gap."""
+        """Whether it is known to be scalar and continuous, with a `cdf` and a connected support."""
         return False
 
+    def _map_components(self, function: Callable[[Any], Any]) -> "Distribution | None":
+        """A copy with `function` applied to the distributions that this one regroups or mixes.
+
+        Any other distribution gives None.
+        """
+        return None
+
     def _lacks(self, name: str) -> NoReturn:
-        basic = name in ("batch_shape", "log_prob", "sample")
-        lack = "must define" if basic else "has no closed form for"
-        raise NotImplementedError(f"{type(self).__name__} {lack} `{name}`")
+        """Raises the error for a method that this class does not have."""
+        required = name in ("batch_shape", "log_prob", "sample")
+        problem = "must define" if required else "has no closed form for"
+        raise NotImplementedError(f"{type(self).__name__} {problem} `{name}`")
 
 
 def is_ours(d: Distribution) -> bool:
-    """Whether `d` is of one of this package's classes, and not of a user's subclass."""
-    return type(d).__module__.startswith("fnops.")
+    """Whether `d` is of a built-in class. A user's subclass may have changed any method."""
+    return _is_defined_here(type(d))
+
+
+def acts_as(d: Any, cls: type) -> bool:
+    """Whether `d` is an instance of `cls` with a built-in `log_prob`, so that closed forms hold."""
+    return isinstance(d, cls) and any(map(_is_defined_here, classes_sharing_log_prob(d)))
+
+
+def classes_sharing_log_prob(d: Any) -> list[type]:
+    """The class of `d`, and those of its bases that have the same `log_prob`."""
+    log_prob = getattr(type(d), "log_prob", None)
+    return [cls for cls in type(d).__mro__ if getattr(cls, "log_prob", None) is log_prob]
+
+
+def _is_defined_here(cls: type) -> bool:
+    """Whether `cls` is defined in this package, whatever its name and that of the file are."""
+    package, dot, _ = __name__.rpartition(".")
+    return cls.__module__.startswith(package + dot)

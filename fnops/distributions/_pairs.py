@@ -1,10 +1,10 @@
-"""What functions of two distributions share: a table of rules, and regrouping."""
+"""What `kl_divergence` and `log_prob_ratio` share: registered rules, and unwrapping."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 from fnops._core.errors import ArgumentError
-from fnops.distributions._distribution import Distribution
+from fnops.distributions._distribution import Distribution, acts_as, classes_sharing_log_prob
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._sharded import Sharded
 from fnops.distributions.continuous._normal import Normal
@@ -13,11 +13,12 @@ from fnops.distributions.multivariate._multivariate_normal_diag import Multivari
 F = TypeVar("F", bound=Callable)
 
 
-class Rules:
-    """Functions by pair of classes. A subclass inherits them unless it changes `log_prob`."""
+class Registry:
+    """Users' rules, by pair of classes. A subclass inherits them unless it changes `log_prob`."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._rules = name, {}
+        self._name = name
+        self._rules: dict[tuple[type, type], Callable] = {}
 
     def register(self, p_class: type, q_class: type) -> Callable[[F], F]:
         if not (isinstance(p_class, type) and isinstance(q_class, type)):
@@ -30,51 +31,42 @@ class Rules:
         return decorate
 
     def find(self, p: Any, q: Any) -> Callable | None:
-        pairs = ((a, b) for a in _lineage(type(p)) for b in _lineage(type(q)))
+        pairs = ((a, b) for a in classes_sharing_log_prob(p) for b in classes_sharing_log_prob(q))
         return next((self._rules[pair] for pair in pairs if pair in self._rules), None)
 
 
-class Peeled(NamedTuple):
-    """A distribution as its entries, and the axes over which their log-probs are summed."""
+class Unwrapped(NamedTuple):
+    """A distribution whose log-prob is that of `base`, summed over some last axes and mesh axes."""
 
-    entries: Any
+    base: Any
     ndims: int = 0
     mesh_axes: tuple[Hashable, ...] = ()
 
 
-def peeled(p: Any, q: Any) -> tuple[Peeled, Peeled] | None:
-    """Both without their wrappers, if they have any and those sum alike."""
-    ours, theirs = peel(p), peel(q)
-    alike = ours.ndims == theirs.ndims and set(ours.mesh_axes) == set(theirs.mesh_axes)
-    return (ours, theirs) if alike and (ours.entries is not p or theirs.entries is not q) else None
+def unwrap(d: Any) -> Unwrapped:
+    """Takes off `Independent` and `Sharded`. A diagonal normal is an `Independent` of `Normal`."""
+    if acts_as(d, Independent):
+        inner = unwrap(d.distribution)
+        return inner._replace(ndims=inner.ndims + d.event_ndims)
+    if acts_as(d, Sharded):
+        inner = unwrap(d.distribution)
+        return inner._replace(mesh_axes=inner.mesh_axes + d.axis_name)
+    if acts_as(d, MultivariateNormalDiag):
+        return Unwrapped(Normal(d.loc, d.scale_diag), 1)
+    return Unwrapped(d)
 
 
-def is_built_in(d: Any, kind: type) -> bool:
-    """Whether `d` is of the class `kind`, with the `log_prob` that this package gave it."""
-    return isinstance(d, kind) and type(d).log_prob.__module__.startswith("fnops.")
+def unwrap_pair(p: Any, q: Any) -> tuple[Unwrapped, Unwrapped] | None:
+    """Unwraps both. It gives None if neither has a wrapper, or if they sum over different axes."""
+    a, b = unwrap(p), unwrap(q)
+    same_axes = a.ndims == b.ndims and set(a.mesh_axes) == set(b.mesh_axes)
+    return (a, b) if same_axes and (a.base is not p or b.base is not q) else None
 
 
 def check_sharded_alike(p: Any, q: Any) -> None:
-    ours, theirs = (d._mesh_axes if isinstance(d, Distribution) else () for d in (p, q))
-    if set(ours) != set(theirs):
+    p_axes, q_axes = (d._mesh_axes if isinstance(d, Distribution) else () for d in (p, q))
+    if set(p_axes) != set(q_axes):
         raise ArgumentError(
-            f"`p` is sharded over {ours} and `q` over {theirs}; wrap both in `Sharded` with the "
+            f"`p` is sharded over {p_axes} and `q` over {q_axes}; wrap both in `Sharded` with the "
             "same axes"
         )
-
-
-def peel(d: Any) -> Peeled:
-    if is_built_in(d, Independent):
-        inner = peel(d.distribution)
-        return inner._replace(ndims=inner.ndims + d.event_ndims)
-    if is_built_in(d, Sharded):
-        inner = peel(d.distribution)
-        return inner._replace(mesh_axes=inner.mesh_axes + d.axis_name)
-    if is_built_in(d, MultivariateNormalDiag):
-        return Peeled(Normal(d.loc, d.scale_diag), 1)
-    return Peeled(d)
-
-
-def _lineage(cls: type) -> list[type]:
-    own = getattr(cls, "log_prob", None)
-    return [base for base in cls.__mro__ if getattr(base, "log_prob", None) is own]

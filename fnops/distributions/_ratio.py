@@ -1,4 +1,4 @@
-"""Differences of log-probs."""
+"""Differences of log-probs. This file picks the rule, and `_ratio_terms` has a family's formula."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,19 +15,24 @@ from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops._special.corrected import with_precise_value
 from fnops._special.exact import no_reassociate
-from fnops.bijectors._bijector import aligned
-from fnops.bijectors._composed import Chain
-from fnops.bijectors._ratio import gaps
+from fnops._special.promotion import promote
+from fnops.bijectors import Chain
 from fnops.distributions._arguments import checked_event
-from fnops.distributions._events import added, summed
+from fnops.distributions._distribution import acts_as
+from fnops.distributions._events import add_log_probs, summed
 from fnops.distributions._family import Family, batch_like, prepared
-from fnops.distributions._pairs import Rules, check_sharded_alike, is_built_in, peel, peeled
-from fnops.distributions.combinators._draws import each_draw
-from fnops.distributions.combinators._joint import Joint, total_of
-from fnops.distributions.combinators._transformed import Transformed, unless_beyond
+from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap, unwrap_pair
+from fnops.distributions.combinators._draws import map_over_draws
+from fnops.distributions.combinators._joint import Joint, sum_over_parts
+from fnops.distributions.combinators._transformed import (
+    Transformed,
+    is_sensitive_to_saturation,
+    saturates,
+    stable_forms,
+)
 
 F = TypeVar("F", bound=Callable)
-_RULES = Rules("register_log_prob_ratio")
+_RULES = Registry("register_log_prob_ratio")
 
 
 @allows_scalar_transfers
@@ -70,94 +75,102 @@ def _ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
         if not hasattr(d, "log_prob"):
             raise ArgumentTypeError(f"`{name}` is a {type(d).__name__}; pass a distribution")
     check_sharded_alike(p, q)
-    if is_built_in(p, Joint) and is_built_in(q, Joint):
-        return _of_joints(p, x, q, y)
-    if _same_events(p, q) and (pair := peeled(p, q)):
-        (p_entries, ndims, mesh_axes), (q_entries, _, _) = pair
-        x, y = checked_event(x, p.event_shape), checked_event(y, q.event_shape, "y")
-        return summed(_ratio(p_entries, x, q_entries, y), ndims, mesh_axes)
-    if _same_events(p, q) and (is_built_in(p, Transformed) or is_built_in(q, Transformed)):
-        return _of_transformed(p, x, q, y)
-    if is_built_in(p, Family) and type(p).log_prob is type(q).log_prob and p._has_ratio:
-        return _of_family(p, checked_event(x, ()), q, checked_event(y, (), "y"))
-    return _subtracted(p.log_prob(x), q.log_prob(y))
+    if acts_as(p, Joint) and acts_as(q, Joint):
+        ratios = map_over_draws(lambda x, y: _part_ratios(p, x, q, y), [p, q], [x, y])
+        return sum_over_parts(ratios)
+    if _have_same_event_shape(p, q):
+        if pair := unwrap_pair(p, q):
+            (p_base, ndims, mesh_axes), (q_base, _, _) = pair
+            x, y = checked_event(x, p.event_shape), checked_event(y, q.event_shape, "y")
+            return summed(_ratio(p_base, x, q_base, y), ndims, mesh_axes)
+        if acts_as(p, Transformed) or acts_as(q, Transformed):
+            return _transformed_ratio(_as_transformed(p), x, _as_transformed(q), y)
+    if acts_as(p, Family) and type(p).log_prob is type(q).log_prob and p._has_ratio:
+        return _family_ratio(p, checked_event(x, ()), q, checked_event(y, (), "y"))
+    return _subtract(p.log_prob(x), q.log_prob(y))
 
 
-def _same_events(p: Any, q: Any) -> bool:
+def _have_same_event_shape(p: Any, q: Any) -> bool:
+    """It is False for a `Joint`, and for another library's object that only has a `log_prob`."""
     if any(getattr(d, "_has_parts", True) for d in (p, q)):
         return False
     return p.event_shape == q.event_shape
 
 
-def _subtracted(ours: Array, theirs: Array) -> Array:
-    broadcast_shape(**{"p.log_prob(x)": jnp.shape(ours), "q.log_prob(y)": jnp.shape(theirs)})
-    return jnp.subtract(*aligned(ours, theirs))
+def _subtract(log_p: Array, log_q: Array) -> Array:
+    broadcast_shape(**{"p.log_prob(x)": jnp.shape(log_p), "q.log_prob(y)": jnp.shape(log_q)})
+    return jnp.subtract(*promote(log_p, log_q))
 
 
-def _of_joints(p: Joint, x: Any, q: Joint, y: Any) -> Array:
-    return total_of(each_draw(lambda x, y: _part_ratios(p, x, q, y), [p, q], [x, y]))
+@jax.jit
+def _family_ratio(p: Family, x: Array, q: Family, y: Array) -> Array:
+    def output_like(p: Family, x: Array, q: Family, y: Array) -> Array:
+        return batch_like(p, x) + batch_like(q, y)
+
+    (p, q), (x, y) = prepared([p, q], [x, y])
+    return with_auto_axes(_closed_form, output_like, p, x, q, y)
+
+
+def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
+    """The sum of the family's `_ratio_terms`, with the derivatives of the plain difference."""
+    log_p, log_q = p._checked(p._log_prob(x)), q._checked(q._log_prob(y))
+    p, x, q, y = lax.stop_gradient((p, x, q, y))
+    if (terms := p._ratio_terms(x, q, y)) is None:
+        return log_p - log_q
+    # After a large change the terms themselves can cancel, and plain subtraction is more precise.
+    size, limit = sum(map(jnp.abs, terms)), jnp.abs(log_p) + jnp.abs(log_q) + 4
+    use_terms = (size < limit) & (limit < jnp.inf)
+    plain, precise = log_p - log_q, sum(map(no_reassociate, terms))
+    return with_precise_value(*unify_varying((plain, precise, use_terms)))
 
 
 def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> dict[str, Array]:
-    ours, theirs = p._given(x, guarded=True), q._given(y, guarded=True)
-    ratios = {name: d.log_prob(x[name]) for name, d in ours.items() if name not in theirs}
-    ratios |= {name: -d.log_prob(y[name]) for name, d in theirs.items() if name not in ours}
-    for name in (name for name in ours if name in theirs):
+    """The ratio of each part, for one draw. A part that one model lacks counts as 0 there."""
+    p_parts, q_parts = p._conditionals(x, safe_parents=True), q._conditionals(y, safe_parents=True)
+    ratios = {name: d.log_prob(x[name]) for name, d in p_parts.items() if name not in q_parts}
+    ratios |= {name: -d.log_prob(y[name]) for name, d in q_parts.items() if name not in p_parts}
+    for name in (name for name in p_parts if name in q_parts):
         try:
-            ratios[name] = _ratio(ours[name], x[name], theirs[name], y[name])
+            ratios[name] = _ratio(p_parts[name], x[name], q_parts[name], y[name])
         except ArgumentError as error:
             raise ArgumentError(f"in part {name!r}, {error}") from None
     return ratios
 
 
-def _of_transformed(p: Any, x: Any, q: Any, y: Any) -> Array:
-    p, q = (
-        d
-        if is_built_in(d, Transformed)
-        else object.__new__(Transformed)._set(distribution=d, bijector=Chain([]))
-        for d in (p, q)
-    )
-    p, q = p._lossless(), q._lossless()
-    (ours, x_beyond), (theirs, y_beyond) = p._way_back(x), q._way_back(y)
-    (log_det, gap), u, v = gaps(ours, theirs), ours.values[-1], theirs.values[-1]
-    ends = _subtracted(unless_beyond(x_beyond, u), unless_beyond(y_beyond, v))
-    base = _ratio(p.distribution, u, q.distribution, v)
-    rounding = _inverse_rounding(*lax.stop_gradient((p.distribution, u, v, gap)))
-    ratio = added([base, rounding, p._over_event(added([log_det, ends]))])
-    if not (p._depends_on_ends() or q._depends_on_ends()):
+def _as_transformed(d: Any) -> Transformed:
+    """Wraps `d` in the identity. `__init__` is skipped, since it refuses a discrete `d`."""
+    if acts_as(d, Transformed):
+        return d
+    return object.__new__(Transformed)._set(distribution=d, bijector=Chain([]))
+
+
+def _transformed_ratio(p: Transformed, x: Any, q: Transformed, y: Any) -> Array:
+    """The ratio of the bases at the inverses `u` and `v`, plus the difference of the log-dets."""
+    (p, _), (q, _) = stable_forms(p), stable_forms(q)
+    p_path, q_path = p._inverse_path(x), q._inverse_path(y)
+    u, v = p_path.base_value, q_path.base_value
+    log_det, gap = p.bijector._differences_along_inverse(p_path.values, q.bijector, q_path.values)
+    penalty = _subtract(p_path.range_penalty(), q_path.range_penalty())
+    base_ratio = _ratio(p.distribution, u, q.distribution, v)
+    correction = _rounding_correction(*lax.stop_gradient((p.distribution, u, v, gap)))
+    log_det = p._sum_over_event(add_log_probs([log_det, penalty]))
+    ratio = add_log_probs([base_ratio, correction, log_det])
+    if not (is_sensitive_to_saturation(p) or is_sensitive_to_saturation(q)):
         return ratio
-    near = jnp.logical_or(*same_rank(p._nears_an_end(ours), q._nears_an_end(theirs)))
-    return jnp.where(near, _subtracted(p.log_prob(x), q.log_prob(y)), ratio)
+    # `log_prob` knows what to do where an inverse saturates.
+    saturated = same_rank(saturates(p, p_path, margin=True), saturates(q, q_path, margin=True))
+    return jnp.where(jnp.logical_or(*saturated), _subtract(p.log_prob(x), q.log_prob(y)), ratio)
 
 
-def _inverse_rounding(p: Any, u: Array, v: Array, gap: Array) -> Array:
-    """What the log-prob at `u` gains if `u - v` is not as rounded, but the small, precise `gap`."""
-    entries, ndims, mesh_axes = peel(p)
-    u, v, gap = unify_varying(jnp.broadcast_arrays(*aligned(u, v, gap)))
-    if not is_built_in(entries, Family):
+def _rounding_correction(p: Any, u: Array, v: Array, gap: Array) -> Array:
+    """A first-order correction to `p.log_prob(u)` for the rounding of the inverses `u` and `v`.
+
+    `gap` is their true difference. It is used only where it is small, and so precise.
+    """
+    base, ndims, mesh_axes = unwrap(p)
+    u, v, gap = unify_varying(jnp.broadcast_arrays(*promote(u, v, gap)))
+    if not acts_as(base, Family):
         return jnp.zeros((), u.dtype)
-    miss = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - no_reassociate(u - v))
-    _, gain = jax.jvp(entries.log_prob, (u,), (miss,))
-    return summed(masked(jnp.isfinite(gain), gain), ndims, mesh_axes)
-
-
-@jax.jit
-def _of_family(p: Family, x: Array, q: Family, y: Array) -> Array:
-    def like(p: Family, x: Array, q: Family, y: Array) -> Array:
-        return batch_like(p, x) + batch_like(q, y)
-
-    (p, q), (x, y) = prepared([p, q], [x, y])
-    return with_auto_axes(_closed_form, like, p, x, q, y)
-
-
-def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
-    ours, theirs = p._checked(p._log_prob(x)), q._checked(q._log_prob(y))
-    p, x, q, y = lax.stop_gradient((p, x, q, y))
-    if (terms := p._ratio_terms(x, q, y)) is None:
-        return ours - theirs
-    # After a large change the terms themselves can cancel, and plain subtraction is the better.
-    size, limit = sum(map(jnp.abs, terms)), jnp.abs(ours) + jnp.abs(theirs) + 4
-    usable = (size < limit) & (limit < jnp.inf)
-    return with_precise_value(
-        *unify_varying((ours - theirs, sum(map(no_reassociate, terms)), usable))
-    )
+    error = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - no_reassociate(u - v))
+    _, correction = jax.jvp(base.log_prob, (u,), (error,))
+    return summed(masked(jnp.isfinite(correction), correction), ndims, mesh_axes)

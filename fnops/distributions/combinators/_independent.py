@@ -1,4 +1,4 @@
-"""Batches taken as one event."""
+"""Batch axes taken into the event, over which the log-prob is summed."""
 
 import dataclasses
 import operator

@@ -1,4 +1,4 @@
-"""Models of several named parts."""
+"""Models of several named parts: `log p(values)` is the sum of `log p(part | its parents)`."""
 
 import dataclasses
 import graphlib
@@ -16,8 +16,8 @@ from fnops._core.node import STATIC
 from fnops._core.op import as_array
 from fnops.distributions._arguments import checked_distribution, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import added
-from fnops.distributions.combinators._draws import each_draw
+from fnops.distributions._events import add_log_probs
+from fnops.distributions.combinators._draws import map_over_draws
 
 Part = Distribution | Callable[..., Distribution]
 
@@ -44,6 +44,7 @@ class Joint(Distribution):
     """
 
     parts: dict[str, Part]
+    # The name and parents of each part, with parents before their children.
     _parents: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(
         metadata=STATIC, repr=False
     )
@@ -78,7 +79,7 @@ class Joint(Distribution):
         shapes = {}
 
         def record() -> None:
-            parts = self._given(self.sample(jax.random.key(0)))
+            parts = self._conditionals(self.sample(jax.random.key(0)))
             shapes.update({name: part.event_shape for name, part in parts.items()})
 
         jax.eval_shape(record)
@@ -87,63 +88,68 @@ class Joint(Distribution):
     def log_prob_parts(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Each part's log-prob, given its parents."""
         with error_context("Joint"):
-            return self._scores(values, guarded=False)
+            return self._part_log_probs(values, safe_parents=False)
 
     def log_prob(self, x: Mapping[str, Any]) -> Array:
         with error_context("Joint"):
-            return total_of(self._scores(x, guarded=True))
+            return sum_over_parts(self._part_log_probs(x, safe_parents=True))
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> dict[str, Any]:
         with error_context("Joint.sample"):
-            return self._draws(lambda d, key: (d.sample(key), None), key, sample_shape)[0]
+            return self._sample_parts(lambda d, key: (d.sample(key), None), key, sample_shape)[0]
 
     def sample_and_log_prob(
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[dict[str, Any], Array]:
         with error_context("Joint.sample_and_log_prob"):
-            values, scores = self._draws(
+            values, log_probs = self._sample_parts(
                 lambda d, key: d.sample_and_log_prob(key), key, sample_shape
             )
-            return values, total_of(scores)
+            return values, sum_over_parts(log_probs)
 
     @property
     def _has_parts(self) -> bool:
         return True
 
-    def _draws(self, draw: Callable, key: Array, sample_shape: SampleShape) -> tuple[dict, dict]:
-        """Each part's draws and scores, from a function of a distribution and a key."""
+    def _sample_parts(
+        self, draw: Callable, key: Array, sample_shape: SampleShape
+    ) -> tuple[dict, dict]:
+        """Ancestral sampling. `draw(part, key)` gives one value, and its log-prob or None."""
 
-        def one(key: Array) -> tuple[dict, dict]:
-            values, scores = {}, {}
+        def sample_one(key: Array) -> tuple[dict, dict]:
+            values, log_probs = {}, {}
             for i, (name, parents) in enumerate(self._parents):
-                part = self._part(name, parents, values)
-                values[name], scores[name] = draw(part, jax.random.fold_in(key, i))
-            return values, scores
+                part = self._conditional(name, parents, values)
+                values[name], log_probs[name] = draw(part, jax.random.fold_in(key, i))
+            return values, log_probs
 
-        key, shape, many = mappable_key(checked_key(key)), checked_sample_shape(sample_shape), one
+        key, shape = mappable_key(checked_key(key)), checked_sample_shape(sample_shape)
+        sample = sample_one
         for _ in shape:
-            many = jax.vmap(many)
-        return many(jax.random.split(key, shape) if shape else key)
+            sample = jax.vmap(sample)
+        return sample(jax.random.split(key, shape) if shape else key)
 
-    def _scores(self, values: Any, guarded: bool) -> dict[str, Array]:
-        def one(values: dict[str, Any]) -> dict[str, Array]:
-            parts = self._given(values, guarded)
+    def _part_log_probs(self, values: Any, safe_parents: bool) -> dict[str, Array]:
+        def score_one(values: dict[str, Any]) -> dict[str, Array]:
+            parts = self._conditionals(values, safe_parents)
             return {name: d.log_prob(values[name]) for name, d in parts.items()}
 
-        return each_draw(one, [self], [values])
+        return map_over_draws(score_one, [self], [values])
 
-    def _given(self, values: Any, guarded: bool = False) -> dict[str, Distribution]:
+    def _conditionals(self, values: Any, safe_parents: bool = False) -> dict[str, Distribution]:
         """Each part's distribution, given its parents.
 
         An impossible parent, such as a negative scale, makes the total -inf whatever its children
-        say. If `guarded`, they see a harmless number in its place, and so do not turn that to NaN.
+        say. With `safe_parents` they see a valid number in its place, so that their NaN does not
+        replace the -inf.
         """
         self._check_names(values)
-        parts, seen = {}, dict(values)
+        parts, parent_values = {}, dict(values)
         for name, parents in self._parents:
-            parts[name] = self._part(name, parents, seen)
-            if guarded and any(name in others for _, others in self._parents):
-                seen[name] = _harmless(parts[name], values[name])
+            parts[name] = self._conditional(name, parents, parent_values)
+            has_children = any(name in others for _, others in self._parents)
+            if safe_parents and has_children:
+                parent_values[name] = _replace_impossible(parts[name], values[name])
         return parts
 
     def _check_names(self, values: Any) -> None:
@@ -155,7 +161,7 @@ class Joint(Distribution):
         if unknown := [name for name in values if name not in self.parts]:
             raise ArgumentError(f"got values for {unknown}, which are no parts; pass only {names}")
 
-    def _part(self, name: str, parents: tuple[str, ...], values: Mapping) -> Distribution:
+    def _conditional(self, name: str, parents: tuple[str, ...], values: Mapping) -> Distribution:
         part = self.parts[name]
         if isinstance(part, Distribution):
             return part
@@ -163,7 +169,7 @@ class Joint(Distribution):
         return checked_distribution(f"parts[{name!r}](...)", result)
 
 
-def total_of(log_probs: Mapping[str, Array]) -> Array:
+def sum_over_parts(log_probs: Mapping[str, Array]) -> Array:
     """The sum of the parts' log-probs, which must have one shape."""
     shapes = {name: x.shape for name, x in log_probs.items()}
     if len(set(shapes.values())) > 1:
@@ -172,20 +178,22 @@ def total_of(log_probs: Mapping[str, Array]) -> Array:
             f"the parts' log-probs have the shapes {shapes}, so adding them would count some many "
             f"times; wrap {largest!r} in `Independent`, or `vmap` over a batch"
         )
-    return added(log_probs.values())
+    return add_log_probs(log_probs.values())
 
 
-def _harmless(part: Distribution, value: Any) -> Any:
+def _replace_impossible(part: Distribution, value: Any) -> Any:
+    """`value`, with a number that suits most parameters where its log-prob is -inf."""
     if part._has_parts or not jnp.issubdtype((x := as_array("x", value)).dtype, jnp.floating):
         return value
     impossible = lax.stop_gradient(part).log_prob(lax.stop_gradient(x)) == -jnp.inf
     impossible = jnp.expand_dims(impossible, range(-len(part.event_shape), 0))
     if impossible.ndim > x.ndim or jnp.broadcast_shapes(impossible.shape, x.shape) != x.shape:
-        return value  # One value serves a whole batch.
+        return value  # A whole batch shares this value, so it cannot change for some entries.
     return jnp.where(impossible, 1.0 if part._is_discrete else 0.5, x)
 
 
 def _parents_of(name: str, parts: Mapping[str, Part]) -> tuple[str, ...]:
+    """Reads a part's parents from its argument names."""
     part = parts[name]
     if isinstance(part, type) or not callable(part):
         checked_distribution(f"parts[{name!r}]", part)
@@ -206,7 +214,7 @@ def _parents_of(name: str, parts: Mapping[str, Part]) -> tuple[str, ...]:
 
 
 def _as_pytree(part: Part) -> Part:
-    """A plain function would be a leaf that is no array."""
+    """Wraps a plain function, which would otherwise be a leaf that is not an array."""
     if isinstance(part, Distribution) or not jax.tree_util.all_leaves([part]):
         return part
     return jax.tree_util.Partial(part)

@@ -20,9 +20,7 @@ from fnops._special.quotients import safe_log, safe_reciprocal
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference, log_minus_digamma, stirling_remainder
 from fnops._special.tails import beta_tail, gamma_tail
-from fnops.bijectors._bijector import Bijector
-from fnops.bijectors._positive import Exp
-from fnops.bijectors._squashing import Sigmoid
+from fnops.bijectors import Bijector, Exp, Sigmoid
 from fnops.distributions._distribution import Distribution, Shape
 from fnops.distributions._family import Family, Partials, evaluated
 from fnops.distributions._sampling import relative_log_gamma
@@ -39,26 +37,29 @@ from fnops.distributions.multivariate._dirichlet import Dirichlet
 
 
 class _InLogSpace(Family):
-    """It has the parameters of the family `_of`, and that one's messages."""
+    """The log or logit of a draw from `_family`, whose parameters and error messages it keeps."""
 
-    _of: ClassVar[type[Family]]
+    _family: ClassVar[type[Family]]
 
     @classmethod
-    def of(cls, family: Distribution) -> Self:
+    def from_family(cls, family: Distribution) -> Self:
         return object.__new__(cls)._set(**vars(family))
 
     def log_prob(self, x: ArrayLike) -> Array:
         return evaluated(self, x)
 
     def _checked(self, value: Array) -> Array:
-        return self._plain()._checked(value)
+        return self._original()._checked(value)
 
-    def _plain(self) -> Family:
-        return object.__new__(self._of)._set(**vars(self))
+    def _original(self) -> Family:
+        return object.__new__(self._family)._set(**vars(self))
 
 
 class _LogOfGamma(_InLogSpace):
-    """The log of a gamma draw, times `_sign`. `r` is the log of that draw over its mean."""
+    """The log of a gamma draw, times `_sign`.
+
+    With `r = log(draw / mean)`, the log-density is a constant minus `a * (exp(r) - 1 - r)`.
+    """
 
     concentration: Array
 
@@ -68,54 +69,54 @@ class _LogOfGamma(_InLogSpace):
         raise NotImplementedError
 
     def _outside(self, x: Array) -> Array:
-        return jnp.isinf(x) | (self._r(x) > -min_exponent(x))
+        return jnp.isinf(x) | (self._log_over_mean(x) > -min_exponent(x))
 
     def _log_density(self, x: Array) -> Array:
         a = self.concentration
-        return jnp.log(a) - stirling_remainder(a) - a * exp_remainder(self._capped_r(x))
+        return jnp.log(a) - stirling_remainder(a) - a * exp_remainder(self._capped_log_over_mean(x))
 
     def _partials(self, x: Array) -> Partials:
-        a, r = self.concentration, self._capped_r(x)
-        by_log = -a * jnp.expm1(r)
-        by_rate = by_log * safe_reciprocal(self._rate())
-        slopes = {"x": self._sign * by_log, "concentration": r + log_minus_digamma(a)}
-        return slopes | {"rate": by_rate, "scale": by_rate}
+        a, r = self.concentration, self._capped_log_over_mean(x)
+        dlog = -a * jnp.expm1(r)
+        drate = dlog * safe_reciprocal(self._rate())
+        partials = {"x": self._sign * dlog, "concentration": r + log_minus_digamma(a)}
+        return partials | {"rate": drate, "scale": drate}
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         a = self.concentration
         return self._sign * (log_quotient(a, self._rate()) + relative_log_gamma(key, a, shape))
 
     def _cdf(self, x: Array) -> Array:
-        a, r = self.concentration, jnp.minimum(self._r(x), 40)
+        a, r = self.concentration, jnp.minimum(self._log_over_mean(x), 40)
         tail, density = gamma_tail(a, a * jnp.exp(r), a * jnp.expm1(r)), jnp.exp(self._log_prob(x))
         return tail.below(density) if self._sign > 0 else tail.above(density)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        a, b, r = self.concentration, other.concentration, other._r(y)
+        a, b, r = self.concentration, other.concentration, other._log_over_mean(y)
         change = self._sign * (x - y) + log_quotient(self._rate(), other._rate())
-        return [  # The change of the value and the rate, then of the concentration.
+        return [  # Two terms are for the value and the rate, and two for the concentration.
             -b * jnp.expm1(r) * jnp.expm1(change),
             -b * exp_remainder(change),
             (a - b) * (change + r),
             -lgamma_difference(a, b, a - b),
         ]
 
-    def _capped_r(self, x: Array) -> Array:
-        return jnp.minimum(self._r(x), -min_exponent(x))
+    def _capped_log_over_mean(self, x: Array) -> Array:
+        return jnp.minimum(self._log_over_mean(x), -min_exponent(x))
 
-    def _r(self, x: Array) -> Array:
+    def _log_over_mean(self, x: Array) -> Array:
+        """`r`. Near the mean its two terms cancel, so `log_minus` gives its value if it can."""
         a, rate, log = self.concentration, self._rate(), self._sign * x
         mean = lax.stop_gradient(a / rate)
-        rough, fits = log - log_quotient(a, rate), is_positive(mean)
-        return with_precise_value(
-            *unify_varying((rough, -log_minus(mean, lax.stop_gradient(log)), fits))
-        )
+        rough, is_representable = log - log_quotient(a, rate), is_positive(mean)
+        precise = -log_minus(mean, lax.stop_gradient(log))
+        return with_precise_value(*unify_varying((rough, precise, is_representable)))
 
 
 class LogGamma(_LogOfGamma):
     rate: Array
 
-    _of, _sign = Gamma, 1
+    _family, _sign = Gamma, 1
 
     def _rate(self) -> Array:
         return self.rate
@@ -124,29 +125,29 @@ class LogGamma(_LogOfGamma):
 class LogInverseGamma(_LogOfGamma):
     scale: Array
 
-    _of, _sign = InverseGamma, -1
+    _family, _sign = InverseGamma, -1
 
     def _rate(self) -> Array:
         return self.scale
 
 
 class LogOfLogNormal(_InLogSpace, Normal):
-    _of = LogNormal
+    _family = LogNormal
 
 
 class LogitBeta(_InLogSpace):
     alpha: Array
     beta: Array
 
-    _of = Beta
+    _family = Beta
 
     def _log_prob(self, x: Array) -> Array:
         # Above 0 the parameters change places, so that the value is near 0 and not near 1.
         a, b = jnp.where(x < 0, self.alpha, self.beta), jnp.where(x < 0, self.beta, self.alpha)
         outside, t = jnp.isinf(x), jnp.where(x < 0, x, -x)
-        near, beyond = _within_range(masked(~outside, t), a + b)
-        log_det = -softplus(near) - softplus(-near)
-        value = Beta(a, b)._log_prob(sigmoid(near)) + log_det + a * beyond
+        clipped, excess = _split_at_floor(masked(~outside, t), a + b)
+        log_det = -softplus(clipped) - softplus(-clipped)
+        value = Beta(a, b)._log_prob(sigmoid(clipped)) + log_det + a * excess
         return jnp.where(outside, -jnp.inf, value)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
@@ -162,7 +163,7 @@ class LogitBeta(_InLogSpace):
 class LogDirichlet(_InLogSpace):
     concentration: Array
 
-    _of = Dirichlet
+    _family = Dirichlet
     _own_axes: ClassVar = {"concentration": 1}
 
     @property
@@ -171,8 +172,10 @@ class LogDirichlet(_InLogSpace):
 
     def _log_prob(self, x: Array) -> Array:
         a, outside = self.concentration, jnp.isinf(x)
-        near, beyond = _within_range(jnp.minimum(masked(~outside, x), 1), a.sum(-1, keepdims=True))
-        value = self._plain()._log_prob(jnp.exp(near)) + (near + a * beyond).sum(-1)
+        clipped, excess = _split_at_floor(
+            jnp.minimum(masked(~outside, x), 1), a.sum(-1, keepdims=True)
+        )
+        value = self._original()._log_prob(jnp.exp(clipped)) + (clipped + a * excess).sum(-1)
         return jnp.where(outside.any(-1) | (value == -jnp.inf), -jnp.inf, value)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
@@ -182,9 +185,9 @@ class LogDirichlet(_InLogSpace):
 
 def in_log_space(d: Distribution) -> tuple[Distribution, Bijector] | None:
     """A distribution of unbounded values, and the link that takes them to those of `d`."""
-    for kind in LogGamma, LogInverseGamma, LogDirichlet, LogOfLogNormal, LogitBeta:
-        if type(d) is kind._of:
-            return kind.of(d), Sigmoid() if kind is LogitBeta else Exp()
+    for cls in LogGamma, LogInverseGamma, LogDirichlet, LogOfLogNormal, LogitBeta:
+        if type(d) is cls._family:
+            return cls.from_family(d), Sigmoid() if cls is LogitBeta else Exp()
     return None
 
 
@@ -193,8 +196,12 @@ def is_flat_at_ends(d: Distribution) -> bool:
     return type(d) in (Exponential, HalfNormal, TruncatedNormal, Uniform)
 
 
-def _within_range(log: Array, total: Array) -> tuple[Array, Array]:
-    """`log` as two parts, where the density below the first is an exact power of the value."""
-    least = lax.stop_gradient(by_precision(log, -30, -50) - jnp.log1p(total))
-    near = jnp.where(log < least, least, log)
-    return near, log - near
+def _split_at_floor(log: Array, total: Array) -> tuple[Array, Array]:
+    """Splits `log` into `max(log, floor)` and the rest.
+
+    Below the floor the density is a power of the value, to within rounding, so the log-density is
+    linear in the rest. `total` is the sum of the concentrations.
+    """
+    floor = lax.stop_gradient(by_precision(log, -30, -50) - jnp.log1p(total))
+    clipped = jnp.where(log < floor, floor, log)
+    return clipped, log - clipped

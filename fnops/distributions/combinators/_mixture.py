@@ -1,4 +1,4 @@
-"""Mixtures: a categorical draw picks the component."""
+"""Mixtures: `p(x) = sum(weights[k] * p_k(x))`."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -18,68 +18,94 @@ from fnops._sharding.varying import unify_varying
 from fnops._special.corrected import clip_probability
 from fnops._special.exponentials import min_exponent, subtract_max
 from fnops._special.products import multiply_no_nan
-from fnops.bijectors._bijector import Bijector
+from fnops.bijectors import Bijector
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_ours
-from fnops.distributions._events import draw_for, with_batch_rank
 from fnops.distributions._family import prepared
+from fnops.distributions.combinators._batches import pad_batch_rank, sample_batch
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._mixture_weights import with_weight_gradient
 from fnops.distributions.combinators._transformed import Transformed
 from fnops.distributions.discrete._categorical import Categorical
 
 
-class _Mixed(Distribution):
-    """Helpers lay results out as `(..., component, *event)`."""
+@jax.jit
+def _mixture_log_prob(categorical: Categorical, log_probs: Array) -> Array:
+    """`logsumexp(log(weights) + log_probs)` over the last axis."""
+    (categorical,), _ = prepared([categorical], [], log_probs.ndim - 1)
+    arrays = categorical._log_chances(), categorical._chances(), log_probs
+    log_weights, weights, log_probs = unify_varying(jnp.broadcast_arrays(*widen_alike(*arrays)))
+    zero_weight = log_weights == -jnp.inf
+    terms = jnp.where(zero_weight, -jnp.inf, log_weights + log_probs)
+    max_term = lax.stop_gradient(terms).max(-1, keepdims=True)
+    # A weight of 0 adds nothing, but it has a derivative. So it stays a factor, outside the `exp`.
+    density = jnp.exp(jnp.minimum(subtract_max(log_probs, max_term), -min_exponent(max_term)))
+    scaled = jnp.where(zero_weight, weights * density, jnp.exp(subtract_max(terms, max_term)))
+    impossible = max_term[..., 0] == -jnp.inf
+    total = max_term[..., 0] + jnp.log(jnp.where(impossible, 1, scaled.sum(-1)))
+    return categorical._checked(total)
+
+
+class _MixtureBase(Distribution):
+    """The formulas of both mixtures, which differ only in how they hold their components."""
 
     categorical: Categorical
 
     def log_prob(self, x: ArrayLike) -> Array:
         x = self._checked_value("log_prob", x)
-        return _log_mean_exp(self.categorical, self._each(lambda d, x: d.log_prob(x), x))
+        return _mixture_log_prob(
+            self.categorical, self._component_values(lambda d, x: d.log_prob(x), x)
+        )
 
     def cdf(self, x: ArrayLike) -> Array:
         x = self._checked_value("cdf", x)
-        return clip_probability(self._average(self._each(lambda d, x: d.cdf(x), x), 0))
+        return clip_probability(
+            self._weighted_mean(self._component_values(lambda d, x: d.cdf(x), x), 0)
+        )
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         with error_context(f"{type(self).__name__}.sample"):
-            first, second = jax.random.split(checked_key(key))
+            choice_key, draw_key = jax.random.split(checked_key(key))
             sample_shape = checked_sample_shape(sample_shape)
-        picks = draw_for(self.batch_shape, self.categorical, first, sample_shape)
-        draws = self._draws(second, sample_shape)
-        picks = jnp.expand_dims(picks, range(picks.ndim, draws.ndim))
+        choices = sample_batch(self.categorical, self.batch_shape, choice_key, sample_shape)
+        draws = self._component_draws(draw_key, sample_shape)
+        choices = jnp.expand_dims(choices, range(choices.ndim, draws.ndim))
         axis = draws.ndim - len(self.event_shape) - 1
-        draw = masked(lax.broadcasted_iota(jnp.int32, draws.shape, axis) == picks, draws)
+        draw = masked(lax.broadcasted_iota(jnp.int32, draws.shape, axis) == choices, draws)
+        # Invalid weights make the choice -1.
         invalid = -1 if jnp.issubdtype(draws.dtype, jnp.integer) else jnp.nan
-        draw = jnp.where(picks.squeeze(axis) < 0, invalid, draw.sum(axis, draws.dtype))
+        draw = jnp.where(choices.squeeze(axis) < 0, invalid, draw.sum(axis, draws.dtype))
         return with_weight_gradient(self, draw)
 
     def mean(self) -> Array:
-        return self._average(self._statistics(lambda d: d.mean()), len(self.event_shape))
+        return self._weighted_mean(
+            self._component_statistics(lambda d: d.mean()), len(self.event_shape)
+        )
 
     def variance(self) -> Array:
-        rank, means = len(self.event_shape), self._statistics(lambda d: d.mean())
-        centre = jnp.expand_dims(self._average(means, rank), -rank - 1)
-        variances = self._statistics(lambda d: d.variance())
+        # This is the law of total variance.
+        rank, means = len(self.event_shape), self._component_statistics(lambda d: d.mean())
+        centre = jnp.expand_dims(self._weighted_mean(means, rank), -rank - 1)
+        variances = self._component_statistics(lambda d: d.variance())
         means, centre, variances = same_rank(*widen_alike(means, centre, variances))
-        return self._average(variances + jnp.square(means - centre), rank)
+        return self._weighted_mean(variances + jnp.square(means - centre), rank)
 
-    def _each(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
+    # A subclass defines these three. Each result has the axes `(..., component, *event)`.
+
+    def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         raise NotImplementedError
 
-    def _statistics(self, method: Callable[[Distribution], Array]) -> Array:
+    def _component_statistics(self, method: Callable[[Distribution], Array]) -> Array:
         raise NotImplementedError
 
-    def _draws(self, key: Array, sample_shape: Shape) -> Array:
+    def _component_draws(self, key: Array, sample_shape: Shape) -> Array:
         raise NotImplementedError
 
-    def _keep(self, categorical: Any, components: Any, count: int) -> None:
+    def _set_fields(self, categorical: Any, components: Any, count: int) -> None:
+        """Checks the weights against the `count` components, and gives both one batch rank."""
         if not isinstance(categorical, Categorical):
-            found = type(categorical).__name__
-            raise ArgumentTypeError(
-                f"`categorical` is a {found}; pass `Categorical(probs=weights)`"
-            )
+            got = type(categorical).__name__
+            raise ArgumentTypeError(f"`categorical` is a {got}; pass `Categorical(probs=weights)`")
         if (classes := categorical._given.shape[-1]) != count:
             raise ArgumentError(
                 f"`categorical` has {classes} classes for {count} components; pass one for each"
@@ -87,10 +113,10 @@ class _Mixed(Distribution):
         self._set(categorical=categorical, components=components)
         rank = len(self.batch_shape)
         if isinstance(components, tuple):
-            components = tuple(with_batch_rank(d, rank) for d in components)
+            components = tuple(pad_batch_rank(d, rank) for d in components)
         else:
-            components = with_batch_rank(components, rank + 1)
-        self._set(categorical=with_batch_rank(categorical, rank), components=components)
+            components = pad_batch_rank(components, rank + 1)
+        self._set(categorical=pad_batch_rank(categorical, rank), components=components)
 
     def _checked_value(self, method: str, x: ArrayLike) -> Array:
         with error_context(f"{type(self).__name__}.{method}"):
@@ -102,14 +128,14 @@ class _Mixed(Distribution):
         (categorical,), _ = prepared([self.categorical], [])
         return categorical._checked(categorical._chances())
 
-    def _average(self, values: Array, event_rank: int) -> Array:
+    def _weighted_mean(self, values: Array, event_rank: int) -> Array:
         weights = self._weights()
         weights = jnp.expand_dims(weights, range(weights.ndim, weights.ndim + event_rank))
         weights, values = unify_varying(jnp.broadcast_arrays(*widen_alike(weights, values)))
         return multiply_no_nan(weights, values).sum(-event_rank - 1)
 
 
-class Mixture(_Mixed):
+class Mixture(_MixtureBase):
     """A mixture of a list of distributions of any families, with one event shape.
 
     Args:
@@ -131,11 +157,11 @@ class Mixture(_Mixed):
                 for i, item in enumerate(as_list("components", components))
             ]
             if len(events := {(d.event_shape, frozenset(d._mesh_axes)) for d in items}) > 1:
-                found = sorted((shape, sorted(axes, key=str)) for shape, axes in events)
+                got = sorted((shape, sorted(axes, key=str)) for shape, axes in events)
                 raise ArgumentError(
-                    f"`components` differ in event shape or mesh axes: {found}; pass equal ones"
+                    f"`components` differ in event shape or mesh axes: {got}; pass equal ones"
                 )
-            self._keep(categorical, tuple(items), len(items))
+            self._set_fields(categorical, tuple(items), len(items))
 
     @property
     def batch_shape(self) -> Shape:
@@ -154,25 +180,27 @@ class Mixture(_Mixed):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.components[0]._mesh_axes
 
-    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
-        return (
-            self._replace(components=tuple(map(change, self.components))) if is_ours(self) else None
+    def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
+        if not is_ours(self):
+            return None
+        return self._replace(components=tuple(map(function, self.components)))
+
+    def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
+        return _stack_components(widen_alike(*(method(d, x) for d in self.components)), 0)
+
+    def _component_statistics(self, method: Callable[[Distribution], Array]) -> Array:
+        return _stack_components(widen_alike(*map(method, self.components)), len(self.event_shape))
+
+    def _component_draws(self, key: Array, sample_shape: Shape) -> Array:
+        pairs = zip(self.components, jax.random.split(key, len(self.components)), strict=True)
+        draws = [sample_batch(d, self.batch_shape, key, sample_shape) for d, key in pairs]
+        same_dtype = len({x.dtype for x in draws}) == 1
+        return _stack_components(
+            draws if same_dtype else widen_alike(*draws), len(self.event_shape)
         )
 
-    def _each(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
-        return _stacked(widen_alike(*(method(d, x) for d in self.components)), 0)
 
-    def _statistics(self, method: Callable[[Distribution], Array]) -> Array:
-        return _stacked(widen_alike(*map(method, self.components)), len(self.event_shape))
-
-    def _draws(self, key: Array, sample_shape: Shape) -> Array:
-        pairs = zip(self.components, jax.random.split(key, len(self.components)), strict=True)
-        draws = [draw_for(self.batch_shape, d, key, sample_shape) for d, key in pairs]
-        alike = len({x.dtype for x in draws}) == 1
-        return _stacked(draws if alike else widen_alike(*draws), len(self.event_shape))
-
-
-class MixtureSameFamily(_Mixed):
+class MixtureSameFamily(_MixtureBase):
     """A mixture of the distributions along the last batch axis of `components`.
 
     Args:
@@ -192,15 +220,17 @@ class MixtureSameFamily(_Mixed):
             components = checked_distribution("components", components, of_arrays=True)
             if not components.batch_shape:
                 raise ArgumentError("`components` has no batch axis; give it one to mix over")
-            self._keep(categorical, components, components.batch_shape[-1])
+            self._set_fields(categorical, components, components.batch_shape[-1])
 
     def sample_and_log_prob(
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[Array, Array]:
         if (shared := _shared_bijector(self.components, len(self.event_shape))) is None:
             return super().sample_and_log_prob(key, sample_shape)
-        before = MixtureSameFamily(self.categorical, shared[0])
-        return Transformed(before, shared[1]).sample_and_log_prob(key, sample_shape)
+        # With the bijector outside the mixture, the draws are scored before it can saturate.
+        bases, bijector = shared
+        mixture = MixtureSameFamily(self.categorical, bases)
+        return Transformed(mixture, bijector).sample_and_log_prob(key, sample_shape)
 
     @property
     def batch_shape(self) -> Shape:
@@ -220,22 +250,22 @@ class MixtureSameFamily(_Mixed):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.components._mesh_axes
 
-    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
-        return self._replace(components=change(self.components)) if is_ours(self) else None
+    def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
+        return self._replace(components=function(self.components)) if is_ours(self) else None
 
-    def _each(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
+    def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return method(self.components, jnp.expand_dims(x, -len(self.event_shape) - 1))
 
-    def _statistics(self, method: Callable[[Distribution], Array]) -> Array:
+    def _component_statistics(self, method: Callable[[Distribution], Array]) -> Array:
         return method(self.components)
 
-    def _draws(self, key: Array, sample_shape: Shape) -> Array:
+    def _component_draws(self, key: Array, sample_shape: Shape) -> Array:
         shape = self.batch_shape + self.components.batch_shape[-1:]
-        return draw_for(shape, self.components, key, sample_shape)
+        return sample_batch(self.components, shape, key, sample_shape)
 
 
 def _shared_bijector(d: Distribution, event_rank: int) -> tuple[Distribution, Bijector] | None:
-    """Components that all pass through one bijector: their bases, and that bijector."""
+    """If all components pass through one bijector, returns their bases and that bijector."""
     if type(d) is Independent:
         inner = _shared_bijector(d.distribution, event_rank)
         return inner and (d._replace(distribution=inner[0]), inner[1])
@@ -247,22 +277,5 @@ def _shared_bijector(d: Distribution, event_rank: int) -> tuple[Distribution, Bi
     return d.distribution, jax.tree.map(lambda x: jnp.squeeze(x, axis), d.bijector)
 
 
-def _stacked(arrays: list[Array], event_rank: int) -> Array:
+def _stack_components(arrays: list[Array], event_rank: int) -> Array:
     return jnp.stack(jnp.broadcast_arrays(*arrays), -event_rank - 1)
-
-
-@jax.jit
-def _log_mean_exp(categorical: Categorical, log_probs: Array) -> Array:
-    """`log(sum(weights * exp(log_probs)))` over the last axis."""
-    (categorical,), _ = prepared([categorical], [], log_probs.ndim - 1)
-    parts = categorical._log_chances(), categorical._chances(), log_probs
-    log_weights, weights, log_probs = unify_varying(jnp.broadcast_arrays(*widen_alike(*parts)))
-    unused = log_weights == -jnp.inf
-    terms = jnp.where(unused, -jnp.inf, log_weights + log_probs)
-    top = lax.stop_gradient(terms).max(-1, keepdims=True)
-    # A weight of 0 adds nothing, but the derivative in it is the component's share.
-    unused_share = jnp.exp(jnp.minimum(subtract_max(log_probs, top), -min_exponent(top)))
-    shares = jnp.where(unused, weights * unused_share, jnp.exp(subtract_max(terms, top)))
-    impossible = top[..., 0] == -jnp.inf
-    total = top[..., 0] + jnp.log(jnp.where(impossible, 1, shares.sum(-1)))
-    return categorical._checked(total)

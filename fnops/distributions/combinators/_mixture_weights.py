@@ -1,7 +1,8 @@
 """The derivative of a mixture's draws in its weights.
 
-A scalar draw moves so that it keeps its quantile (Graves, arXiv:1607.05690): by `-dF(x) / p(x)`.
-That carries mass from one component to another only through values at which draws land.
+A scalar draw keeps its quantile, so its tangent is `-dF(x) / p(x)` (Graves, arXiv:1607.05690). This
+moves mass between two components only through values at which draws land. Across a gap between
+them the estimate would be biased, so the derivative is NaN.
 """
 
 import functools
@@ -20,7 +21,7 @@ from fnops._special.exact import to_bits
 from fnops._special.exponentials import min_exponent
 from fnops._special.products import scale_tangent
 
-_RARE = 1e-5
+_NEGLIGIBLE_MASS = 1e-5
 _NO_GRADIENT = (
     "{}.sample: draws have a gradient in the weights only if the components are built-in, scalar "
     "and continuous; sum over the components with their weights, or pass the weights through "
@@ -29,78 +30,79 @@ _NO_GRADIENT = (
 
 
 def with_weight_gradient(mixture: Any, draw: Array) -> Array:
-    """`draw`, which already has its derivatives in the components' parameters."""
+    """Adds the derivative in the weights to `draw`, which has those in the components already."""
     if not jnp.issubdtype(draw.dtype, jnp.floating):
         return draw
     weights, components = mixture._weights(), mixture.components
     if weights.shape[-1] == 1:
         return draw
-    if all(
-        d._is_smooth_scalar for d in (components if isinstance(components, tuple) else [components])
-    ):
-        return _keeping_its_quantile(*unify_varying((draw, weights, mixture)))
+    components = components if isinstance(components, tuple) else [components]
+    if all(d._is_smooth_scalar for d in components):
+        return _implicit_reparameterization(*unify_varying((draw, weights, mixture)))
     zeros = nondifferentiable_zeros(weights, _NO_GRADIENT.format(type(mixture).__name__)).sum(-1)
     zeros = jnp.expand_dims(zeros, range(-len(mixture.event_shape), 0))
     return jnp.add(*same_rank(draw, zeros.astype(draw.dtype)))
 
 
 @custom_jvp
-def _keeping_its_quantile(draw: Array, weights: Array, mixture: Any) -> Array:
+def _implicit_reparameterization(draw: Array, weights: Array, mixture: Any) -> Array:
     return draw
 
 
-@functools.partial(_keeping_its_quantile.defjvp, symbolic_zeros=True)
-def _keeping_its_quantile_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    draw, mixture, (ddraw, dweights, _) = _keeping_its_quantile(*primals), primals[2], tangents
-    total = jnp.zeros_like(draw) if isinstance(ddraw, SymbolicZero) else ddraw
+@functools.partial(_implicit_reparameterization.defjvp, symbolic_zeros=True)
+def _implicit_reparameterization_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (_, _, mixture), (ddraw, dweights, _) = primals, tangents
+    draw = _implicit_reparameterization(*primals)
+    tangent = jnp.zeros_like(draw) if isinstance(ddraw, SymbolicZero) else ddraw
     if isinstance(dweights, SymbolicZero):
-        return draw, total
-    cdfs = mixture._each(lambda d, x: d.cdf(x), draw)
-    # The weights' changes add up to 0. Taking a common part off keeps the upper tail's digits.
+        return draw, tangent
+    cdfs = mixture._component_values(lambda d, x: d.cdf(x), draw)
+    # The weights' tangents add up to 0, so a term that all cdfs share can be subtracted.
+    # That keeps the digits of the upper tail.
     cdfs -= lax.stop_gradient(cdfs).min(-1, keepdims=True)
-    spacing = jnp.exp(-jnp.maximum(mixture.log_prob(draw), min_exponent(draw)))
-    gap = _has_a_gap(lax.stop_gradient(mixture))[..., None]
-    speeds, dweights, gap = same_rank(-cdfs * spacing[..., None], dweights, gap)
-    # Infinities of both signs make NaN of any change but 0.
-    unknown = masked(gap, jnp.full_like(speeds, jnp.inf))
+    inverse_density = jnp.exp(-jnp.maximum(mixture.log_prob(draw), min_exponent(draw)))
+    gap = _has_gap(lax.stop_gradient(mixture))[..., None]
+    partials, dweights, gap = same_rank(-cdfs * inverse_density[..., None], dweights, gap)
+    # Where there is a gap, infinities of both signs turn any tangent but 0 into NaN.
+    infinity = masked(gap, jnp.full_like(partials, jnp.inf))
     dweights = dweights.astype(draw.dtype)
-    change = speeds * dweights + (
-        scale_tangent(unknown, dweights) + scale_tangent(-unknown, dweights)
-    )
-    return draw, total + change.sum(-1).astype(draw.dtype)
+    terms = partials * dweights
+    terms += scale_tangent(infinity, dweights) + scale_tangent(-infinity, dweights)
+    return draw, tangent + terms.sum(-1).astype(draw.dtype)
 
 
-def _has_a_gap(mixture: Any) -> Array:
-    """Whether fewer than `_RARE` of the draws land in some range between two components."""
+def _has_gap(mixture: Any) -> Array:
+    """Whether fewer than `_NEGLIGIBLE_MASS` of the draws land somewhere between two components."""
     weights, components = mixture._weights(), mixture.components
     weights = jnp.broadcast_to(weights, mixture.batch_shape + weights.shape[-1:])
-    tail = jnp.minimum(_RARE / weights, 0.5)
+    tail = jnp.minimum(_NEGLIGIBLE_MASS / weights, 0.5)
     levels = jnp.stack([tail, 1 - tail])
     if isinstance(components, tuple):
         ends = jnp.stack([_quantile(d, levels[..., k]) for k, d in enumerate(components)], -1)
     else:
         ends = _quantile(components, levels)
-    is_light = weights < 4 * _RARE
-    if mixture.categorical.probs is None:  # The gradient in a light component's logit is as light.
+    is_negligible = weights < 4 * _NEGLIGIBLE_MASS
+    if mixture.categorical.probs is None:
+        # A negligible component has a negligible gradient in its logit, so it makes no gap.
         heaviest = jnp.argmax(weights, -1, keepdims=True)[None]
-        ends = jnp.where(is_light[None], jnp.take_along_axis(ends, heaviest, -1), ends)
+        ends = jnp.where(is_negligible[None], jnp.take_along_axis(ends, heaviest, -1), ends)
     (low, high), (lows, highs) = ends, jnp.sort(ends)
-    # Between supports that touch, the two tails leave a sliver.
-    sliver = 1e-3 * jnp.where(is_light, jnp.inf, high - low).min(-1, keepdims=True)
-    return (lows[..., 1:] - highs[..., :-1] > sliver).any(-1)
+    # Cutting off the tails leaves a small gap even between supports that touch.
+    tolerance = 1e-3 * jnp.where(is_negligible, jnp.inf, high - low).min(-1, keepdims=True)
+    return (lows[..., 1:] - highs[..., :-1] > tolerance).any(-1)
 
 
 def _quantile(d: Any, levels: Array) -> Array:
-    """By bisection on the bits of a float, which rise with its size."""
+    """Inverts `d.cdf` by bisection on the bits of a float, which increase with its magnitude."""
     largest = to_bits(jnp.full_like(levels, jnp.finfo(levels.dtype).max))
 
     def as_float(bits: Array) -> Array:
         size = lax.bitcast_convert_type(jnp.abs(bits), levels.dtype)
         return jnp.where(bits < 0, -size, size)
 
-    def halved(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+    def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] >> 1) + (ends[1] >> 1)
         is_below = d.cdf(as_float(middle)).astype(levels.dtype) < levels
         return jnp.where(is_below, middle, ends[0]), jnp.where(is_below, ends[1], middle)
 
-    return as_float(lax.fori_loop(0, jnp.finfo(levels.dtype).bits, halved, (-largest, largest))[1])
+    return as_float(lax.fori_loop(0, jnp.finfo(levels.dtype).bits, bisect, (-largest, largest))[1])

@@ -17,7 +17,7 @@ from fnops._core.transfers import allows_scalar_transfers
 from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
 from fnops.distributions._arguments import checked_distribution
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import added, summed
+from fnops.distributions._events import add_log_probs, summed
 from fnops.distributions.combinators._wrapper import Wrapper
 
 
@@ -59,12 +59,12 @@ class Sharded(Wrapper):
             return summed(self.distribution.log_prob(x), 0, self.axis_name)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
-        return self.distribution.sample(self._own_key(key), sample_shape)
+        return self.distribution.sample(self._shard_key(key), sample_shape)
 
     def sample_and_log_prob(
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[Array, Array]:
-        x, log_probs = self.distribution.sample_and_log_prob(self._own_key(key), sample_shape)
+        x, log_probs = self.distribution.sample_and_log_prob(self._shard_key(key), sample_shape)
         return x, summed(log_probs, 0, self.axis_name)
 
     def entropy(self) -> Array:
@@ -75,11 +75,12 @@ class Sharded(Wrapper):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.distribution._mesh_axes + self.axis_name
 
-    def _own_key(self, key: Array) -> Array:
+    def _shard_key(self, key: Array) -> Array:
+        """A key that differs between shards."""
         with error_context("Sharded.sample"):
             key = mappable_key(checked_key(key))
             for name in self.axis_name:
-                shard_count(name)  # Checks the name.
+                shard_count(name)  # This raises if the name is not bound.
                 key = jax.random.fold_in(key, lax.axis_index(name))
         return key
 
@@ -102,31 +103,33 @@ def sharded_log_prob(parts: Any, axis_names: Any) -> Array:
     """
     with error_context("sharded_log_prob"):
         groups: dict[tuple, list[Array]] = {}  # Parts that are split alike share one collective.
-        for part, names in _with_names(parts, axis_names):
+        for part, names in _leaves_with_axes(parts, axis_names):
             shard_count(names or None, "axis_names")
             groups.setdefault(names, []).append(widen(real("parts", part)).sum())
-        totals = [summed(added(sums), 0, names) for names, sums in groups.items()]
-        return added(totals or [jnp.zeros(())])
+        totals = [summed(add_log_probs(sums), 0, names) for names, sums in groups.items()]
+        return add_log_probs(totals or [jnp.zeros(())])
 
 
-def _with_names(parts: Any, names: Any) -> Iterator[tuple[Any, tuple]]:
+def _leaves_with_axes(parts: Any, names: Any) -> Iterator[tuple[Any, tuple]]:
+    """Pairs each leaf of `parts` with its mesh axes, which the tree prefix `names` gives."""
+
     def is_spec(x: Any) -> bool:
         return x is None or isinstance(x, str)
 
     children, structure = jax.tree.flatten(parts, is_leaf=lambda x: x is not parts)
-    is_tuple = isinstance(names, tuple | list) and all(isinstance(n, str) for n in names)
+    is_name_sequence = isinstance(names, tuple | list) and all(isinstance(n, str) for n in names)
     # Beside a sequence of parts, a sequence of names gives each part its own.
-    if is_spec(names) or (is_tuple and not isinstance(parts, tuple | list)):
+    if is_spec(names) or (is_name_sequence and not isinstance(parts, tuple | list)):
         yield from ((leaf, axis_tuple(names)) for leaf in jax.tree.leaves(parts))
         return
-    specs, found = jax.tree.flatten(names, is_leaf=lambda x: x is not names)
-    sequences = isinstance(parts, tuple | list) and isinstance(names, tuple | list)
+    specs, names_structure = jax.tree.flatten(names, is_leaf=lambda x: x is not names)
+    both_sequences = isinstance(parts, tuple | list) and isinstance(names, tuple | list)
     if jax.tree_util.treedef_is_leaf(structure) or not (
-        found == structure or (sequences and len(specs) == len(children))
+        names_structure == structure or (both_sequences and len(specs) == len(children))
     ):
         raise ArgumentError(
             f"`axis_names` holds {names!r} where `parts` has the structure {structure}; pass a "
             "name, a tuple of names or None for each part"
         )
     for child, spec in zip(children, specs, strict=True):
-        yield from _with_names(child, spec)
+        yield from _leaves_with_axes(child, spec)

@@ -1,4 +1,4 @@
-"""Distributions that only regroup the entries of another."""
+"""The base class of `Independent` and `Sharded`."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,6 +9,8 @@ from fnops.distributions._distribution import Distribution, is_ours
 
 
 class Wrapper(Distribution):
+    """Regroups the entries of another distribution, and so has its elementwise statistics."""
+
     distribution: Distribution
 
     def mean(self) -> Array:
@@ -28,5 +30,5 @@ class Wrapper(Distribution):
     def _mesh_axes(self) -> tuple[Hashable, ...]:
         return self.distribution._mesh_axes
 
-    def _with_entries(self, change: Callable[[Any], Any]) -> Distribution | None:
-        return self._replace(distribution=change(self.distribution)) if is_ours(self) else None
+    def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
+        return self._replace(distribution=function(self.distribution)) if is_ours(self) else None
