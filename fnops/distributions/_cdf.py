@@ -1,47 +1,48 @@
-"""A family's cdf everywhere, from its formula between the bounds."""
+"""A family's CDF everywhere, from its `_cdf` between the bounds."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.values import masked
 from fnops._special.corrected import clip_probability
 from fnops._special.products import scale_tangent
+from fnops.distributions._log_prob import masked_log_density
+
+if TYPE_CHECKING:
+    from fnops.distributions._family import Family
 
 
-@jax.jit
-def cdf_of(family: Any, x: Array) -> Array:
-    return family._at(x, lambda family, x: _everywhere(*_in_a_safe_unit(family, x)))
-
-
-def _everywhere(family: Any, x: Array) -> Array:
-    low, high = family._bounds()
+def extended_cdf(family: "Family", x: Array) -> Array:
+    """`_cdf` between the bounds, 0 below them and 1 above them."""
+    family, x = _shrink_if_huge(family, x)
+    (low, high), is_discrete = family._bounds(), family._integer_valued
     low, high = -jnp.inf if low is None else low, jnp.inf if high is None else high
-    x = jnp.floor(x) if family._counts else x
-    below, above = (x < low) if family._counts else (x <= low), x >= high
-    value = clip_probability(family._cdf(jnp.where(below | above, family._stand_in(), x)))
+    x = jnp.floor(x) if is_discrete else x
+    below, above = (x < low) if is_discrete else (x <= low), x >= high
+    value = clip_probability(family._cdf(jnp.where(below | above, family._safe_value(), x)))
     value = jnp.where(below, 0, jnp.where(above, 1, value))
-    return value if family._counts else value + _rise_from_an_edge(family, x)
+    return value if is_discrete else value + _edge_derivative(family, x)
 
 
-def _rise_from_an_edge(family: Any, x: Array) -> Array | float:
-    """0, with the slope that the cdf has on the support's side where `x` is on its edge."""
-    rise = 0.0
+def _edge_derivative(family: "Family", x: Array) -> Array | float:
+    """A term whose value is 0. Where `x` is on a bound, it has the CDF's one-sided derivative."""
+    term = 0.0
     for bound in (jnp.asarray(b, x.dtype) for b in family._bounds() if b is not None):
-        density = jnp.exp(lax.stop_gradient(family)._value(lax.stop_gradient(bound)))
+        density = jnp.exp(masked_log_density(lax.stop_gradient(family), lax.stop_gradient(bound)))
         on_edge = (x == bound) & jnp.isfinite(bound)
-        rise += scale_tangent(
+        term += scale_tangent(
             jnp.where(on_edge, density, 0), masked(on_edge, x) - masked(on_edge, bound)
         )
-    return rise
+    return term
 
 
-def _in_a_safe_unit(family: Any, x: Array) -> tuple[Any, Array]:
-    """Both in a larger unit if the family is so wide that its reciprocal would underflow."""
-    if not family._lengths:
+def _shrink_if_huge(family: "Family", x: Array) -> tuple["Family", Array]:
+    """Scales both down if the family is so wide that `1 / width` would underflow."""
+    if not family._scales_with_x:
         return family, x
-    unit = jnp.where(family._spread() > jnp.finfo(x.dtype).max / 2**40, 2.0**-40, 1).astype(x.dtype)
-    lengths = {name: getattr(family, name) * unit for name in family._lengths}
-    return family._replace(**lengths), x * unit
+    is_huge = family._width() > jnp.finfo(x.dtype).max / 2**40
+    factor = jnp.where(is_huge, 2.0**-40, 1).astype(x.dtype)
+    scaled = {name: getattr(family, name) * factor for name in family._scales_with_x}
+    return family._replace(**scaled), x * factor

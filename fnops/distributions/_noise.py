@@ -1,7 +1,7 @@
 """Standard random numbers whose tails reach far below float32's spacing.
 
 `jax.random.uniform` has 23 random bits in float32, so nothing made from it is rarer than 1e-7.
-These have 44, of which the leading ones are the same.
+These draws have 44 bits. Their leading bits are those of `jax.random.uniform`.
 """
 
 import functools
@@ -20,67 +20,68 @@ from fnops._special.series import polynomial
 from fnops.distributions._distribution import Shape
 
 _EXTRA_BITS = 12
-_FAR = 2.0**-10  # Beyond this share of a half-normal's mass, `erf_inv` has too few digits to go by.
+_FAR_TAIL = 2.0**-10  # `erf_inv` loses too many digits where the tail's mass is below this.
 
 
-class Level(NamedTuple):
-    """A uniform draw and 1 minus it. Neither is 0, and each keeps its digits when it is small."""
+class UniformDraw(NamedTuple):
+    """A uniform draw and 1 minus it. Neither is 0, and each is precise when it is small."""
 
-    below: Array
-    above: Array
-
-    @property
-    def is_low(self) -> Array:
-        return self.below < self.above
+    value: Array
+    complement: Array
 
     @property
-    def nearer(self) -> Array:
-        """The distance to the nearer end."""
-        return jnp.minimum(self.below, self.above)
+    def is_lower_half(self) -> Array:
+        return self.value < self.complement
 
-    def mirrored(self) -> "Level":
-        return Level(self.above, self.below)
+    @property
+    def tail(self) -> Array:
+        """The smaller of the two, which is the distance to the nearer end."""
+        return jnp.minimum(self.value, self.complement)
+
+    def flipped(self) -> "UniformDraw":
+        return UniformDraw(self.complement, self.value)
 
     def log(self) -> Array:
-        return log_quotient(self.below, jnp.ones_like(self.below), -self.above)
+        return log_quotient(self.value, jnp.ones_like(self.value), -self.complement)
 
 
-def uniform(key: Array, shape: Shape, dtype: DTypeLike) -> Level:
+def uniform(key: Array, shape: Shape, dtype: DTypeLike) -> UniformDraw:
     if jnp.finfo(dtype).bits > 32:
-        level = jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2
-        return Level(level, 1 - level)
+        u = jax.random.uniform(key, shape, dtype) + jnp.finfo(dtype).eps / 2
+        return UniformDraw(u, 1 - u)
 
-    def fraction(high: Array, low: Array) -> Array:
+    def to_float(high: Array, low: Array) -> Array:
         rest = ((low >> 32 - _EXTRA_BITS).astype(dtype) + 0.5) * 2.0**-_EXTRA_BITS
         return (high.astype(dtype) + rest) * 2.0**-32
 
     high, low = _two_words(key, shape)
-    return Level(fraction(high, low), fraction(~high, ~low))
+    return UniformDraw(to_float(high, low), to_float(~high, ~low))
 
 
 def normal(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
-    level = uniform(key, shape, dtype)
-    size = half_normal_quantile(Level(jnp.abs(level.below - level.above), 2 * level.nearer))
-    return jnp.where(level.is_low, -size, size)
+    u = uniform(key, shape, dtype)
+    magnitude = half_normal_quantile(UniformDraw(jnp.abs(u.value - u.complement), 2 * u.tail))
+    return jnp.where(u.is_lower_half, -magnitude, magnitude)
 
 
 def gumbel(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
     return -jnp.log(-uniform(key, shape, dtype).log())
 
 
-def half_normal_quantile(level: Level) -> Array:
-    if jnp.finfo(level.below.dtype).bits > 32:
-        return math.sqrt(2) * lax.erf_inv(level.below)
-    is_far = level.above < _FAR
-    centre, coefficients = _far_quantiles()
-    far = polynomial(jnp.sqrt(-jnp.log(level.above)) - centre, coefficients)
-    return jnp.where(is_far, far, math.sqrt(2) * lax.erf_inv(jnp.where(is_far, 0, level.below)))
+def half_normal_quantile(u: UniformDraw) -> Array:
+    """The quantile of the standard half-normal distribution, which is precise in its far tail."""
+    if jnp.finfo(u.value.dtype).bits > 32:
+        return math.sqrt(2) * lax.erf_inv(u.value)
+    is_far = u.complement < _FAR_TAIL
+    centre, coefficients = _far_tail_polynomial()
+    far = polynomial(jnp.sqrt(-jnp.log(u.complement)) - centre, coefficients)
+    return jnp.where(is_far, far, math.sqrt(2) * lax.erf_inv(jnp.where(is_far, 0, u.value)))
 
 
 @functools.cache
-def _far_quantiles() -> tuple[float, list[float]]:
-    """The half-normal quantile as a polynomial around a centre, in `sqrt(-log(above))`."""
-    ends = np.sqrt(-np.log([_FAR, 2.0 ** -(33 + _EXTRA_BITS)]))
+def _far_tail_polynomial() -> tuple[float, list[float]]:
+    """A centre `c`, and the half-normal quantile as a polynomial in `sqrt(-log(1 - u)) - c`."""
+    ends = np.sqrt(-np.log([_FAR_TAIL, 2.0 ** -(33 + _EXTRA_BITS)]))
     roots = np.linspace(ends[0], ends[1], 100)
     quantiles = [-statistics.NormalDist().inv_cdf(math.exp(-root * root) / 2) for root in roots]
     coefficients = np.polynomial.polynomial.polyfit(roots - ends.mean(), quantiles, 7)

@@ -14,20 +14,8 @@ from fnops._special.stirling import log_minus_digamma, stirling_remainder
 from fnops._special.tails import beta_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
-from fnops.distributions._gamma_terms import shape_term, slope_in_shape, slope_in_x
+from fnops.distributions._gamma_terms import log_kernel, partial_in_concentration, partial_in_x
 from fnops.distributions.multivariate._dirichlet import Dirichlet
-
-
-@op()
-def beta_log_prob(x: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Array:
-    """`(alpha - 1) * log(x) + (beta - 1) * log(1 - x) - log(B(alpha, beta))`, for `x` from 0 to 1.
-
-    Examples:
-        >>> value = fnops.distributions.beta_log_prob(0.5, 1e6, 1e6)
-        >>> print(f"{value:.4f}")
-        7.0285
-    """
-    return Beta._evaluate(x, alpha=alpha, beta=beta)
 
 
 class Beta(Family):
@@ -43,13 +31,31 @@ class Beta(Family):
     alpha: Array
     beta: Array
 
-    _needs = "`alpha` and `beta` must be finite and above 0"
+    _requirements = "`alpha` and `beta` must be finite and above 0"
 
     def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
-        self._keep(alpha=alpha, beta=beta)
+        self._set_parameters(alpha=alpha, beta=beta)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return beta_log_prob(x, self.alpha, self.beta)
+
+    def _log_density(self, x: Array) -> Array:
+        # This is `(a - 1) * log(x) + (b - 1) * log(1 - x) - log(B(a, b))`, with the large terms of
+        # Stirling's series for `B` cancelled by hand.
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        remainders = stirling_remainder(total) - stirling_remainder(a) - stirling_remainder(b)
+        constant = remainders + jnp.log(total)
+        kernels = log_kernel(a, x, a / total, excess) + log_kernel(b, 1 - x, b / total, -excess)
+        return kernels + constant
+
+    def _partials(self, x: Array) -> Partials:
+        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
+        return {
+            "x": partial_in_x(a, x, excess, total) - partial_in_x(b, 1 - x, -excess, total),
+            "alpha": partial_in_concentration(a, x, a / total, excess) - log_minus_digamma(total),
+            "beta": partial_in_concentration(b, 1 - x, b / total, -excess)
+            - log_minus_digamma(total),
+        }
 
     def _valid(self) -> Array:
         return is_positive(self.alpha) & is_positive(self.beta)
@@ -57,31 +63,10 @@ class Beta(Family):
     def _bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _log_density(self, x: Array) -> Array:
-        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
-        constant = (
-            stirling_remainder(total)
-            - stirling_remainder(a)
-            - stirling_remainder(b)
-            + jnp.log(total)
-        )
-        return (
-            shape_term(a, x, a / total, excess)
-            + shape_term(b, 1 - x, b / total, -excess)
-            + constant
-        )
-
-    def _partials(self, x: Array) -> Partials:
-        a, b, total, excess = self.alpha, self.beta, self.alpha + self.beta, self._excess(x)
-        return {
-            "x": slope_in_x(a, x, excess, total) - slope_in_x(b, 1 - x, -excess, total),
-            "alpha": slope_in_shape(a, x, a / total, excess) - log_minus_digamma(total),
-            "beta": slope_in_shape(b, 1 - x, b / total, -excess) - log_minus_digamma(total),
-        }
-
     def _sample(self, key: Array, shape: Shape) -> Array:
-        draw, rest = jnp.unstack(self._as_pair(shape)._sample(key, shape), axis=-1)
-        draw = jnp.where(rest < draw, 1 - rest, draw)  # A quotient near 1 skips every other float.
+        draw, complement = jnp.unstack(self._as_pair(shape)._sample(key, shape), axis=-1)
+        # A quotient near 1 reaches only every other float, but `1 - complement` reaches them all.
+        draw = jnp.where(complement < draw, 1 - complement, draw)
         return jnp.minimum(draw, 1 - jnp.finfo(draw.dtype).epsneg)
 
     def _mean(self) -> Array:
@@ -109,10 +94,23 @@ class Beta(Family):
         return self._as_pair(shape)._kl(other._as_pair(shape))
 
     def _excess(self, x: Array) -> Array:
-        total, lost = two_sum(self.alpha, self.beta)
-        return product_minus(total, x, self.alpha) + lost * x
+        """`(alpha + beta) * x - alpha`, without cancellation."""
+        total, rounding_error = two_sum(self.alpha, self.beta)
+        return product_minus(total, x, self.alpha) + rounding_error * x
 
     def _as_pair(self, shape: Shape = ()) -> Dirichlet:
         """The distribution of `[x, 1 - x]`, with at least the rank of `shape`."""
         pair = jnp.stack(jnp.broadcast_arrays(self.alpha, self.beta), -1)
-        return Dirichlet(pair)._ranked(max(len(shape), pair.ndim - 1))
+        return Dirichlet(pair)._pad_batch_rank(max(len(shape), pair.ndim - 1))
+
+
+@op()
+def beta_log_prob(x: ArrayLike, alpha: ArrayLike, beta: ArrayLike) -> Array:
+    """`(alpha - 1) * log(x) + (beta - 1) * log(1 - x) - log(B(alpha, beta))`, for `x` from 0 to 1.
+
+    Examples:
+        >>> value = fnops.distributions.beta_log_prob(0.5, 1e6, 1e6)
+        >>> print(f"{value:.4f}")
+        7.0285
+    """
+    return Beta._eval_log_prob(x, alpha=alpha, beta=beta)

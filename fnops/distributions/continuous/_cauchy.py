@@ -14,19 +14,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform
 from fnops.distributions.continuous._location_scale import LocationScale
-from fnops.distributions.continuous._power_tails import log1p_square, shares
-
-
-@op()
-def cauchy_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
-    """`-log(1 + z**2) - log(pi * scale)`, with `z = (x - loc) / scale`.
-
-    Examples:
-        >>> value = fnops.distributions.cauchy_log_prob(1e20, 0.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -93.2481
-    """
-    return Cauchy._evaluate(x, loc=loc, scale=scale)
+from fnops.distributions.continuous._power_tails import log1p_square, squared_sine_cosine
 
 
 class Cauchy(LocationScale):
@@ -38,7 +26,7 @@ class Cauchy(LocationScale):
     """
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(loc=loc, scale=scale)
+        self._set_parameters(loc=loc, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return cauchy_log_prob(x, self.loc, self.scale)
@@ -47,15 +35,15 @@ class Cauchy(LocationScale):
         return -log1p_square(x - self.loc, self.scale) - (quick_log(self.scale) + math.log(math.pi))
 
     def _partials(self, x: Array) -> Partials:
-        outer, inner, pull = shares(x - self.loc, self.scale)
+        sin2, cos2, sin_cos = squared_sine_cosine(x - self.loc, self.scale)
         inverse = safe_reciprocal(self.scale)
-        by_loc = 2 * pull * inverse
-        return {"x": -by_loc, "loc": by_loc, "scale": (outer - inner) * inverse}
+        dloc = 2 * sin_cos * inverse
+        return {"x": -dloc, "loc": dloc, "scale": (sin2 - cos2) * inverse}
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        level = uniform(key, shape, self._dtype)
-        size = 1 / jnp.tan(math.pi * level.nearer)
-        return self.loc + self.scale * jnp.where(level.is_low, -size, size)
+        u = uniform(key, shape, self._dtype)
+        magnitude = 1 / jnp.tan(math.pi * u.tail)
+        return self.loc + self.scale * jnp.where(u.is_lower_half, -magnitude, magnitude)
 
     def _mean(self) -> Array:
         return self.loc * jnp.nan
@@ -70,7 +58,19 @@ class Cauchy(LocationScale):
         return jnp.arctan2(self.scale, self.loc - x) / math.pi
 
     def _kl(self, other: Self) -> Array:
-        # From Chyzak and Nielsen, arXiv:1905.10965.
+        # The formula is from Chyzak and Nielsen, arXiv:1905.10965.
         width = 2 * jnp.sqrt(self.scale) * jnp.sqrt(other.scale)
-        shift, stretch = (self.loc - other.loc) / width, (self.scale - other.scale) / width
-        return jnp.log1p(shift * shift + stretch * stretch)
+        loc_gap, scale_gap = (self.loc - other.loc) / width, (self.scale - other.scale) / width
+        return jnp.log1p(loc_gap * loc_gap + scale_gap * scale_gap)
+
+
+@op()
+def cauchy_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """`-log(1 + z**2) - log(pi * scale)`, with `z = (x - loc) / scale`.
+
+    Examples:
+        >>> value = fnops.distributions.cauchy_log_prob(1e20, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -93.2481
+    """
+    return Cauchy._eval_log_prob(x, loc=loc, scale=scale)

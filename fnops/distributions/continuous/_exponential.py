@@ -1,4 +1,4 @@
-"""The exponential distribution."""
+"""The exponential distribution. To add a family, copy this file and read `Family`'s docstring."""
 
 from typing import Self
 
@@ -16,18 +16,6 @@ from fnops.distributions._family import Family, Partials
 from fnops.distributions._noise import uniform
 
 
-@op()
-def exponential_log_prob(x: ArrayLike, rate: ArrayLike) -> Array:
-    """`log(rate) - rate * x`, for `x` from 0.
-
-    Examples:
-        >>> value = fnops.distributions.exponential_log_prob(2.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -2.0000
-    """
-    return Exponential._evaluate(x, rate=rate)
-
-
 class Exponential(Family):
     """The waiting time for an event that comes at `rate`.
 
@@ -38,20 +26,14 @@ class Exponential(Family):
 
     rate: Array
 
-    _needs = "`rate` must be finite and above 0"
-    _takes_infinity = True
+    _requirements = "`rate` must be finite and above 0"
+    _handles_infinity = True  # This only saves time. Leave it out of a new family.
 
     def __init__(self, rate: ArrayLike) -> None:
-        self._keep(rate=rate)
+        self._set_parameters(rate=rate)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return exponential_log_prob(x, self.rate)
-
-    def _valid(self) -> Array:
-        return is_positive(self.rate)
-
-    def _bounds(self) -> tuple[float, None]:
-        return 0.0, None
 
     def _log_density(self, x: Array) -> Array:
         return quick_log(self.rate) - self.rate * x
@@ -59,8 +41,15 @@ class Exponential(Family):
     def _partials(self, x: Array) -> Partials:
         return {"x": -self.rate, "rate": safe_reciprocal(self.rate) - x}
 
+    def _valid(self) -> Array:
+        return is_positive(self.rate)
+
+    def _bounds(self) -> tuple[float, None]:
+        return 0.0, None
+
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return -uniform(key, shape, self._dtype).mirrored().log() * self._mean()
+        u = uniform(key, shape, self._dtype)
+        return -u.flipped().log() * self._mean()  # The quantile, `-log(1 - u) / rate`.
 
     def _mean(self) -> Array:
         return safe_reciprocal(self.rate)
@@ -78,8 +67,20 @@ class Exponential(Family):
         return -jnp.expm1(-self.rate * x)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        change = other.rate - self.rate
-        return [log_quotient(self.rate, other.rate), self.rate * (y - x), change * y]
+        rate_change = other.rate - self.rate
+        return [log_quotient(self.rate, other.rate), self.rate * (y - x), rate_change * y]
 
     def _kl(self, other: Self) -> Array:
-        return unit_deviance(other.rate, self.rate)
+        return unit_deviance(other.rate, self.rate)  # `r - 1 - log(r)`, for the ratio `r` of rates.
+
+
+@op()
+def exponential_log_prob(x: ArrayLike, rate: ArrayLike) -> Array:
+    """`log(rate) - rate * x`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.exponential_log_prob(2.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -2.0000
+    """
+    return Exponential._eval_log_prob(x, rate=rate)

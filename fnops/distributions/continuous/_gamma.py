@@ -16,25 +16,13 @@ from fnops._special.tails import far_above, gamma_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_terms import (
-    entropy_term,
-    shape_divergence,
-    shape_term,
-    slope_in_shape,
-    slope_in_x,
+    kl_at_equal_means,
+    log_kernel,
+    partial_in_concentration,
+    partial_in_x,
+    standard_gamma_entropy,
 )
 from fnops.distributions._sampling import relative_log_gamma, scaled_exp
-
-
-@op()
-def gamma_log_prob(x: ArrayLike, concentration: ArrayLike, rate: ArrayLike) -> Array:
-    """`a * log(rate) + (a - 1) * log(x) - rate * x - lgamma(a)`, with `a = concentration`.
-
-    Examples:
-        >>> value = fnops.distributions.gamma_log_prob(1e6, 1e6, 1.0)
-        >>> print(f"{value:.4f}")
-        -7.8267
-    """
-    return Gamma._evaluate(x, concentration=concentration, rate=rate)
 
 
 class Gamma(Family):
@@ -48,33 +36,34 @@ class Gamma(Family):
     concentration: Array
     rate: Array
 
-    _needs = "`concentration` and `rate` must be finite and above 0"
+    _requirements = "`concentration` and `rate` must be finite and above 0"
 
     def __init__(self, concentration: ArrayLike, rate: ArrayLike) -> None:
-        self._keep(concentration=concentration, rate=rate)
+        self._set_parameters(concentration=concentration, rate=rate)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return gamma_log_prob(x, self.concentration, self.rate)
+
+    def _log_density(self, x: Array) -> Array:
+        # This is `a * log(rate) + (a - 1) * log(x) - rate * x - lgamma(a)`, with the large terms of
+        # Stirling's series for `lgamma` cancelled by hand.
+        a = self.concentration
+        kernel = log_kernel(a, x, self._mean(), self._excess(x))
+        return kernel + (jnp.log(self.rate) - stirling_remainder(a))
+
+    def _partials(self, x: Array) -> Partials:
+        a, excess = self.concentration, self._excess(x)
+        return {
+            "x": partial_in_x(a, x, excess, self.rate),
+            "concentration": partial_in_concentration(a, x, self._mean(), excess),
+            "rate": -excess * safe_reciprocal(self.rate),
+        }
 
     def _valid(self) -> Array:
         return is_positive(self.concentration) & is_positive(self.rate)
 
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
-
-    def _log_density(self, x: Array) -> Array:
-        a = self.concentration
-        return shape_term(a, x, self._mean(), self._excess(x)) + (
-            jnp.log(self.rate) - stirling_remainder(a)
-        )
-
-    def _partials(self, x: Array) -> Partials:
-        a, excess = self.concentration, self._excess(x)
-        return {
-            "x": slope_in_x(a, x, excess, self.rate),
-            "concentration": slope_in_shape(a, x, self._mean(), excess),
-            "rate": -excess * safe_reciprocal(self.rate),
-        }
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return scaled_exp(self._mean(), relative_log_gamma(key, self.concentration, shape))
@@ -89,7 +78,7 @@ class Gamma(Family):
         return jnp.maximum(self.concentration - 1, 0) / self.rate
 
     def _entropy(self) -> Array:
-        return entropy_term(self.concentration) - safe_log(self.rate)
+        return standard_gamma_entropy(self.concentration) - safe_log(self.rate)
 
     def _cdf(self, x: Array) -> Array:
         x = jnp.minimum(x, lax.stop_gradient(far_above(self.concentration) / self.rate))
@@ -99,7 +88,8 @@ class Gamma(Family):
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         a, b, excess = self.concentration, other.concentration, no_reassociate(other._excess(y))
-        return [  # The change of the value, then of the rate, then of the concentration.
+        # Two terms each come from changing the value, the rate and the concentration.
+        return [
             -(no_reassociate(self._excess(y)) + 1) * log_quotient(x, y),
             -self.rate * deviance(y, x),
             (no_reassociate(a - b) - excess) * log_quotient(self.rate, other.rate),
@@ -111,7 +101,20 @@ class Gamma(Family):
     def _kl(self, other: Self) -> Array:
         a, b = self.concentration, other.concentration
         excess = product_difference(a, other.rate, b, self.rate) / self.rate
-        return deviance(b, self._mean() * other.rate, excess) + shape_divergence(a, b, b - a)
+        return deviance(b, self._mean() * other.rate, excess) + kl_at_equal_means(a, b, b - a)
 
     def _excess(self, x: Array) -> Array:
+        """`rate * x - concentration`, without cancellation."""
         return product_minus(self.rate, x, self.concentration)
+
+
+@op()
+def gamma_log_prob(x: ArrayLike, concentration: ArrayLike, rate: ArrayLike) -> Array:
+    """`a * log(rate) + (a - 1) * log(x) - rate * x - lgamma(a)`, with `a = concentration`.
+
+    Examples:
+        >>> value = fnops.distributions.gamma_log_prob(1e6, 1e6, 1.0)
+        >>> print(f"{value:.4f}")
+        -7.8267
+    """
+    return Gamma._eval_log_prob(x, concentration=concentration, rate=rate)

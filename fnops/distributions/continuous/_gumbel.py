@@ -20,18 +20,6 @@ from fnops.distributions._noise import gumbel
 from fnops.distributions.continuous._location_scale import LightTailed
 
 
-@op()
-def gumbel_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
-    """`-z - exp(-z) - log(scale)`, with `z = (x - loc) / scale`.
-
-    Examples:
-        >>> value = fnops.distributions.gumbel_log_prob(0.0, 0.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -1.0000
-    """
-    return Gumbel._evaluate(x, loc=loc, scale=scale)
-
-
 class Gumbel(LightTailed):
     """The distribution of a maximum, which leans to the right: SciPy's `gumbel_r`.
 
@@ -41,19 +29,19 @@ class Gumbel(LightTailed):
     """
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(loc=loc, scale=scale)
+        self._set_parameters(loc=loc, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return gumbel_log_prob(x, self.loc, self.scale)
 
     def _log_density(self, x: Array) -> Array:
-        rise = (self.loc - x) / self.scale
-        # The cap avoids inf - inf. It is faster beside `exp` than before it.
-        return jnp.minimum(rise, 1e30) - jnp.exp(rise) - quick_log(self.scale)
+        minus_z = (self.loc - x) / self.scale
+        # The minimum avoids inf - inf. Capping the argument of `exp` as well would be slower.
+        return jnp.minimum(minus_z, 1e30) - jnp.exp(minus_z) - quick_log(self.scale)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standard(x)
-        return self._slopes_from(z, -jnp.expm1(-z))
+        z = self._standardize(x)
+        return self._chain_rule(z, dnll_dz=-jnp.expm1(-z))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * gumbel(key, shape, self._dtype)
@@ -68,10 +56,25 @@ class Gumbel(LightTailed):
         return safe_log(self.scale) + (1 + np.euler_gamma)
 
     def _cdf(self, x: Array) -> Array:
-        return jnp.exp(-jnp.exp(-jnp.maximum(self._standard(x), -10)))
+        return jnp.exp(-jnp.exp(-jnp.maximum(self._standardize(x), -10)))
 
     def _kl(self, other: Self) -> Array:
-        ratio, stretch = self.scale / other.scale, (self.scale - other.scale) / other.scale
-        log_gamma = lgamma_difference(ratio, jnp.ones_like(ratio), stretch)
-        log_moment = log_gamma + log_quotient(self.scale, other.scale) - other._standard(self.loc)
-        return exp_remainder(log_moment) + (log_gamma + np.euler_gamma * stretch)
+        ratio, scale_change = self.scale / other.scale, (self.scale - other.scale) / other.scale
+        log_gamma = lgamma_difference(ratio, jnp.ones_like(ratio), scale_change)
+        # This is the log of the expectation of `exp(-z)`, for the `z` of `other`.
+        log_moment = (
+            log_gamma + log_quotient(self.scale, other.scale) - other._standardize(self.loc)
+        )
+        return exp_remainder(log_moment) + (log_gamma + np.euler_gamma * scale_change)
+
+
+@op()
+def gumbel_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """`-z - exp(-z) - log(scale)`, with `z = (x - loc) / scale`.
+
+    Examples:
+        >>> value = fnops.distributions.gumbel_log_prob(0.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -1.0000
+    """
+    return Gumbel._eval_log_prob(x, loc=loc, scale=scale)

@@ -16,18 +16,6 @@ from fnops.distributions._noise import half_normal_quantile, uniform
 from fnops.distributions.continuous._normal import Normal
 
 
-@op()
-def half_normal_log_prob(x: ArrayLike, scale: ArrayLike) -> Array:
-    """`log(2)` plus the log-density of `Normal(0, scale)`, for `x` from 0.
-
-    Examples:
-        >>> value = fnops.distributions.half_normal_log_prob(1.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -0.7258
-    """
-    return HalfNormal._evaluate(x, scale=scale)
-
-
 class HalfNormal(Family):
     """The absolute value of a draw from `Normal(0, scale)`.
 
@@ -38,27 +26,27 @@ class HalfNormal(Family):
 
     scale: Array
 
-    _needs = "`scale` must be above 0"
-    _takes_infinity = True
-    _lengths = ("scale",)
+    _requirements = "`scale` must be above 0"
+    _handles_infinity = True
+    _scales_with_x = ("scale",)
 
     def __init__(self, scale: ArrayLike) -> None:
-        self._keep(scale=scale)
+        self._set_parameters(scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return half_normal_log_prob(x, self.scale)
+
+    def _log_density(self, x: Array) -> Array:
+        return self._unfolded()._log_density(x) + math.log(2)
+
+    def _partials(self, x: Array) -> Partials:
+        return self._unfolded()._partials(x)
 
     def _valid(self) -> Array:
         return is_above_zero(self.scale)
 
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
-
-    def _log_density(self, x: Array) -> Array:
-        return self._whole()._log_density(x) + math.log(2)
-
-    def _partials(self, x: Array) -> Partials:
-        return self._whole()._partials(x)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.scale * half_normal_quantile(uniform(key, shape, self._dtype))
@@ -73,16 +61,29 @@ class HalfNormal(Family):
         return 0.0
 
     def _entropy(self) -> Array:
-        return self._whole()._entropy() - math.log(2)
+        return self._unfolded()._entropy() - math.log(2)
 
     def _cdf(self, x: Array) -> Array:
-        return erf(self._whole()._standard(x) * math.sqrt(0.5))
+        return erf(self._unfolded()._standardize(x) * math.sqrt(0.5))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        return self._whole()._ratio_terms(x, other._whole(), y)
+        return self._unfolded()._ratio_terms(x, other._unfolded(), y)
 
     def _kl(self, other: Self) -> Array:
-        return self._whole()._kl(other._whole())
+        return self._unfolded()._kl(other._unfolded())
 
-    def _whole(self) -> Normal:
+    def _unfolded(self) -> Normal:
+        """The normal distribution of which this is the absolute value."""
         return Normal(jnp.zeros((), self._dtype), self.scale)
+
+
+@op()
+def half_normal_log_prob(x: ArrayLike, scale: ArrayLike) -> Array:
+    """`log(2)` plus the log-density of `Normal(0, scale)`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.half_normal_log_prob(1.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -0.7258
+    """
+    return HalfNormal._eval_log_prob(x, scale=scale)

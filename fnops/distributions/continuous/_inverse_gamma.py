@@ -15,21 +15,9 @@ from fnops._special.stirling import log_minus_digamma, stirling_remainder
 from fnops._special.tails import far_above, gamma_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
-from fnops.distributions._gamma_terms import entropy_term
+from fnops.distributions._gamma_terms import standard_gamma_entropy
 from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 from fnops.distributions.continuous._gamma import Gamma
-
-
-@op()
-def inverse_gamma_log_prob(x: ArrayLike, concentration: ArrayLike, scale: ArrayLike) -> Array:
-    """`a * log(scale) - (a + 1) * log(x) - scale / x - lgamma(a)`, with `a = concentration`.
-
-    Examples:
-        >>> value = fnops.distributions.inverse_gamma_log_prob(1.0, 1e6, 1e6)
-        >>> print(f"{value:.4f}")
-        5.9888
-    """
-    return InverseGamma._evaluate(x, concentration=concentration, scale=scale)
 
 
 class InverseGamma(Family):
@@ -43,33 +31,35 @@ class InverseGamma(Family):
     concentration: Array
     scale: Array
 
-    _needs = "`concentration` and `scale` must be finite and above 0"
+    _requirements = "`concentration` and `scale` must be finite and above 0"
 
     def __init__(self, concentration: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(concentration=concentration, scale=scale)
+        self._set_parameters(concentration=concentration, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return inverse_gamma_log_prob(x, self.concentration, self.scale)
+
+    def _log_density(self, x: Array) -> Array:
+        # This is `a * log(scale) - (a + 1) * log(x) - scale / x - lgamma(a)`, with the large terms
+        # of Stirling's series for `lgamma` cancelled by hand. `r` is `scale / (a * x)`.
+        a = self.concentration
+        log_r, deviance = log_and_deviance(self.scale / a, x, a, self._excess(x))
+        return log_r - deviance + (2 * jnp.log(a) - jnp.log(self.scale) - stirling_remainder(a))
+
+    def _partials(self, x: Array) -> Partials:
+        a, excess, at_zero = self.concentration, self._excess(x), is_zero(x)
+        log_r = log_quotient(self.scale / a, x, masked(~at_zero, excess) * (x / a))
+        return {
+            "x": (excess - 1) * safe_reciprocal(jnp.where(at_zero, 1, x)),
+            "concentration": log_r + log_minus_digamma(a),
+            "scale": -excess * safe_reciprocal(self.scale),
+        }
 
     def _valid(self) -> Array:
         return is_positive(self.concentration) & is_positive(self.scale)
 
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
-
-    def _log_density(self, x: Array) -> Array:
-        a = self.concentration
-        log, distance = log_and_deviance(self.scale / a, x, a, self._excess(x))
-        return log - distance + (2 * jnp.log(a) - jnp.log(self.scale) - stirling_remainder(a))
-
-    def _partials(self, x: Array) -> Partials:
-        a, excess, edge = self.concentration, self._excess(x), is_zero(x)
-        log = log_quotient(self.scale / a, x, masked(~edge, excess) * (x / a))
-        return {
-            "x": (excess - 1) * safe_reciprocal(jnp.where(edge, 1, x)),
-            "concentration": log + log_minus_digamma(a),
-            "scale": -excess * safe_reciprocal(self.scale),
-        }
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         a = self.concentration
@@ -89,7 +79,11 @@ class InverseGamma(Family):
 
     def _entropy(self) -> Array:
         a = self.concentration
-        return entropy_term(a) + 2 * (log_minus_digamma(a) - safe_log(a)) + safe_log(self.scale)
+        return (
+            standard_gamma_entropy(a)
+            + 2 * (log_minus_digamma(a) - safe_log(a))
+            + safe_log(self.scale)
+        )
 
     def _cdf(self, x: Array) -> Array:
         x = jnp.maximum(x, lax.stop_gradient(self.scale / far_above(self.concentration)))
@@ -102,8 +96,20 @@ class InverseGamma(Family):
         return Gamma(self.concentration, self.scale)._kl(Gamma(other.concentration, other.scale))
 
     def _excess(self, x: Array) -> Array:
-        """`scale / x - concentration`."""
+        """`scale / x - concentration`, without cancellation or overflow."""
         a = self.concentration
-        huge = a * x > 1e30
-        gap = jnp.where(huge, self.scale, -product_minus(a, masked(~huge, x), self.scale))
-        return jnp.where(is_zero(x), jnp.inf, gap * safe_reciprocal(x) - masked(huge, a + 0 * x))
+        is_huge = a * x > 1e30
+        gap = jnp.where(is_huge, self.scale, -product_minus(a, masked(~is_huge, x), self.scale))
+        return jnp.where(is_zero(x), jnp.inf, gap * safe_reciprocal(x) - masked(is_huge, a + 0 * x))
+
+
+@op()
+def inverse_gamma_log_prob(x: ArrayLike, concentration: ArrayLike, scale: ArrayLike) -> Array:
+    """`a * log(scale) - (a + 1) * log(x) - scale / x - lgamma(a)`, with `a = concentration`.
+
+    Examples:
+        >>> value = fnops.distributions.inverse_gamma_log_prob(1.0, 1e6, 1e6)
+        >>> print(f"{value:.4f}")
+        5.9888
+    """
+    return InverseGamma._eval_log_prob(x, concentration=concentration, scale=scale)

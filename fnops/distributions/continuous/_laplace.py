@@ -18,18 +18,6 @@ from fnops.distributions._noise import uniform
 from fnops.distributions.continuous._location_scale import LightTailed
 
 
-@op()
-def laplace_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
-    """`-|x - loc| / scale - log(2 * scale)`. At `loc`, its derivative in `x` is 0.
-
-    Examples:
-        >>> value = fnops.distributions.laplace_log_prob(1.0, 0.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -1.6931
-    """
-    return Laplace._evaluate(x, loc=loc, scale=scale)
-
-
 class Laplace(LightTailed):
     """The two-sided exponential distribution around `loc`.
 
@@ -39,7 +27,7 @@ class Laplace(LightTailed):
     """
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(loc=loc, scale=scale)
+        self._set_parameters(loc=loc, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return laplace_log_prob(x, self.loc, self.scale)
@@ -48,13 +36,13 @@ class Laplace(LightTailed):
         return -jnp.abs(x - self.loc) / self.scale - (quick_log(self.scale) + math.log(2))
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standard(x)
-        return self._slopes_from(z, jnp.sign(z))
+        z = self._standardize(x)
+        return self._chain_rule(z, dnll_dz=jnp.sign(z))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        level = uniform(key, shape, self._dtype)
-        size = -jnp.log(2 * level.nearer)
-        return self.loc + self.scale * jnp.where(level.is_low, size, -size)
+        u = uniform(key, shape, self._dtype)
+        magnitude = -jnp.log(2 * u.tail)
+        return self.loc + self.scale * jnp.where(u.is_lower_half, magnitude, -magnitude)
 
     def _variance(self) -> Array:
         return 2 * self.scale * self.scale
@@ -63,21 +51,35 @@ class Laplace(LightTailed):
         return safe_log(self.scale) + (1 + math.log(2))
 
     def _cdf(self, x: Array) -> Array:
-        z = self._standard(x)
+        z = self._standardize(x)
         tail = jnp.exp(jnp.where(z < 0, z, -z)) / 2
         return jnp.where(z < 0, tail, 1 - tail)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        ours, theirs = self._standard(x), other._standard(y)
-        one_side, sign = jnp.sign(ours) == jnp.sign(theirs), jnp.sign(ours)
-        shift, stretch = self._standard_gaps(x, other, y)
+        z, other_z = self._standardize(x), other._standardize(y)
+        same_side, sign = jnp.sign(z) == jnp.sign(other_z), jnp.sign(z)
+        from_offsets, from_scales = self._z_difference_terms(x, other, y)
         return [
-            jnp.where(one_side, -sign * shift, -jnp.abs(ours)),
-            jnp.where(one_side, -sign * stretch, jnp.abs(theirs)),
+            jnp.where(same_side, -sign * from_offsets, -jnp.abs(z)),
+            jnp.where(same_side, -sign * from_scales, jnp.abs(other_z)),
             log_quotient(other.scale, self.scale),
         ]
 
     def _kl(self, other: Self) -> Array:
-        z = self._standard(other.loc)
-        shifted = exp_remainder(jnp.where(z < 0, z, -z)) * self.scale * safe_reciprocal(other.scale)
-        return unit_deviance(self.scale, other.scale) + shifted
+        z = self._standardize(other.loc)
+        loc_term = (
+            exp_remainder(jnp.where(z < 0, z, -z)) * self.scale * safe_reciprocal(other.scale)
+        )
+        return unit_deviance(self.scale, other.scale) + loc_term
+
+
+@op()
+def laplace_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """`-|x - loc| / scale - log(2 * scale)`. At `loc`, its derivative in `x` is 0.
+
+    Examples:
+        >>> value = fnops.distributions.laplace_log_prob(1.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -1.6931
+    """
+    return Laplace._eval_log_prob(x, loc=loc, scale=scale)

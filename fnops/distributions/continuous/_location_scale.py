@@ -12,11 +12,13 @@ from fnops.distributions._family import Family, Partials
 
 
 class LocationScale(Family):
+    """A family with a `loc` and a `scale`. By default, `loc` is its mean and its mode."""
+
     loc: Array
     scale: Array
 
-    _needs = "`loc` must be finite, and `scale` above 0"
-    _lengths = ("loc", "scale")
+    _requirements = "`loc` must be finite, and `scale` above 0"
+    _scales_with_x = ("loc", "scale")
 
     def _valid(self) -> Array:
         return jnp.isfinite(self.loc) & is_above_zero(self.scale)
@@ -27,30 +29,36 @@ class LocationScale(Family):
     def _mode(self) -> Array:
         return self.loc
 
-    def _standard(self, x: Array) -> Array:
+    def _standardize(self, x: Array) -> Array:
+        """`z = (x - loc) / scale`, in a form whose derivatives do not overflow."""
         return (x - self.loc) * safe_reciprocal(self.scale)
 
-    def _slopes_from(self, z: Array, pull: Array) -> Partials:
-        """The slopes at the standardized `z`, where the standard log-density falls by `pull`."""
+    def _chain_rule(self, z: Array, dnll_dz: Array) -> Partials:
+        """The partials of `-nll(z) - log(scale)`, where `nll` is minus the standard log-density."""
         inverse = safe_reciprocal(self.scale)
-        return {"x": -pull * inverse, "loc": pull * inverse, "scale": (pull * z - 1) * inverse}
+        return {
+            "x": -dnll_dz * inverse,
+            "loc": dnll_dz * inverse,
+            "scale": (dnll_dz * z - 1) * inverse,
+        }
 
-    def _standard_gaps(self, x: Array, other: Self, y: Array) -> list[Array]:
-        """Two small terms that add up to the difference of the standardized values."""
-        stretch = (other.scale - self.scale) / self.scale
+    def _z_difference_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        """The `z` of `x` minus that of `y`, as one term for the offsets and one for the scales."""
+        scale_change = (other.scale - self.scale) / self.scale
         return [
             double_difference(x, self.loc, y, other.loc) / self.scale,
-            other._standard(y) * stretch,
+            other._standardize(y) * scale_change,
         ]
 
 
 class LightTailed(LocationScale):
     """A family on the whole line whose log-density falls at least as fast as `-|z|`."""
 
-    _takes_infinity = True
+    _handles_infinity = True
 
     def _outside(self, x: Array) -> Array:
+        # Where the offset overflows, the density has underflowed.
         return jnp.abs(x - self.loc) > jnp.finfo(x.dtype).max
 
-    def _stand_in(self) -> Array:
+    def _safe_value(self) -> Array:
         return lax.stop_gradient(self.loc)

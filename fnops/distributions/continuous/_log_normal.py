@@ -11,24 +11,12 @@ from fnops._core.op import op
 from fnops._special.logs import is_zero, log_minus
 from fnops._special.quick_log import quick_log
 from fnops._special.quotients import safe_reciprocal
-from fnops._tuning.hints import keep_fused
+from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._sampling import scaled_exp
 from fnops.distributions.continuous._location_scale import LocationScale
-from fnops.distributions.continuous._normal import LOG_ROOT_2PI, Normal
-
-
-@op()
-def log_normal_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
-    """The log-density of `Normal(loc, scale)` at `log(x)`, less `log(x)`, for `x` from 0.
-
-    Examples:
-        >>> value = fnops.distributions.log_normal_log_prob(1.0, 0.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -0.9189
-    """
-    return LogNormal._evaluate(x, loc=loc, scale=scale)
+from fnops.distributions.continuous._normal import LOG_SQRT_2PI, Normal
 
 
 class LogNormal(LocationScale):
@@ -39,13 +27,24 @@ class LogNormal(LocationScale):
         0.5
     """
 
-    _lengths = ()
+    _scales_with_x = ()
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(loc=loc, scale=scale)
+        self._set_parameters(loc=loc, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return log_normal_log_prob(x, self.loc, self.scale)
+
+    def _log_density(self, x: Array) -> Array:
+        # The Jacobian's term `-log(x)` is written as `-z * scale - loc`.
+        z = divide(log_minus(x, self.loc), self.scale)
+        exponent = -z * (0.5 * z + jnp.minimum(self.scale, jnp.finfo(x.dtype).max))
+        return exponent - (self.loc + quick_log(self.scale) + LOG_SQRT_2PI)
+
+    def _partials(self, x: Array) -> Partials:
+        z = self._standardize(x)
+        partials = self._chain_rule(z, dnll_dz=z)
+        return {**partials, "x": (partials["x"] - 1) * safe_reciprocal(jnp.where(is_zero(x), 1, x))}
 
     def _bounds(self) -> tuple[float, None]:
         return 0.0, None
@@ -53,22 +52,11 @@ class LogNormal(LocationScale):
     def _outside(self, x: Array) -> Array:
         return super()._outside(x) | ((self.scale == jnp.inf) & ~jnp.isnan(x))
 
-    def _standard(self, x: Array) -> Array:
+    def _standardize(self, x: Array) -> Array:
         return log_minus(x, self.loc) * safe_reciprocal(self.scale)
 
-    def _log_density(self, x: Array) -> Array:
-        z = keep_fused(log_minus(x, self.loc) / self.scale)
-        return -z * (0.5 * z + jnp.minimum(self.scale, jnp.finfo(x.dtype).max)) - (
-            self.loc + quick_log(self.scale) + LOG_ROOT_2PI
-        )
-
-    def _partials(self, x: Array) -> Partials:
-        z = self._standard(x)
-        slopes = self._slopes_from(z, z)
-        return {**slopes, "x": (slopes["x"] - 1) * safe_reciprocal(jnp.where(is_zero(x), 1, x))}
-
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return scaled_exp(jnp.ones((), self._dtype), self._of_log()._sample(key, shape))
+        return scaled_exp(jnp.ones((), self._dtype), self._normal()._sample(key, shape))
 
     def _mean(self) -> Array:
         return jnp.exp(self.loc + self.scale * self.scale / 2)
@@ -81,13 +69,26 @@ class LogNormal(LocationScale):
         return jnp.exp(self.loc - self.scale * self.scale)
 
     def _entropy(self) -> Array:
-        return self._of_log()._entropy() + self.loc
+        return self._normal()._entropy() + self.loc
 
     def _cdf(self, x: Array) -> Array:
-        return ndtr(self._standard(x))
+        return ndtr(self._standardize(x))
 
     def _kl(self, other: Self) -> Array:
-        return self._of_log()._kl(other._of_log())
+        return self._normal()._kl(other._normal())
 
-    def _of_log(self) -> Normal:
+    def _normal(self) -> Normal:
+        """The distribution of `log(x)`."""
         return Normal(self.loc, self.scale)
+
+
+@op()
+def log_normal_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """The log-density of `Normal(loc, scale)` at `log(x)`, less `log(x)`, for `x` from 0.
+
+    Examples:
+        >>> value = fnops.distributions.log_normal_log_prob(1.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -0.9189
+    """
+    return LogNormal._eval_log_prob(x, loc=loc, scale=scale)

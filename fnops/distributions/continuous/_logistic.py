@@ -11,23 +11,11 @@ from fnops._special.logistic import sigmoid
 from fnops._special.logs import log_quotient
 from fnops._special.quick_log import quick_log
 from fnops._special.quotients import safe_log
-from fnops._tuning.hints import keep_fused
+from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform
 from fnops.distributions.continuous._location_scale import LightTailed
-
-
-@op()
-def logistic_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
-    """`-z - 2 * log(1 + exp(-z)) - log(scale)`, with `z = (x - loc) / scale`.
-
-    Examples:
-        >>> value = fnops.distributions.logistic_log_prob(0.0, 0.0, 1.0)
-        >>> print(f"{value:.4f}")
-        -1.3863
-    """
-    return Logistic._evaluate(x, loc=loc, scale=scale)
 
 
 class Logistic(LightTailed):
@@ -39,18 +27,19 @@ class Logistic(LightTailed):
     """
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._keep(loc=loc, scale=scale)
+        self._set_parameters(loc=loc, scale=scale)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return logistic_log_prob(x, self.loc, self.scale)
 
     def _log_density(self, x: Array) -> Array:
-        distance = keep_fused(jnp.abs(x - self.loc) / self.scale)
-        return -distance - 2 * jnp.log(1 + jnp.exp(-distance)) - quick_log(self.scale)
+        # The density is symmetric, and `exp(-|z|)` cannot overflow.
+        abs_z = divide(jnp.abs(x - self.loc), self.scale)
+        return -abs_z - 2 * jnp.log(1 + jnp.exp(-abs_z)) - quick_log(self.scale)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standard(x)
-        return self._slopes_from(z, jnp.tanh(z / 2))
+        z = self._standardize(x)
+        return self._chain_rule(z, dnll_dz=jnp.tanh(z / 2))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * log_quotient(*uniform(key, shape, self._dtype))
@@ -62,4 +51,16 @@ class Logistic(LightTailed):
         return safe_log(self.scale) + 2
 
     def _cdf(self, x: Array) -> Array:
-        return sigmoid(self._standard(x))
+        return sigmoid(self._standardize(x))
+
+
+@op()
+def logistic_log_prob(x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> Array:
+    """`-z - 2 * log(1 + exp(-z)) - log(scale)`, with `z = (x - loc) / scale`.
+
+    Examples:
+        >>> value = fnops.distributions.logistic_log_prob(0.0, 0.0, 1.0)
+        >>> print(f"{value:.4f}")
+        -1.3863
+    """
+    return Logistic._eval_log_prob(x, loc=loc, scale=scale)

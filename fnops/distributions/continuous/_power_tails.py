@@ -5,24 +5,29 @@ from jax import Array
 
 from fnops._special.logs import log_and_deviance
 from fnops._special.quotients import safe_reciprocal
-from fnops._tuning.hints import keep_fused
+from fnops.distributions._cpu import divide
 
-_FAR = 1e9  # From here on, 1 + u**2 is u**2 in any dtype.
+_HUGE = 1e9  # From this `u` on, `1 + u**2` equals `u**2` in every dtype.
 
 
 def log1p_square(offset: Array, width: Array) -> Array:
-    """`log(1 + (offset / width)**2)`, without derivatives."""
-    u = keep_fused(offset / width)
-    far, square = jnp.abs(u) > _FAR, u * u
-    top, bottom = jnp.where(far, jnp.abs(offset), 1 + square), jnp.where(far, width, 1)
-    log, _ = log_and_deviance(top, bottom, jnp.ones((), u.dtype), square)
-    return jnp.where(far, 2 * log, log + 0 * u)
+    """`log(1 + u**2)` for `u = offset / width`. It must not be differentiated."""
+    u = divide(offset, width)
+    is_huge, square = jnp.abs(u) > _HUGE, u * u
+    numerator = jnp.where(is_huge, jnp.abs(offset), 1 + square)
+    denominator = jnp.where(is_huge, width, 1)
+    log, _ = log_and_deviance(numerator, denominator, jnp.ones((), u.dtype), square)
+    return jnp.where(is_huge, 2 * log, log + 0 * u)  # `0 * u` propagates NaN.
 
 
-def shares(offset: Array, width: Array) -> tuple[Array, Array, Array]:
-    """`u**2 / (1 + u**2)`, `1 / (1 + u**2)` and `u / (1 + u**2)`, for `u = offset / width`."""
-    far = jnp.abs(offset) > width
-    small = jnp.where(far, width, offset) * safe_reciprocal(jnp.where(far, offset, width))
-    major = keep_fused(1 / (1 + small * small))
-    minor = small * small * major
-    return jnp.where(far, major, minor), jnp.where(far, minor, major), small * major
+def squared_sine_cosine(offset: Array, width: Array) -> tuple[Array, Array, Array]:
+    """`sin**2`, `cos**2` and `sin * cos` of the angle whose tangent is `u = offset / width`.
+
+    These are `u**2 / (1 + u**2)`, `1 / (1 + u**2)` and `u / (1 + u**2)`, without overflow.
+    """
+    is_steep = jnp.abs(offset) > width
+    # `t` is `u` or `1 / u`, whichever is at most 1 in magnitude.
+    t = jnp.where(is_steep, width, offset) * safe_reciprocal(jnp.where(is_steep, offset, width))
+    larger = divide(1, 1 + t * t)
+    smaller = t * t * larger
+    return jnp.where(is_steep, larger, smaller), jnp.where(is_steep, smaller, larger), t * larger

@@ -17,18 +17,6 @@ from fnops.distributions._family import Family, Partials
 from fnops.distributions._noise import uniform
 
 
-@op()
-def uniform_log_prob(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
-    """`-log(high - low)`, for `x` from `low` to `high`, both included.
-
-    Examples:
-        >>> value = fnops.distributions.uniform_log_prob(1.0, 0.0, 2.0)
-        >>> print(f"{value:.4f}")
-        -0.6931
-    """
-    return Uniform._evaluate(x, low=low, high=high)
-
-
 class Uniform(Family):
     """The flat distribution between two bounds. Its mode is NaN.
 
@@ -40,15 +28,22 @@ class Uniform(Family):
     low: Array
     high: Array
 
-    _needs = "`low` and `high` must be finite, and `low` below `high`"
-    _takes_infinity = True
-    _lengths = ("low", "high")
+    _requirements = "`low` and `high` must be finite, and `low` below `high`"
+    _handles_infinity = True
+    _scales_with_x = ("low", "high")
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self._keep(low=low, high=high)
+        self._set_parameters(low=low, high=high)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return uniform_log_prob(x, self.low, self.high)
+
+    def _log_density(self, x: Array) -> Array:
+        return jnp.where(jnp.isnan(x), x, -quick_log(self.high - self.low))
+
+    def _partials(self, x: Array) -> Partials:
+        density = safe_reciprocal(self.high - self.low)
+        return {"x": jnp.zeros_like(x), "low": density, "high": -density}
 
     def _valid(self) -> Array:
         return is_positive(self.high - self.low)
@@ -56,22 +51,17 @@ class Uniform(Family):
     def _bounds(self) -> tuple[Array, Array]:
         return self.low, self.high
 
-    def _spread(self) -> Array:
+    def _width(self) -> Array:
         return self.high - self.low
 
-    def _log_density(self, x: Array) -> Array:
-        return jnp.where(jnp.isnan(x), x, -quick_log(self.high - self.low))
-
-    def _partials(self, x: Array) -> Partials:
-        height = safe_reciprocal(self.high - self.low)
-        return {"x": jnp.zeros_like(x), "low": height, "high": -height}
-
     def _sample(self, key: Array, shape: Shape) -> Array:
-        level, width = uniform(key, shape, self._dtype), self.high - self.low
+        u, width = uniform(key, shape, self._dtype), self.high - self.low
         # As with `jax.random.uniform`, a draw from 0 to 1 never rounds to 1.
-        least = jnp.finfo(self._dtype).epsneg * jnp.minimum(jnp.abs(self.high) / width, 1)
-        above = jnp.maximum(level.above, lax.stop_gradient(least))
-        return jnp.where(level.is_low, self.low + width * level.below, self.high - width * above)
+        min_complement = jnp.finfo(self._dtype).epsneg * jnp.minimum(jnp.abs(self.high) / width, 1)
+        complement = jnp.maximum(u.complement, lax.stop_gradient(min_complement))
+        return jnp.where(
+            u.is_lower_half, self.low + width * u.value, self.high - width * complement
+        )
 
     def _mean(self) -> Array:
         return self.low / 2 + self.high / 2
@@ -89,6 +79,18 @@ class Uniform(Family):
         return (x - self.low) * safe_reciprocal(self.high - self.low)
 
     def _kl(self, other: Self) -> Array:
-        gap = double_difference(other.high, other.low, self.high, self.low)
-        value = log_quotient(other.high - other.low, self.high - self.low, gap)
+        width_change = double_difference(other.high, other.low, self.high, self.low)
+        value = log_quotient(other.high - other.low, self.high - self.low, width_change)
         return jnp.where((self.low < other.low) | (self.high > other.high), jnp.inf, value)
+
+
+@op()
+def uniform_log_prob(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
+    """`-log(high - low)`, for `x` from `low` to `high`, both included.
+
+    Examples:
+        >>> value = fnops.distributions.uniform_log_prob(1.0, 0.0, 2.0)
+        >>> print(f"{value:.4f}")
+        -0.6931
+    """
+    return Uniform._eval_log_prob(x, low=low, high=high)

@@ -1,4 +1,4 @@
-"""Families of trials with one of several outcomes, along the last axis of `logits` or `probs`."""
+"""What the categorical and multinomial distributions share."""
 
 from typing import Any, ClassVar, Self
 
@@ -10,16 +10,20 @@ from fnops._special.exponentials import subtract_max
 from fnops._special.logs import log_quotient
 from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._family import Family
-from fnops.distributions.discrete._masses import divergence_term
+from fnops.distributions.discrete._entropy_terms import kl_term
 
-VALID_CHANCES = "`probs` must be at least 0 and not all 0, and `logits` neither NaN nor all -inf"
+CLASS_REQUIREMENTS = (
+    "`probs` must be at least 0 and not all 0, and `logits` neither NaN nor all -inf"
+)
 
 
 class ManyOutcomes(Family):
+    """Trials that each pick a class. The classes lie along the last axis of `logits` or `probs`."""
+
     logits: Any
     probs: Any
 
-    _counts = True
+    _integer_valued = True
     _own_axes: ClassVar = {"logits": 1, "probs": 1}
 
     def _valid(self) -> Array:
@@ -29,19 +33,20 @@ class ManyOutcomes(Family):
 
     @property
     def _given(self) -> Array:
+        """Whichever of `logits` and `probs` is in use."""
         return self.logits if self.probs is None else self.probs
 
-    def _ids(self) -> Array:
+    def _class_ids(self) -> Array:
         """The class numbers, at the rank of the parameter."""
         shape = (1,) * (self._given.ndim - 1) + self._given.shape[-1:]
         return lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
 
-    def _top(self) -> Array:
+    def _max_logit(self) -> Array:
         return lax.stop_gradient(self.logits).max(-1, keepdims=True)
 
-    def _leads(self) -> Array:
+    def _argmax_mask(self) -> Array:
         """True for the first of the likeliest classes."""
-        return self._ids() == jnp.argmax(self._given, -1, keepdims=True).astype(jnp.int32)
+        return self._class_ids() == jnp.argmax(self._given, -1, keepdims=True).astype(jnp.int32)
 
     def _chances(self) -> Array:
         if self.probs is None:
@@ -49,17 +54,22 @@ class ManyOutcomes(Family):
         return self.probs * safe_reciprocal(self.probs.sum(-1, keepdims=True))
 
     def _log_chances(self) -> Array:
-        """The other classes are summed apart, so that a chance near 1 keeps its digits."""
-        leads = self._leads()
+        """`log_softmax(logits)` or `log(probs / sum(probs))`.
+
+        The likeliest class is left out of the sum, so that a probability near 1 keeps its digits.
+        """
+        is_argmax = self._argmax_mask()
         if self.probs is not None:
             total = self.probs.sum(-1, keepdims=True)
-            others = masked(~leads, self.probs).sum(-1, keepdims=True)
-            return log_quotient(self.probs, total, jnp.where(leads, -others, self.probs - total))
-        shifted = subtract_max(self.logits, self._top())
-        shifted = masked(~leads, shifted - masked(leads, shifted).sum(-1, keepdims=True))
-        return shifted - jnp.log1p(masked(~leads, jnp.exp(shifted)).sum(-1, keepdims=True))
+            others = masked(~is_argmax, self.probs).sum(-1, keepdims=True)
+            return log_quotient(
+                self.probs, total, jnp.where(is_argmax, -others, self.probs - total)
+            )
+        shifted = subtract_max(self.logits, self._max_logit())
+        shifted = masked(~is_argmax, shifted - masked(is_argmax, shifted).sum(-1, keepdims=True))
+        return shifted - jnp.log1p(masked(~is_argmax, jnp.exp(shifted)).sum(-1, keepdims=True))
 
-    def _trial_divergence(self, other: Self) -> Array:
+    def _kl_per_trial(self, other: Self) -> Array:
         """The KL divergence of one trial."""
         parts = self._chances(), self._log_chances(), other._chances(), other._log_chances()
-        return divergence_term(*parts).sum(-1)
+        return kl_term(*parts).sum(-1)

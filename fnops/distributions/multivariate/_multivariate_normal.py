@@ -10,17 +10,19 @@ from jax.scipy.linalg import solve_triangular
 from fnops._core.values import is_above_zero
 from fnops._special.quotients import safe_log
 from fnops.distributions._family import Family
-from fnops.distributions.continuous._normal import LOG_ROOT_2PI, spread_divergence
+from fnops.distributions.continuous._normal import LOG_SQRT_2PI, kl_of_scales
 
 
 class MultivariateNormal(Family):
+    """A normal distribution over vectors, given by its mean and its Cholesky factor."""
+
     loc: Array
 
     def _diagonal(self) -> Array:
         """The diagonal of the covariance's Cholesky factor."""
         raise NotImplementedError
 
-    def _factor(self) -> Array:
+    def _cholesky(self) -> Array:
         """The covariance's Cholesky factor."""
         raise NotImplementedError
 
@@ -34,17 +36,18 @@ class MultivariateNormal(Family):
         return self.loc
 
     def _entropy(self) -> Array:
-        return (safe_log(self._diagonal()) + (LOG_ROOT_2PI + 0.5)).sum(-1)
+        return (safe_log(self._diagonal()) + (LOG_SQRT_2PI + 0.5)).sum(-1)
 
     def _kl(self, other: "MultivariateNormal") -> Array:
-        factor = other._factor()
-        shift = whitened(factor, self.loc - other.loc + jnp.zeros_like(self._diagonal()))
-        rows = whitened(factor[..., None, :, :], self._factor().mT)  # The columns of the quotient.
-        squares = jnp.square(shift).sum(-1) + jnp.square(jnp.triu(rows, 1)).sum((-2, -1))
-        return squares / 2 + spread_divergence(self._diagonal(), other._diagonal()).sum(-1)
+        factor = other._cholesky()
+        z = whiten(factor, self.loc - other.loc + jnp.zeros_like(self._diagonal()))
+        # These are the columns of `inverse(factor) @ self._cholesky()`, stored as rows.
+        rows = whiten(factor[..., None, :, :], self._cholesky().mT)
+        squares = jnp.square(z).sum(-1) + jnp.square(jnp.triu(rows, 1)).sum((-2, -1))
+        return squares / 2 + kl_of_scales(self._diagonal(), other._diagonal()).sum(-1)
 
 
-def whitened(factor: Array, vectors: Array) -> Array:
+def whiten(factor: Array, vectors: Array) -> Array:
     """`inverse(factor) @ vector` for each vector, without repeating a factor that they share."""
     solve = functools.partial(solve_triangular, lower=True)
     if any(size != 1 for size in factor.shape[:-2]):
@@ -53,7 +56,7 @@ def whitened(factor: Array, vectors: Array) -> Array:
     factor = factor.reshape(width, width)
     if isinstance(count, int) and count < width:
         return solve(factor, vectors.reshape(count, width).T).T.reshape(vectors.shape)
-    # A product is faster, and leaves a sharded batch in place. Solving for the inverse's rows, and
-    # not its columns, gives it the error bound of a solve.
+    # For many vectors a product with the inverse is faster, and it leaves a sharded batch in place.
+    # Solving for the inverse's rows, and not its columns, gives the product a solve's error bound.
     inverse_t = solve(factor, jnp.eye(width, dtype=factor.dtype), trans="T")
     return jnp.matmul(vectors, inverse_t, precision="highest")

@@ -15,18 +15,6 @@ from fnops.distributions.continuous._normal import Normal
 from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
 
 
-@op()
-def multivariate_normal_diag_log_prob(x: ArrayLike, loc: ArrayLike, scale_diag: ArrayLike) -> Array:
-    """The sum over the last axis of the log-densities of `Normal(loc, scale_diag)`.
-
-    Examples:
-        >>> value = fnops.distributions.multivariate_normal_diag_log_prob([1, 0], 0, [1, 1])
-        >>> print(f"{value:.4f}")
-        -2.3379
-    """
-    return MultivariateNormalDiag._evaluate(x, loc=loc, scale_diag=scale_diag)
-
-
 class MultivariateNormalDiag(MultivariateNormal):
     """Independent normal entries along the last axis. One of the parameters may be a scalar.
 
@@ -37,40 +25,52 @@ class MultivariateNormalDiag(MultivariateNormal):
 
     scale_diag: Array
 
-    _needs = "`loc` must be finite, and `scale_diag` above 0"
+    _requirements = "`loc` must be finite, and `scale_diag` above 0"
     _own_axes: ClassVar = {"loc": 1, "scale_diag": 1}
 
     def __init__(self, loc: ArrayLike, scale_diag: ArrayLike) -> None:
-        self._keep(loc=loc, scale_diag=scale_diag)
+        self._set_parameters(loc=loc, scale_diag=scale_diag)
 
     def log_prob(self, x: ArrayLike) -> Array:
         return multivariate_normal_diag_log_prob(x, self.loc, self.scale_diag)
+
+    def _log_prob(self, x: Array) -> Array:
+        return summed(self._marginals()._log_prob(x), 1)
 
     @property
     def event_shape(self) -> Shape:
         return broadcast_shape(loc=self.loc.shape, scale_diag=self.scale_diag.shape)[-1:]
 
-    def _check_event(self) -> None:
+    def _check_event_axes(self) -> None:
         if not self.event_shape:
             raise ArgumentError(
                 "`loc` and `scale_diag` are scalars; give one a last axis, or use Normal"
             )
 
-    def _log_prob(self, x: Array) -> Array:
-        return summed(self._entries()._log_prob(x), 1)
-
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return self._entries()._sample(key, shape + self.event_shape)
+        return self._marginals()._sample(key, shape + self.event_shape)
 
     def _variance(self) -> Array:
-        return self._entries()._variance()
+        return self._marginals()._variance()
 
     def _diagonal(self) -> Array:
         ones = (1,) * (max(self.loc.ndim, self.scale_diag.ndim) - 1)
         return self.scale_diag + jnp.zeros(ones + self.event_shape, self._dtype)
 
-    def _factor(self) -> Array:
+    def _cholesky(self) -> Array:
         return jnp.vectorize(jnp.diag, signature="(d)->(d,d)")(self._diagonal())
 
-    def _entries(self) -> Normal:
+    def _marginals(self) -> Normal:
         return Normal(self.loc, self.scale_diag)
+
+
+@op()
+def multivariate_normal_diag_log_prob(x: ArrayLike, loc: ArrayLike, scale_diag: ArrayLike) -> Array:
+    """The sum over the last axis of the log-densities of `Normal(loc, scale_diag)`.
+
+    Examples:
+        >>> value = fnops.distributions.multivariate_normal_diag_log_prob([1, 0], 0, [1, 1])
+        >>> print(f"{value:.4f}")
+        -2.3379
+    """
+    return MultivariateNormalDiag._eval_log_prob(x, loc=loc, scale_diag=scale_diag)
