@@ -1,7 +1,7 @@
-"""All distances between two sets of points.
+"""All distances between two sets of points, from `|a - b|² = |a|² + |b|² - 2 a·b`.
 
-A matrix product gives them fast, but cancels for two points that are much nearer to each other than
-to the centre. Those pairs are found, and computed again from their differences, block by block.
+That is one matrix product, but it cancels for two points that are much nearer to each other than
+to the centre of the data. Those pairs are computed again from their differences, in chunks.
 """
 
 import functools
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops._core.autodiff.remat import remat
+from fnops._core.chunking.chunks import map_chunks
 from fnops._core.dtypes import real, widen_alike
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
@@ -20,9 +20,27 @@ from fnops._sharding.explicit import replicate_axes
 from fnops._special.norms.scaled_norm import l2_norm
 from fnops._tuning.choice import tuned
 
-_NEAR = 1 / 16  # A squared distance below this share of the squared lengths has lost digits.
-_BLOCK = 2**19  # Differences held at once, if there are that many distances.
-_GPU_BLOCK = 2**27  # The host waits once for every block, so a GPU takes few and large ones.
+_CANCELLATION = 1 / 16  # A squared distance below this share of `|a|² + |b|²` has lost digits.
+_CPU_CHUNK = 2**19  # Differences held at once, unless there are fewer distances than that.
+_GPU_CHUNK = 2**27  # The host waits once for every chunk, so a GPU takes few and large ones.
+
+
+def _by_differences(a: Array, b: Array, squared: bool) -> Array:
+    """The definition, with a row for each point of `b`. It builds an `(m, n, d)` array."""
+    differences = b[:, None] - a[None]
+    return jnp.sum(differences * differences, 2) if squared else l2_norm(differences, (2,))
+
+
+def _by_matmul(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The squared distances, which of them are accurate, and which rows of `a` are in range."""
+    limit = 2.0 ** (jnp.finfo(a.dtype).maxexp // 5)
+    a_in_range, b_in_range = (jnp.all(jnp.abs(x) < limit, 1, keepdims=True) for x in (a, b))
+    centre = _centre(b, b_in_range)
+    a, b = masked(a_in_range, a - centre), masked(b_in_range, b - centre)
+    squared_norms = jnp.sum(a * a, 1)[:, None] + jnp.sum(b * b, 1)[None]
+    squares = squared_norms - 2 * jnp.matmul(a, b.T, precision="highest")
+    accurate = (squares > _CANCELLATION * squared_norms + limit**-2) & a_in_range & b_in_range.T
+    return squares, accurate, a_in_range
 
 
 @op(static=("squared",))
@@ -46,68 +64,71 @@ def pairwise_distances(a: ArrayLike, b: ArrayLike | None = None, *, squared: boo
         >>> print(fnops.pairwise_distances([[1e6, 0.0]], [[1e6, 0.25], [0.0, 0.0]]).tolist())
         [[0.25, 1000000.0]]
     """
-    alone = b is None
+    one_set = b is None
     a, b = widen_alike(real("a", a), real("b", a if b is None else b))
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise ArgumentError(
-            f"`a` has shape {a.shape}{'' if alone else f' and `b` {b.shape}'}; "
+            f"`a` has shape {a.shape}{'' if one_set else f' and `b` {b.shape}'}; "
             "pass points as rows, (n, d) and (m, d), and `vmap` over any batch axes"
         )
     a, b = replicate_axes(a, 1), replicate_axes(b, 0, 1)
-    squares, trusted, tame = _by_product(a, b)
-    distances = jnp.where(trusted, squares, 1)
+    squares, accurate, a_in_range = _by_matmul(a, b)
+    distances = jnp.where(accurate, squares, 1)
     distances = distances if squared else jnp.sqrt(distances)
-    doubtful = ~trusted
-    if alone:
-        doubtful &= ~(jnp.eye(a.shape[0], dtype=bool) & tame)
+    recompute = ~accurate
+    if one_set:  # A finite point is at 0 from itself.
+        recompute &= ~(jnp.eye(a.shape[0], dtype=bool) & a_in_range)
     if 0 in (*a.shape, *b.shape):
         return jnp.zeros_like(distances)
-    small, large = (functools.partial(_by_differences, size, squared) for size in _block_rows(a, b))
-    exact = tuned(small, gpu=large)(a, b, doubtful.any(0))
-    return jnp.where(trusted, distances, masked(doubtful, exact))
+    on_cpu, on_gpu = (
+        functools.partial(_recompute_columns, squared=squared, chunk_size=size)
+        for size in _chunk_sizes(a, b)
+    )
+    exact = tuned(on_cpu, gpu=on_gpu)(a, b, recompute.any(0))
+    return jnp.where(accurate, distances, masked(recompute, exact))
 
 
-def _by_product(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The squared distances, which of them hold, and which rows of `a` are of ordinary size."""
-    limit = 2.0 ** (jnp.finfo(a.dtype).maxexp // 5)
-    tame_a, tame_b = (jnp.all(jnp.abs(x) < limit, 1, keepdims=True) for x in (a, b))
-    count = jnp.maximum(jnp.sum(tame_b, dtype=b.dtype), 1)
-    centre = lax.stop_gradient(jnp.sum(masked(tame_b, b), 0, keepdims=True) / count)
-    a, b = masked(tame_a, a - centre), masked(tame_b, b - centre)
-    lengths = jnp.sum(a * a, 1)[:, None] + jnp.sum(b * b, 1)[None]
-    squares = lengths - 2 * jnp.matmul(a, b.T, precision="highest")
-    return squares, (squares > _NEAR * lengths + limit**-2) & tame_a & tame_b.T, tame_a
+def _centre(points: Array, in_range: Array) -> Array:
+    """The mean of the points that are in range, as a constant that all its readers see alike.
+
+    XLA turns the division into a product, and copies that into every loop that subtracts the
+    centre. Some loops may then use a fused multiply-add and others not, which shifts their points
+    by different amounts. Dropping one bit forces all of them to round the product first.
+    """
+    count = jnp.maximum(jnp.sum(in_range, dtype=points.dtype), 1)
+    mean = lax.stop_gradient(jnp.sum(masked(in_range, points), 0, keepdims=True) / count)
+    info = jnp.finfo(points.dtype)
+    return lax.reduce_precision(mean, info.nexp, info.nmant - 1)
 
 
-def _block_rows(a: Array, b: Array) -> tuple[int, int]:
-    """How many rows of `b` a block takes on a CPU, and on a GPU."""
-    (n, d), m = a.shape, b.shape[0]
-    if not is_larger(n * m * d, 0):
-        return 1, 1
-    on_gpu = max(min(_GPU_BLOCK // (n * d), -(-m // 8)), m // max(d, 8))
-    return max(1, min(_BLOCK // (n * d), m // d)), max(1, on_gpu)
-
-
-def _by_differences(size: int, squared: bool, a: Array, b: Array, wanted: Array) -> Array:
-    """The distances to the `wanted` rows of `b`, and to some others. The rest are 0."""
+def _recompute_columns(
+    a: Array, b: Array, selected: Array, *, squared: bool, chunk_size: int
+) -> Array:
+    """The distances to each chunk of `b` that has a `selected` row. Other chunks give 0."""
     m = b.shape[0]
-    blocks = -(-m // size)
 
     def zeros(a: Array, b: Array) -> Array:
-        return jnp.zeros_like(b[:, :1] + a[None, :, 0])  # Typed as a result would be.
+        return jnp.zeros_like(b[:, :1] + a[None, :, 0])  # It is sharded as a result would be.
 
-    def block(b: Array, wanted: Array) -> Array:
-        return lax.cond(wanted.any(), functools.partial(_exact, squared=squared), zeros, a, b)
+    def step(chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        b, selected = chunk
+        exact = functools.partial(_by_differences, squared=squared)
+        return lax.cond(selected.any(), exact, zeros, a, b), None
 
-    def all_blocks(_: Array, b: Array) -> Array:
-        padded = (jnp.pad(x, [(0, blocks * size - m), (0, 0)]) for x in (b, wanted[:, None]))
-        parts = [x.reshape(blocks, size, x.shape[1]) for x in padded]
-        results = lax.map(lambda part: remat(block)(*part), parts)
-        return lax.collapse(results, 0, 2)[:m]
+    def all_chunks(_: Array, b: Array) -> Array:
+        # Without padding, a shorter last chunk would compile the step a second time.
+        padding = [(0, -(-m // chunk_size) * chunk_size - m), (0, 0)]
+        batch = jnp.pad(b, padding), jnp.pad(selected[:, None], padding)
+        return map_chunks(step, batch, chunk_size)[0][:m]
 
-    return lax.cond(wanted.any(), all_blocks, zeros, a, b).T
+    return lax.cond(selected.any(), all_chunks, zeros, a, b).T
 
 
-def _exact(a: Array, b: Array, squared: bool) -> Array:
-    differences = b[:, None] - a[None]
-    return jnp.sum(differences * differences, 2) if squared else l2_norm(differences, (2,))
+def _chunk_sizes(a: Array, b: Array) -> tuple[int, int]:
+    """How many rows of `b` a chunk takes on a CPU, and on a GPU."""
+    (n, d), m = a.shape, b.shape[0]
+    if not is_larger(n * m * d, 0):  # One of the sizes is symbolic.
+        return 1, 1
+    on_cpu = min(_CPU_CHUNK // (n * d), m // d)
+    on_gpu = max(min(_GPU_CHUNK // (n * d), -(-m // 8)), m // max(d, 8))
+    return max(1, on_cpu), max(1, on_gpu)
