@@ -1,4 +1,8 @@
-"""Per-example gradient norms and clipping, without per-example gradients where that is cheaper."""
+"""Per-example gradient norms and clipping, as in DP-SGD.
+
+The definition below is what the "reference" implementation runs. The others get the same result
+by ghost clipping, without building each example's gradient: see `fnops.loops.factoring`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -21,11 +25,25 @@ from fnops._sharding.collectives import AxisName, sum_shards
 from fnops._sharding.explicit import reshard_like
 from fnops._special.norms.scaled_norm import clip_limit
 from fnops.loops._batch_size import batch_size
-from fnops.loops._methods import with_plan
-from fnops.loops._problem import Params, checked, example_gradient
-from fnops.loops._programs import program
-from fnops.loops.factoring._batch import Gradients
+from fnops.loops._example_grad import ExampleGrad, example_grad
+from fnops.loops._implementations import with_plan
+from fnops.loops._jit_cache import cached_jit
+from fnops.loops._materialized import clip_scales, example_norms, weighted_sum
+from fnops.loops._params import Params, prepare_arguments
+from fnops.loops.factoring._evaluation import ChunkGrads
+from fnops.loops.factoring._factors import GhostClipping
 from fnops.loops.factoring._plan import Plan
+
+
+def _clip_and_sum(
+    value_and_grad: ExampleGrad, examples: tuple, max_norm: Array, keep: Array | None
+) -> tuple["ClipInfo", list[Array]]:
+    """The definition: take each example's gradient, clip it, and sum over the examples."""
+    (losses, aux), grads = jax.vmap(value_and_grad)(examples)
+    norms = example_norms(grads, losses)
+    max_norm = clip_limit("clipped_grad", max_norm, norms.dtype)
+    scales = clip_scales(norms, max_norm, keep)  # min(1, max_norm / norms)
+    return ClipInfo(widen(losses), norms, aux), [weighted_sum(scales, grad) for grad in grads]
 
 
 class ClipInfo(NamedTuple):
@@ -61,12 +79,12 @@ def per_example_grad_norm(
     """
     with error_context("per_example_grad_norm"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
-    run = program(_per_example_grad_norm, loss, chunk_size)
+    run = cached_jit(_per_example_grad_norm, loss, chunk_size=chunk_size)
 
     @allows_scalar_transfers
     @error_context("per_example_grad_norm")
     def norms(params: PyTree, *batch: PyTree) -> Array:
-        return run(*checked(params, batch))
+        return run(*prepare_arguments(params, batch))
 
     return norms
 
@@ -82,10 +100,10 @@ def clipped_grad(
     """A jitted function that sums the examples' gradients, each clipped to the norm `max_norm`.
 
     It gives `sum(g * min(1, max_norm / |g|) for g in per-example gradients)`, at about the cost
-    of one ordinary gradient: where a weight's gradient is a product of two small factors, it is
-    never multiplied out per example. `per_example_plan` shows where that applies. An example
-    whose gradient is not finite adds nothing. At any matmul precision, no example adds more than
-    1.01 times `max_norm`. This alone is no privacy guarantee.
+    of one ordinary gradient. The method is ghost clipping: where a weight's gradient is a product
+    of two small factors, it is never multiplied out per example. `per_example_plan` shows where
+    that applies. An example whose gradient is not finite adds nothing. At any matmul precision, no
+    example adds more than 1.01 times `max_norm`. This alone is no privacy guarantee.
 
     Args:
         loss: `loss(params, *example)`, as in `per_example_grad`, like `has_aux`.
@@ -108,54 +126,70 @@ def clipped_grad(
     with error_context("clipped_grad"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
     axis_name = tuple(axis_name) if isinstance(axis_name, list) else axis_name
-    run = program(_clipped_grad, loss, has_aux, chunk_size, axis_name)
+    run = cached_jit(
+        _clipped_grad, loss, has_aux=has_aux, chunk_size=chunk_size, axis_name=axis_name
+    )
 
     @allows_scalar_transfers
     @error_context("clipped_grad")
     def clipped(params: PyTree, *batch: PyTree, where: ArrayLike | None = None) -> tuple:
         where = None if where is None else as_array("where", where)
-        return run(*checked(params, batch), as_array("max_norm", max_norm), where)
+        arguments = prepare_arguments(params, batch)
+        return run(*arguments, max_norm=as_array("max_norm", max_norm), where=where)
 
     return clipped
 
 
 def _per_example_grad_norm(
-    loss: Callable, chunk_size: int | None, params: Params, batch: tuple
+    loss: Callable, params: Params, batch: tuple, *, chunk_size: int | None
 ) -> Array:
-    def run(plan: Plan) -> Array:
-        size = chunk_size or plan.chunk_size(batch_size("batch", batch))
-        return map_chunks(lambda chunk: (Gradients(plan, chunk).norms(), None), batch, size)[0]
+    value_and_grad = example_grad(loss, params, batch, has_aux=False)
 
-    return with_plan(run, example_gradient(loss, False, params, batch), batch)
+    def run(plan: Plan, ghost: GhostClipping | None) -> Array:
+        def step(examples: tuple) -> tuple[Array, None]:
+            if ghost is not None:
+                return ChunkGrads(plan, examples).norms(ghost), None
+            (losses, _), grads = jax.vmap(value_and_grad)(examples)
+            return example_norms(grads, losses), None
+
+        size = chunk_size or plan.default_chunk_size(batch_size("batch", batch))
+        return map_chunks(step, batch, size)[0]
+
+    return with_plan(run, value_and_grad, batch)
 
 
 def _clipped_grad(
     loss: Callable,
+    params: Params,
+    batch: tuple,
+    *,
+    max_norm: Array,
+    where: Array | None,
     has_aux: bool,
     chunk_size: int | None,
     axis_name: AxisName,
-    params: Params,
-    batch: tuple,
-    max_norm: Array,
-    where: Array | None,
-) -> tuple:
+) -> tuple[PyTree, ClipInfo]:
     count = batch_size("batch", batch)
     if where is not None:
-        where = jnp.broadcast_to(
-            broadcastable("where", boolean("where", where), (count,)), (count,)
-        )
+        where = broadcastable("where", boolean("where", where), (count,))
+        where = jnp.broadcast_to(where, (count,))
         batch = jax.tree.map(functools.partial(fill_masked_rows, where), batch)
+    value_and_grad = example_grad(loss, params, batch, has_aux=has_aux)
 
-    def step(plan: Plan, chunk: tuple) -> tuple[ClipInfo, list[Array]]:
-        gradients, keep = Gradients(plan, chunk[0]), chunk[1]
-        norms, sums = gradients.clipped(clip_limit("clipped_grad", max_norm, gradients.dtype), keep)
-        info = ClipInfo(widen(gradients.outputs[0]), norms, gradients.outputs[1])
-        return jax.tree.map(functools.partial(masked_rows, keep), info), sums
+    def run(plan: Plan, ghost: GhostClipping | None) -> tuple[ClipInfo, list[Array]]:
+        def step(chunk: tuple) -> tuple[ClipInfo, list[Array]]:
+            examples, keep = chunk
+            if ghost is None:
+                info, sums = _clip_and_sum(value_and_grad, examples, max_norm, keep)
+            else:
+                grads = ChunkGrads(plan, examples)
+                limit = clip_limit("clipped_grad", max_norm, grads.norm_dtype)
+                norms, sums = grads.clip_and_sum(ghost, limit, keep)
+                info = ClipInfo(widen(grads.losses), norms, grads.aux)
+            return jax.tree.map(functools.partial(masked_rows, keep), info), sums
 
-    def run(plan: Plan) -> tuple[ClipInfo, list[Array]]:
-        size = chunk_size or plan.chunk_size(count)
-        return map_chunks(functools.partial(step, plan), (batch, where), size)
+        return map_chunks(step, (batch, where), chunk_size or plan.default_chunk_size(count))
 
-    info, sums = with_plan(run, example_gradient(loss, has_aux, params, batch), batch)
+    info, sums = with_plan(run, value_and_grad, batch)
     pairs = zip(sum_shards(sums, axis_name), params.weights, strict=True)
-    return params.like(reshard_like(total.astype(w.dtype), w) for total, w in pairs), info
+    return params.unflatten(reshard_like(total.astype(w.dtype), w) for total, w in pairs), info

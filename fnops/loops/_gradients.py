@@ -1,4 +1,4 @@
-"""Each example's gradient, and how it would be represented."""
+"""Each example's gradient, and the form in which `clipped_grad` would hold it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,20 @@ from fnops._core.text import table
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree, paths
 from fnops._tuning.choice import local_implementation
-from fnops.loops._methods import METHODS
-from fnops.loops._problem import Params, checked, example_gradient
-from fnops.loops._programs import program
-from fnops.loops.factoring._plan import Plan
+from fnops.loops._example_grad import example_grad
+from fnops.loops._implementations import COST_MODELS
+from fnops.loops._jit_cache import cached_jit
+from fnops.loops._params import Params, prepare_arguments
+from fnops.loops.factoring._plan import make_plans
+
+
+def _per_example_grad(
+    loss: Callable, params: Params, batch: tuple, *, has_aux: bool, chunk_size: int | None
+) -> PyTree:
+    """`vmap(grad(loss))`, in chunks."""
+    step = jax.vmap(example_grad(loss, params, batch, has_aux=has_aux))
+    ((_, aux), grads), _ = map_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
+    return (params.unflatten(grads), aux) if has_aux else params.unflatten(grads)
 
 
 def per_example_grad(
@@ -42,12 +52,12 @@ def per_example_grad(
     """
     with error_context("per_example_grad"):
         loss, chunk_size = function("loss", loss), checked_chunk_size(chunk_size)
-    run = program(_per_example_grad, loss, has_aux, chunk_size)
+    run = cached_jit(_per_example_grad, loss, has_aux=has_aux, chunk_size=chunk_size)
 
     @allows_scalar_transfers
     @error_context("per_example_grad")
     def gradients(params: PyTree, *batch: PyTree) -> PyTree:
-        return run(*checked(params, batch))
+        return run(*prepare_arguments(params, batch))
 
     return gradients
 
@@ -72,24 +82,16 @@ def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Call
 
     @error_context("per_example_plan")
     def describe(params: PyTree, *batch: PyTree) -> str:
-        rows, method = [["path", "shape", "form", "why"]], METHODS[local_implementation()]
+        rows, name = [["path", "shape", "form", "why"]], local_implementation()
 
         def trace(params: Params, batch: tuple) -> None:
-            (plan,) = Plan.each(example_gradient(loss, has_aux, params, batch), batch, [method])
-            leaves = zip(
-                paths(params.like(params.weights)), params.weights, plan.leaves, strict=True
-            )
-            rows.extend([path, str(w.shape), leaf.form, leaf.why] for path, w, leaf in leaves)
+            value_and_grad = example_grad(loss, params, batch, has_aux=has_aux)
+            plan = make_plans(value_and_grad, batch, {name: COST_MODELS[name]})[name]
+            names = paths(params.unflatten(params.weights))
+            for path, weight, leaf in zip(names, params.weights, plan.leaves, strict=True):
+                rows.append([path, str(weight.shape), leaf.form, leaf.reason])
 
-        jax.eval_shape(trace, *checked(params, batch))
+        jax.eval_shape(trace, *prepare_arguments(params, batch))
         return table(rows)
 
     return describe
-
-
-def _per_example_grad(
-    loss: Callable, has_aux: bool, chunk_size: int | None, params: Params, batch: tuple
-) -> PyTree:
-    step = jax.vmap(example_gradient(loss, has_aux, params, batch))
-    ((_, aux), gradients), _ = map_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
-    return (params.like(gradients), aux) if has_aux else params.like(gradients)

@@ -19,6 +19,22 @@ from fnops._sharding.varying import cast_varying_as_result
 from fnops.loops._batch_size import batch_size
 from fnops.loops._maps import pfor
 
+Blocks = list[list[Array]]  # One block of the Jacobian for each output leaf and input leaf.
+
+
+def _forward_mode(fn: Callable, x: PyTree, batch_ndims: int, chunk_size: int | None) -> Blocks:
+    """Each column is the JVP of a unit vector. A block's last axis runs over the input."""
+    _, jvp = jax.linearize(fn, x)
+    columns = _map_basis(jvp, x, batch_ndims, chunk_size)
+    return [[jnp.moveaxis(block, 0, -1) for block in blocks] for blocks in columns]
+
+
+def _reverse_mode(fn: Callable, x: PyTree, batch_ndims: int, chunk_size: int | None) -> Blocks:
+    """Each row is the VJP of a unit vector. A block's axis after the batch runs over the output."""
+    y, vjp = jax.vjp(fn, x)
+    rows = zip(*_map_basis(vjp, y, batch_ndims, chunk_size), strict=True)
+    return [[jnp.moveaxis(block, 0, batch_ndims) for block in blocks] for blocks in rows]
+
 
 def jacobian(fn: Callable[..., PyTree], *, chunk_size: int | None = None) -> Callable[..., PyTree]:
     """A function that gives the Jacobian of `fn` in its first argument, as `jax.jacobian` does.
@@ -40,7 +56,7 @@ def jacobian(fn: Callable[..., PyTree], *, chunk_size: int | None = None) -> Cal
          [1. 1. 0.]
          [1. 1. 1.]]
     """
-    return _jacobian_of("jacobian", fn, chunk_size, batch_ndims=0)
+    return _make_jacobian("jacobian", fn, chunk_size, batch_ndims=0)
 
 
 def batch_jacobian(
@@ -57,42 +73,32 @@ def batch_jacobian(
         <BLANKLINE>
          [[5. 4.]]]
     """
-    return _jacobian_of("batch_jacobian", fn, chunk_size, batch_ndims=1)
+    return _make_jacobian("batch_jacobian", fn, chunk_size, batch_ndims=1)
 
 
-def _jacobian_of(name: str, fn: Callable, chunk_size: int | None, batch_ndims: int) -> Callable:
+def _make_jacobian(name: str, fn: Callable, chunk_size: int | None, batch_ndims: int) -> Callable:
     with error_context(name):
         fn, chunk_size = function("fn", fn), checked_chunk_size(chunk_size)
 
     @allows_scalar_transfers
     @error_context(name)
     def evaluate(x: PyTree, /, *args: Any, **kwargs: Any) -> PyTree:
-        def call(x: PyTree) -> PyTree:
+        def fn_of_x(x: PyTree) -> PyTree:
             return fn(x, *args, **kwargs)
 
-        x = cast_varying_as_result(call, jax.tree.map(lambda leaf: floating("x", leaf), x))
-        y = jax.eval_shape(call, x)
+        x = cast_varying_as_result(fn_of_x, jax.tree.map(lambda leaf: floating("x", leaf), x))
+        y = jax.eval_shape(fn_of_x, x)
         _check_output(x, y, batch_ndims)
         if not (jax.tree.leaves(x) and jax.tree.leaves(y)):
             return jax.tree.map(lambda _: x, y)
-        first, second = _by_rows, _by_columns
+        cheaper_mode, other_mode = _reverse_mode, _forward_mode
         if is_larger(sum(_sizes(y, batch_ndims)) - sum(_sizes(x, batch_ndims)), 0):
-            first, second = second, first
+            cheaper_mode, other_mode = _forward_mode, _reverse_mode
         try:
-            blocks = first(call, x, batch_ndims, chunk_size)
-        except (TypeError, ValueError):  # What JAX raises for a mode that `fn` lacks.
-            blocks = second(call, x, batch_ndims, chunk_size)
-
-        def block(part: Array, output: Any, input: Array) -> Array:
-            part = part.reshape(*output.shape, *input.shape[batch_ndims:])
-            return part.astype(common_dtype(output.dtype, input.dtype))
-
-        inputs, inner = jax.tree.flatten(x)
-        outputs, outer = jax.tree.flatten(y)
-        return outer.unflatten(
-            inner.unflatten(map(block, row, itertools.repeat(output), inputs))
-            for row, output in zip(blocks, outputs, strict=True)
-        )
+            blocks = cheaper_mode(fn_of_x, x, batch_ndims, chunk_size)
+        except (TypeError, ValueError):  # JAX raises these for a mode that `fn` lacks.
+            blocks = other_mode(fn_of_x, x, batch_ndims, chunk_size)
+        return _unflatten_blocks(blocks, x, y, batch_ndims)
 
     return evaluate
 
@@ -105,36 +111,40 @@ def _check_output(x: PyTree, y: PyTree, batch_ndims: int) -> None:
             raise ArgumentError(f"`fn` returns shape {leaf.shape} for {rows} rows; keep axis 0")
 
 
-def _by_columns(call: Callable, x: PyTree, batch_ndims: int, chunk_size: int | None) -> list:
-    """Per output and input, an array whose last axis runs over the input's entries."""
-    _, push = jax.linearize(call, x)
-    outputs = _on_basis(push, x, batch_ndims, chunk_size)
-    return [[jnp.moveaxis(part, 0, -1) for part in parts] for parts in outputs]
+def _map_basis(linear: Callable, like: PyTree, batch_ndims: int, chunk_size: int | None) -> Blocks:
+    """Applies `linear` to each unit vector of the space of `like`, the same for every example.
 
-
-def _by_rows(call: Callable, x: PyTree, batch_ndims: int, chunk_size: int | None) -> list:
-    """Per output and input, an array whose axis after the batch runs over the output's entries."""
-    y, pull = jax.vjp(call, x)
-    inputs = _on_basis(pull, y, batch_ndims, chunk_size)
-    return [[jnp.moveaxis(p, 0, batch_ndims) for p in parts] for parts in zip(*inputs, strict=True)]
-
-
-def _on_basis(linear: Callable, like: PyTree, batch_ndims: int, chunk_size: int | None) -> list:
-    """`linear` on each unit vector. Per leaf of its result, the stack for each leaf of `like`."""
+    Entry `[i][j]` stacks leaf `i` of the results, over the unit vectors of leaf `j` of `like`.
+    """
     leaves, structure = jax.tree.flatten(like)
-    bounds = [0, *itertools.accumulate(_sizes(like, batch_ndims))]
-    spans = list(itertools.pairwise(bounds))
+    offsets = [0, *itertools.accumulate(_sizes(like, batch_ndims))]
+    spans = list(itertools.pairwise(offsets))
 
-    def on_unit(index: Array) -> list[Array]:
-        def unit(leaf: Array, span: tuple[int, int]) -> Array:
+    def apply_to_unit_vector(index: Array) -> list[Array]:
+        def one_hot(leaf: Array, span: tuple[int, int]) -> Array:
             shape = (1,) * batch_ndims + leaf.shape[batch_ndims:]
-            one_hot = jnp.arange(*span, dtype=jnp.int32).reshape(shape) == index
-            return jnp.zeros_like(leaf) + one_hot.astype(leaf.dtype)
+            is_index = jnp.arange(*span, dtype=jnp.int32).reshape(shape) == index
+            return jnp.zeros_like(leaf) + is_index.astype(leaf.dtype)
 
-        return jax.tree.leaves(linear(structure.unflatten(map(unit, leaves, spans))))
+        return jax.tree.leaves(linear(structure.unflatten(map(one_hot, leaves, spans))))
 
-    stacks = pfor(on_unit, bounds[-1], chunk_size=chunk_size)
+    stacks = pfor(apply_to_unit_vector, offsets[-1], chunk_size=chunk_size)
     return [[stack[start:stop] for start, stop in spans] for stack in stacks]
+
+
+def _unflatten_blocks(blocks: Blocks, x: PyTree, y: PyTree, batch_ndims: int) -> PyTree:
+    """A tree like `y` of trees like `x`, with each block in its final shape and dtype."""
+
+    def reshape(block: Array, output: Any, input: Array) -> Array:
+        block = block.reshape(*output.shape, *input.shape[batch_ndims:])
+        return block.astype(common_dtype(output.dtype, input.dtype))
+
+    inputs, in_tree = jax.tree.flatten(x)
+    outputs, out_tree = jax.tree.flatten(y)
+    return out_tree.unflatten(
+        in_tree.unflatten(map(reshape, row, itertools.repeat(output), inputs))
+        for row, output in zip(blocks, outputs, strict=True)
+    )
 
 
 def _sizes(tree: PyTree, batch_ndims: int) -> list[int]:

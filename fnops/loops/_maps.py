@@ -16,7 +16,7 @@ from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
 from fnops._sharding.collectives import AxisName, shard_count, sum_shards
 from fnops.loops._batch_size import batch_size
-from fnops.loops._keys import drawing_alone
+from fnops.loops._keys import with_mappable_keys
 
 
 @allows_scalar_transfers
@@ -47,7 +47,7 @@ def vectorized_map(
         30.0
     """
     with error_context("vectorized_map"):
-        mapped = jax.vmap(drawing_alone(function("fn", fn)))
+        mapped = jax.vmap(with_mappable_keys(function("fn", fn)))
         chunk_size = checked_chunk_size(chunk_size)
         count = batch_size("xs", xs) * shard_count(axis_name)
         if reduce is None:
@@ -58,11 +58,15 @@ def vectorized_map(
             return map_chunks(lambda chunk: (mapped(chunk), None), xs, chunk_size)[0]
         divisor = count if option("reduce", reduce, ("sum", "mean")) == "mean" else 1
 
-        def total(y: Array) -> Array:
+        def sum_rows(y: Array) -> Array:
+            # Dividing first keeps a mean finite where the sum would overflow.
             y = widen(inexact("fn(x)", y))
             return jnp.sum(y / jnp.maximum(jnp.asarray(divisor * 1.0), 1).astype(y.dtype), 0)
 
-        _, sums = map_chunks(lambda x: (None, jax.tree.map(total, mapped(x))), xs, chunk_size)
+        def step(chunk: PyTree) -> tuple[None, PyTree]:
+            return None, jax.tree.map(sum_rows, mapped(chunk))
+
+        _, sums = map_chunks(step, xs, chunk_size)
         return sum_shards(sums, axis_name)
 
 
@@ -79,9 +83,8 @@ def pfor(fn: Callable[[Array], PyTree], iters: int, *, chunk_size: int | None = 
     """
     with error_context("pfor"):
         mapped, chunk_size = jax.vmap(function("fn", fn)), checked_chunk_size(chunk_size)
-        if not (
-            isinstance(iters, int | np.integer) and iters >= 0
-        ) and not jax.export.is_symbolic_dim(iters):
+        is_count = isinstance(iters, int | np.integer) and iters >= 0
+        if not is_count and not jax.export.is_symbolic_dim(iters):
             raise ArgumentError(f"`iters` is {iters!r}; pass a Python int of at least 0")
         below_limit("iters", iters)
     indices = jnp.arange(iters, dtype=jnp.int32)

@@ -1,7 +1,7 @@
-"""Norms for the examples whose rows nearly cancel, such as the two halves of a siamese network.
+"""Ghost norms that stay accurate where rows nearly cancel, as in a siamese network.
 
-The sum over pairs of rows has an error relative to the rows' own squares. Where it is much smaller
-than those, the example's gradient is multiplied out instead, one example at a time.
+The sum over pairs of rows has an error relative to the rows' own squares. Where that sum is much
+smaller than those squares, the example's gradient is multiplied out instead.
 """
 
 import functools
@@ -13,57 +13,75 @@ from jax import Array, lax
 from fnops._core.chunking.selected import map_selected
 from fnops._core.dtypes import widen_alike
 from fnops._special.squares import safe_sqrt
-from fnops.loops.factoring._multiplied import each_gradient
-from fnops.loops.factoring._rows import Balanced, Rows, squared_norms
+from fnops.loops.factoring._factors import Rows
+from fnops.loops.factoring._gram import squared_norms
+from fnops.loops.factoring._outer_products import per_example_products
+from fnops.loops.factoring._rescaling import Rescaled
 
-_CANCELLED = 2**-8  # A square below this share of its terms' size has lost too many digits.
-_ROUNDINGS = 4  # Of each row: its weight's, its product's and its sum's, here and in the norm.
+_CANCELLATION = 2**-8  # A square below this share of its summands' magnitude has lost digits.
+# A row is rounded with its coefficient, in its product and in the sum, here and in the norm.
+_ROUNDINGS_PER_ROW = 4
 
 
-def factored_norms(
-    factors: Sequence[Balanced], lefts: Sequence[int]
+def ghost_norms(
+    grads: Sequence[Rescaled], left_sizes: Sequence[int]
 ) -> tuple[list[Array], list[Array]]:
-    """For each weight, the norm per example. `lefts` has the size of each one's left side.
+    """Each weight's per-example norms, and a list of at most one per-example error.
 
-    Also, if any weight's rows can cancel, how far rounding may take the product of the factors.
+    The error is there if any weight has rows that can cancel. It says how far rounding may take the
+    product of the factors from the true gradient.
     """
-    sums = [squared_norms(f.parts) for f in factors]
-    squares, errors = [total for total, _ in sums], []
-    several = [i for i, f in enumerate(factors) if sum(r.weights.shape[2] for r in f.parts) > 1]
-    if several and squares[0].shape != (0,):
-        constants = lax.stop_gradient([(factors[i], *sums[i]) for i in several])
-        doubtful, error = _cancellation(constants)
+    sums = [squared_norms(grad.parts) for grad in grads]
+    squares, errors = [square for square, _ in sums], []
+    can_cancel = [i for i, grad in enumerate(grads) if _num_rows(grad) > 1]
+    if can_cancel and squares[0].shape != (0,):
+        constants = lax.stop_gradient([(grads[i], *sums[i]) for i in can_cancel])
+        cancelled, error = _detect_cancellation(constants)
         errors.append(error)
-        exact = _one_by_one([f for f, *_ in constants], [lefts[i] for i in several], doubtful)
-        for i, square in zip(several, exact, strict=True):
-            square += squares[i] - lax.stop_gradient(squares[i])
-            squares[i] = jnp.where(doubtful, square, squares[i])
-    pairs = zip(factors, squares, strict=True)
-    norms = [f.scale * safe_sqrt(jnp.maximum(square, 0)) + f.flaw for f, square in pairs]
+        exact_squares = _materialized_squares(
+            [grad for grad, *_ in constants], [left_sizes[i] for i in can_cancel], cancelled
+        )
+        for i, exact in zip(can_cancel, exact_squares, strict=True):
+            exact += squares[i] - lax.stop_gradient(squares[i])  # It takes the ghost's derivatives.
+            squares[i] = jnp.where(cancelled, exact, squares[i])
+    norms = [
+        grad.scale * safe_sqrt(jnp.maximum(square, 0)) + grad.nonfinite
+        for grad, square in zip(grads, squares, strict=True)
+    ]
     return norms, errors
 
 
-def _cancellation(weights: Sequence[tuple[Balanced, Array, Array]]) -> tuple[Array, Array]:
-    """Over all these weights, which examples' squares cannot be trusted, and a product's error."""
-    scales = [jnp.where(size > 0, f.scale, 0) for f, _, size in weights]
+def _num_rows(grad: Rescaled) -> int:
+    return sum(rows.coefficients.shape[2] for rows in grad.parts)
+
+
+def _detect_cancellation(weights: Sequence[tuple[Rescaled, Array, Array]]) -> tuple[Array, Array]:
+    """Which examples cancel, and their products' errors, over all these weights together.
+
+    Each weight comes as its factors and the two results of `squared_norms`.
+    """
+    scales = [jnp.where(magnitude > 0, grad.scale, 0) for grad, _, magnitude in weights]
     info = jnp.finfo(scales[0].dtype)
     scales = widen_alike(*scales)
-    top = jnp.maximum(functools.reduce(jnp.maximum, scales), float(info.tiny))
-    terms = (
-        (scale / top)[:, None] ** 2 * jnp.stack(sums, 1).astype(top.dtype)
+    max_scale = jnp.maximum(functools.reduce(jnp.maximum, scales), float(info.tiny))
+    relative_sums = (
+        (scale / max_scale)[:, None] ** 2 * jnp.stack(sums, 1).astype(max_scale.dtype)
         for scale, (_, *sums) in zip(scales, weights, strict=True)
     )
-    total, size = functools.reduce(jnp.add, terms).T
-    return total < _CANCELLED * size, top * (_ROUNDINGS * float(info.eps) * jnp.sqrt(size))
+    square, magnitude = functools.reduce(jnp.add, relative_sums).T
+    cancelled = square < _CANCELLATION * magnitude
+    return cancelled, max_scale * (_ROUNDINGS_PER_ROW * float(info.eps) * jnp.sqrt(magnitude))
 
 
-def _one_by_one(factors: Sequence[Balanced], lefts: Sequence[int], wanted: Array) -> list[Array]:
-    """The squares for the `wanted` examples. Any other example costs nothing."""
+def _materialized_squares(
+    grads: Sequence[Rescaled], left_sizes: Sequence[int], selected: Array
+) -> list[Array]:
+    """Multiplies out the `selected` examples, one at a time. The others cost nothing."""
 
     def squares(weights: list[list[Rows]]) -> list[Array]:
-        pairs = zip(weights, lefts, strict=True)
-        gradients = (each_gradient(parts, size, "highest") for parts, size in pairs)
-        return [jnp.sum(g * g, (1, 2, 3)) for g in gradients]
+        pairs = zip(weights, left_sizes, strict=True)
+        products = (per_example_products(parts, size, "highest") for parts, size in pairs)
+        return [jnp.sum(product * product, (1, 2, 3)) for product in products]
 
-    zeros = [jnp.zeros_like(f.scale) for f in factors]
-    return map_selected(squares, [f.parts for f in factors], wanted, zeros)
+    zeros = [jnp.zeros_like(grad.scale) for grad in grads]
+    return map_selected(squares, [grad.parts for grad in grads], selected, zeros)

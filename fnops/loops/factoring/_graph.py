@@ -7,13 +7,14 @@ from typing import Any
 from jax.extend.core import JaxprEqn, Literal
 from jax.extend.core import primitives as p
 
-# Calls that mean only their body. A custom derivative's call must stay whole to keep its rule.
-_TRANSPARENT = {p.jit_p: "jaxpr", p.remat_p: "jaxpr", p.closed_call_p: "call_jaxpr"}
+# Each call that is inlined, and the parameter that holds its body. The call of a custom derivative
+# stays whole, to keep its rule.
+_INLINED_CALLS = {p.jit_p: "jaxpr", p.remat_p: "jaxpr", p.closed_call_p: "call_jaxpr"}
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Value:
-    """The result of `equation` on `inputs`. Without an equation, an argument or a constant."""
+    """A result of `equation` on `inputs`. An argument or a constant has no equation."""
 
     aval: Any
     equation: JaxprEqn | None = None
@@ -35,34 +36,35 @@ class Value:
 
 
 class Graph:
-    """A closed jaxpr with its `jit` and `checkpoint` calls opened."""
+    """A closed jaxpr with its `jit` and `checkpoint` calls inlined."""
 
     def __init__(self, closed: Any) -> None:
         self._steps: list[tuple[JaxprEqn, list[Value], list[Value]]] = []
         self._arguments = list(map(Value, closed.in_avals))
         self.has_effects = bool(closed.effects)
-        self.outputs = self._open(closed, self._arguments)
+        self.outputs = self._inline(closed, self._arguments)
 
-    def evaluate(self, arguments: Sequence[Any], wanted: Iterable[Value]) -> dict[Value, Any]:
-        """Runs what `wanted` needs and whatever has a side effect, in the original order."""
-        needed, steps = set(wanted), []
+    def evaluate(self, arguments: Sequence[Any], targets: Iterable[Value]) -> dict[Value, Any]:
+        """Runs what `targets` need and whatever has a side effect, in the original order."""
+        needed, steps = set(targets), []
         for equation, inputs, outputs in reversed(self._steps):
             if equation.effects or not needed.isdisjoint(outputs):
                 needed.update(inputs)
                 steps.append((equation, inputs, outputs))
-        known = {value: value.constant for value in needed}
-        known.update(zip(self._arguments, arguments, strict=True))
+        env = {value: value.constant for value in needed}
+        env.update(zip(self._arguments, arguments, strict=True))
         for equation, inputs, outputs in reversed(steps):
             primitive = equation.primitive
             with equation.ctx.manager:
                 params = primitive.get_bind_params(equation.params)
-                results = primitive.bind(*(known[value] for value in inputs), **params)
-            known.update(
+                results = primitive.bind(*(env[value] for value in inputs), **params)
+            env.update(
                 zip(outputs, results if primitive.multiple_results else [results], strict=True)
             )
-        return known
+        return env
 
-    def _open(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
+    def _inline(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
+        """Adds the equations of a jaxpr, closed or not, and returns its outputs."""
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         pairs = zip(jaxpr.constvars, constants, strict=True)
@@ -75,8 +77,8 @@ class Graph:
 
         for equation in jaxpr.eqns:
             inputs = list(map(read, equation.invars))
-            if equation.primitive in _TRANSPARENT:
-                outputs = self._open(equation.params[_TRANSPARENT[equation.primitive]], inputs)
+            if equation.primitive in _INLINED_CALLS:
+                outputs = self._inline(equation.params[_INLINED_CALLS[equation.primitive]], inputs)
             else:
                 outputs = [
                     Value(var.aval, equation, inputs, index=i)

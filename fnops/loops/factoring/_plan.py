@@ -1,63 +1,68 @@
-"""Choosing, for each weight, between its gradient's factors and the gradient itself."""
+"""Mixed ghost clipping: choosing, for each weight, between its factors and its gradient."""
 
 import collections
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jax
-from jax import Array
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.shapes import is_larger
 from fnops._sharding.batches import reshard_batch
+from fnops.loops._example_grad import ExampleGrad
 from fnops.loops.factoring._graph import Graph, Value
-from fnops.loops.factoring._reading import read_gradient
-from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, merged, width
+from fnops.loops.factoring._rules import find_terms
+from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, coalesce, side_size
 
 
-class Method(NamedTuple):
-    """What differs between the implementations.
+class CostModel(NamedTuple):
+    """What a plan needs to know about the device.
 
     Attributes:
-        multiplies_per_entry: What it costs to write one entry of a gradient and to read it twice.
-            With 0, every gradient is JAX's own.
-        budget: Bytes of materialized gradients in a default chunk, for small models.
-        takes_bfloat16: Whether factors may stay in that dtype.
-        norms: Like that of `_careful`, as is `clip`.
+        multiplies_per_entry: The cost of writing one entry of a gradient and reading it twice, in
+            multiplications. With 0, nothing is factored.
+        chunk_bytes: The size of a default chunk's materialized gradients, for small models.
+        keeps_bfloat16: Whether factors may stay in that dtype.
     """
 
     multiplies_per_entry: int
-    budget: int
-    takes_bfloat16: bool
-    norms: Callable[..., Array]
-    clip: Callable[..., tuple[Array, Array, list[Array]]]
+    chunk_bytes: int
+    keeps_bfloat16: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
-class Leaf:
-    """One weight's gradient.
+class LeafPlan:
+    """How one weight's gradient is computed.
 
     Attributes:
         value: The gradient itself.
-        terms: If not empty, they are computed in its place. All have the layout `axes`.
-        form: "factored", "materialized" (by multiplying out `terms`, if any), or "zero".
-        why: The reason for that form, in words.
+        form: How it is held. A materialized gradient that has `terms` is multiplied out from them.
+        reason: Why it has that form, as `per_example_plan` prints it.
+        terms: If there are any, they are computed in place of `value`. All have the layout `axes`.
     """
 
     value: Value
-    form: str
-    why: str
+    form: Literal["factored", "materialized", "zero"]
+    reason: str
     terms: tuple[Term, ...] = ()
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return merged(self.terms[0].axes)
+        return coalesce(self.terms[0].axes)
 
     @property
-    def bytes(self) -> int:
+    def nbytes(self) -> int:
+        """The size of one example's gradient."""
         return math.prod(self.value.shape) * wide_dtype(self.value.aval.dtype).itemsize
+
+    @property
+    def sources(self) -> list[Value]:
+        """The values of the graph that must be evaluated for this weight."""
+        if self.form == "materialized" and not self.terms:
+            return [self.value]
+        return [value for term in self.terms for value in (*term.left.sources, *term.right.sources)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,67 +71,85 @@ class Plan:
 
     graph: Graph
     outputs: Any  # `(loss, aux)`, as values of the graph.
-    leaves: list[Leaf]
-    method: Method
+    leaves: list[LeafPlan]
+    costs: CostModel
 
-    @classmethod
-    def each(
-        cls, gradient: Callable[[tuple], tuple], batch: tuple, methods: Iterable[Method]
-    ) -> list["Plan"]:
-        """The plan for each method, from one trace of `gradient`."""
-        traced = []  # Under `vmap`, an example has its exact type even if the batch is empty.
-        jax.vmap(
-            lambda example: traced.extend(jax.make_jaxpr(gradient, return_shape=True)(example))
-        )(reshard_batch(batch))
-        graph = Graph(traced[0])
-        outputs, gradients = jax.tree.structure(traced[1]).unflatten(graph.outputs)
-        return [cls(graph, outputs, [_choose(g, m) for g in gradients], m) for m in methods]
-
-    def chunk_size(self, count: int) -> int | None:
-        """The default for a batch of `count`. It divides that if it can, which compiles faster."""
-        per_example = sum(leaf.bytes for leaf in self.leaves if leaf.form == "materialized")
-        multiplied = (leaf for leaf in self.leaves if leaf.form == "materialized")
-        patches = (4 * t.rows * width(t.axes, LEFT) for leaf in multiplied for t in leaf.terms)
-        per_example += max(patches, default=0)  # One convolution's at a time.
-        budget = max(self.method.budget, 8 * sum(leaf.bytes for leaf in self.leaves))
-        most = max(1, budget // max(per_example, 1))
-        if not is_larger(count, most):
+    def default_chunk_size(self, batch_size: int) -> int | None:
+        """A size within the budget. It divides the batch if it can, which compiles faster."""
+        materialized = [leaf for leaf in self.leaves if leaf.form == "materialized"]
+        # Those with terms are convolutions. Only one convolution's patches exist at a time.
+        patches = (4 * t.rows * side_size(t.axes, LEFT) for x in materialized for t in x.terms)
+        per_example = sum(leaf.nbytes for leaf in materialized) + max(patches, default=0)
+        budget = max(self.costs.chunk_bytes, 8 * sum(leaf.nbytes for leaf in self.leaves))
+        largest = max(1, budget // max(per_example, 1))
+        if not is_larger(batch_size, largest):
             return None
-        return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+        sizes = range(largest, largest // 2, -1)
+        return next((size for size in sizes if batch_size % size == 0), largest)
 
 
-def _choose(value: Value, method: Method) -> Leaf:
-    if not method.multiplies_per_entry:
-        return Leaf(value, "materialized", "the reference implementation factors nothing")
+def make_plans(
+    value_and_grad: ExampleGrad, batch: tuple, cost_models: Mapping[str, CostModel]
+) -> dict[str, Plan]:
+    """A plan for each cost model, from one trace of `value_and_grad`."""
+    traced = []
+
+    def trace(example: tuple) -> None:
+        traced.extend(jax.make_jaxpr(value_and_grad, return_shape=True)(example))
+
+    # Under `vmap`, an example has its exact type even if the batch is empty.
+    jax.vmap(trace)(reshard_batch(batch))
+    jaxpr, shapes = traced
+    graph = Graph(jaxpr)
+    outputs, grads = jax.tree.structure(shapes).unflatten(graph.outputs)
+    return {
+        name: Plan(graph, outputs, [_plan_leaf(grad, costs) for grad in grads], costs)
+        for name, costs in cost_models.items()
+    }
+
+
+def _plan_leaf(grad: Value, costs: CostModel) -> LeafPlan:
+    if not costs.multiplies_per_entry:
+        return LeafPlan(grad, "materialized", "the reference implementation factors nothing")
     try:
-        terms = _aligned(read_gradient(value))
-    except Unfactorable as reason:
-        small = sum(size > 1 for size in value.shape) < 2
-        return Leaf(value, "materialized", "a vector has no smaller form" if small else str(reason))
+        terms = _align(find_terms(grad))
+    except Unfactorable as error:
+        is_vector = sum(size > 1 for size in grad.shape) < 2
+        reason = "a vector has no smaller form" if is_vector else str(error)
+        return LeafPlan(grad, "materialized", reason)
     if not terms:
-        return Leaf(value, "zero", "the loss does not depend on it")
-    left, right = (width(terms[0].axes, side) for side in (LEFT, RIGHT))
-    rows, dense_rows = (
-        sum(t.rows for t in terms if every or not t.is_lookup) for every in (True, False)
-    )
-    kinds = collections.Counter(term.kind for term in terms)
-    why = " + ".join(kind if n == 1 else f"{n} {kind}s" for kind, n in sorted(kinds.items()))
-    why += " over 1 row" if rows == 1 else f" over {rows} rows"
-    # Either way costs one product over all rows. Factors also need each side's Gram matrix.
-    if dense_rows**2 * left + rows**2 * right < method.multiplies_per_entry * left * right:
-        return Leaf(value, "factored", why, terms)
+        return LeafPlan(grad, "zero", "the loss does not depend on it")
+    if _ghost_norm_is_cheaper(terms, costs):
+        return LeafPlan(grad, "factored", _describe(terms), terms)
+    reason = f"{_describe(terms)}, too many for factors to be cheaper"
     # `vmap` would turn a convolution into a grouped one, which is far slower than its patches.
-    kept = terms if "convolution" in kinds else ()
-    return Leaf(value, "materialized", f"{why}, too many for factors to be cheaper", kept)
+    has_convolution = any(term.kind == "convolution" for term in terms)
+    return LeafPlan(grad, "materialized", reason, terms if has_convolution else ())
 
 
-def _aligned(terms: Sequence[Term]) -> tuple[Term, ...]:
-    """The terms in one layout, so that their rows can be put together. Look-ups come first."""
+def _ghost_norm_is_cheaper(terms: Sequence[Term], costs: CostModel) -> bool:
+    """Both forms take one product over all rows. So this weighs Gram matrices against traffic."""
+    left, right = side_size(terms[0].axes, LEFT), side_size(terms[0].axes, RIGHT)
+    rows = sum(term.rows for term in terms)
+    dense_rows = sum(term.rows for term in terms if not term.is_lookup)
+    return dense_rows**2 * left + rows**2 * right < costs.multiplies_per_entry * left * right
+
+
+def _describe(terms: Sequence[Term]) -> str:
+    """For example, "look-up + 2 products over 16 rows"."""
+    counts = collections.Counter(term.kind for term in terms)
+    kinds = " + ".join(kind if n == 1 else f"{n} {kind}s" for kind, n in sorted(counts.items()))
+    rows = sum(term.rows for term in terms)
+    return f"{kinds} over 1 row" if rows == 1 else f"{kinds} over {rows} rows"
+
+
+def _align(terms: Sequence[Term]) -> tuple[Term, ...]:
+    """The terms in one layout, so that their rows can be concatenated. Look-ups come first."""
     terms = sorted(terms, key=lambda term: not term.is_lookup)
     for i, term in enumerate(terms):
-        options = [term] if term.is_lookup else [term, term.swapped()]
-        fitting = [option for option in options if merged(option.axes) == merged(terms[0].axes)]
-        if not fitting:
+        candidates = [term] if term.is_lookup else [term, term.swap_sides()]
+        matching = [x for x in candidates if coalesce(x.axes) == coalesce(terms[0].axes)]
+        if not matching:
             raise Unfactorable("its uses split its axes in different ways")
-        terms[i] = fitting[0]
+        terms[i] = matching[0]
     return tuple(terms)

@@ -1,4 +1,4 @@
-"""An array as a sum over rows of outer products, and how that survives a change of layout."""
+"""A symbolic `A.T @ B`, which can be transposed and sliced without being multiplied out."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,8 @@ from fnops._compat.vmap_reshape import replicated_reshape
 from fnops._sharding.explicit import replicate
 from fnops.loops.factoring._graph import Value
 
-LEFT, RIGHT, BOTH = "left", "right", "both"
+# An axis belongs to the left factor, to the right one, or to both, like a product's batch axes.
+LEFT, RIGHT, GROUP = "left", "right", "group"
 
 
 class Unfactorable(Exception):
@@ -21,35 +22,36 @@ class Unfactorable(Exception):
 
 
 class Axis(NamedTuple):
-    side: str  # The factor that has this axis. A product's batch axes are in both.
+    side: str
     size: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Factor:
-    """An array that `build` makes from values of the graph."""
+    """A recipe for an array: `build` makes it from values of the graph."""
 
     sources: tuple[Value, ...]
     build: Callable[..., Array]
 
-    def then(self, change: Callable[..., Array], *more: Value) -> "Factor":
-        """This factor after `change(it, *more)`."""
+    def map(self, function: Callable[..., Array], *extra: Value) -> "Factor":
+        """The recipe for `function(this array, *extra)`."""
         n = len(self.sources)
-        return Factor((*self.sources, *more), lambda *xs: change(self.build(*xs[:n]), *xs[n:]))
+        return Factor((*self.sources, *extra), lambda *xs: function(self.build(*xs[:n]), *xs[n:]))
 
-    def of(self, known: Mapping[Value, Any]) -> Array:
-        return self.build(*(replicate(jnp.asarray(known[value])) for value in self.sources))
+    def evaluate(self, env: Mapping[Value, Any]) -> Array:
+        return self.build(*(replicate(jnp.asarray(env[value])) for value in self.sources))
 
 
 @dataclasses.dataclass(frozen=True)
 class Term:
-    """`sum(outer(left[row], right[row]) for row in range(rows))`, with its axes interleaved.
+    """`sum(outer(left[row], right[row]) for row in range(rows))`: one use of a weight.
 
     Attributes:
-        kind: The pattern it came from. A "look-up" has one-hot rows on the left, given as ids.
-        axes: In row-major order. They need not be the array's own, so a reshape changes nothing.
-        left: Reshapes to `(rows, *sizes of its axes)`, in that order, like `right`.
-        precision: That which the user asked of the product.
+        kind: "product", "convolution" or "look-up". A look-up gives its one-hot left rows as ids.
+        axes: The result's axes in row-major order, where the two sides may interleave. They need
+            not match the shape of the gradient, so a reshape leaves a term unchanged.
+        left: Reshapes to `(rows, *sizes of its axes)`, in the order of `axes`. So does `right`.
+        precision: The matmul precision that the user's model asked for.
     """
 
     kind: str
@@ -63,79 +65,81 @@ class Term:
     def is_lookup(self) -> bool:
         return self.kind == "look-up"
 
-    def swapped(self) -> "Term":
-        """The same array, with the factors' names exchanged."""
-        other = {LEFT: RIGHT, RIGHT: LEFT, BOTH: BOTH}
-        axes = tuple(Axis(other[side], size) for side, size in self.axes)
+    def map_right(self, function: Callable[..., Array], *extra: Value) -> "Term":
+        """This term with a function applied to its right factor, such as a scaling."""
+        return dataclasses.replace(self, right=self.right.map(function, *extra))
+
+    def swap_sides(self) -> "Term":
+        """The same array, with the left factor as the right one and vice versa."""
+        opposite = {LEFT: RIGHT, RIGHT: LEFT, GROUP: GROUP}
+        axes = tuple(Axis(opposite[side], size) for side, size in self.axes)
         return dataclasses.replace(self, axes=axes, left=self.right, right=self.left)
 
-    def transposed(self, shape: Sequence[int], permutation: Sequence[int]) -> "Term":
+    def transpose(self, shape: Sequence[int], permutation: Sequence[int]) -> "Term":
         """This term, seen as an array of `shape` and then transposed."""
-        groups = _by_dimension(self.axes, shape)
-        axes, index = [axis for group in groups for axis in group], itertools.count()
-        places = [[next(index) for _ in group] for group in groups]
-        order = [place for dimension in permutation for place in places[dimension]]
+        by_dimension = _split_by_dimension(self.axes, shape)
+        axes, counter = list(itertools.chain(*by_dimension)), itertools.count()
+        indices = [[next(counter) for _ in dimension] for dimension in by_dimension]
+        order = [i for dimension in permutation for i in indices[dimension]]
 
-        def moved(factor: Factor, side: str) -> Factor:
-            own = [i for i, axis in enumerate(axes) if axis.side in (side, BOTH)]
-            moves = [0, *(1 + own.index(i) for i in order if i in own)]
-            if moves == sorted(moves):
+        def transpose_factor(factor: Factor, side: str) -> Factor:
+            factor_axes = [i for i, axis in enumerate(axes) if axis.side in (side, GROUP)]
+            factor_order = [0, *(1 + factor_axes.index(i) for i in order if i in factor_axes)]
+            if factor_order == sorted(factor_order):
                 return factor
             if self.is_lookup and side == LEFT:
                 raise Unfactorable("the axes that it looks up are transposed")
-            sizes = self.rows, *(axes[i].size for i in own)
-            return factor.then(lambda x: replicated_reshape(x, sizes).transpose(moves))
+            sizes = self.rows, *(axes[i].size for i in factor_axes)
+            return factor.map(lambda x: replicated_reshape(x, sizes).transpose(factor_order))
 
-        left, right = moved(self.left, LEFT), moved(self.right, RIGHT)
+        left, right = transpose_factor(self.left, LEFT), transpose_factor(self.right, RIGHT)
         return dataclasses.replace(self, axes=tuple(axes[i] for i in order), left=left, right=right)
 
-    def indexed(self, shape: Sequence[int], dimension: int, index: slice) -> "Term":
+    def slice_in_dim(self, shape: Sequence[int], dimension: int, index: slice) -> "Term":
         """This term, seen as an array of `shape`, and sliced or reversed along one dimension."""
-        groups = _by_dimension(self.axes, shape)
-        if not groups[dimension]:
+        by_dimension = _split_by_dimension(self.axes, shape)
+        if not by_dimension[dimension]:  # The dimension has size 1.
             return self
-        (side, size), *others = groups[dimension]
-        if others or (self.is_lookup and side == LEFT):
+        sliced, *others = by_dimension[dimension]
+        if others or (self.is_lookup and sliced.side == LEFT):
             raise Unfactorable("it is cut or reversed across its factors, or along its ids")
-        before, after = (
-            [a for g in part for a in g] for part in (groups[:dimension], groups[dimension + 1 :])
-        )
+        before = list(itertools.chain(*by_dimension[:dimension]))
+        after = list(itertools.chain(*by_dimension[dimension + 1 :]))
 
-        def cut(factor: Factor, own: str) -> Factor:
-            leading = self.rows * width(before, own) * width(before, BOTH)
-            return (
-                factor.then(lambda x: replicated_reshape(x, (leading, size, -1))[:, index])
-                if side in (own, BOTH)
-                else factor
-            )
+        def slice_factor(factor: Factor, side: str) -> Factor:
+            if sliced.side not in (side, GROUP):
+                return factor
+            leading = self.rows * side_size(before, side) * side_size(before, GROUP)
+            return factor.map(lambda x: replicated_reshape(x, (leading, sliced.size, -1))[:, index])
 
-        axes = *before, Axis(side, len(range(size)[index])), *after
-        return dataclasses.replace(
-            self, axes=axes, left=cut(self.left, LEFT), right=cut(self.right, RIGHT)
-        )
+        axes = *before, Axis(sliced.side, len(range(sliced.size)[index])), *after
+        left, right = slice_factor(self.left, LEFT), slice_factor(self.right, RIGHT)
+        return dataclasses.replace(self, axes=axes, left=left, right=right)
 
 
-def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """The same layout in the fewest axes."""
+def coalesce(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """The same layout in the fewest axes: neighbours of one side are merged."""
     runs = itertools.groupby((axis for axis in axes if axis.size != 1), lambda axis: axis.side)
     return tuple(Axis(side, math.prod(axis.size for axis in run)) for side, run in runs)
 
 
-def width(axes: Sequence[Axis], side: str) -> int:
+def side_size(axes: Sequence[Axis], side: str) -> int:
+    """The number of entries in all the axes of one side."""
     return math.prod(axis.size for axis in axes if axis.side == side)
 
 
-def _by_dimension(axes: Sequence[Axis], shape: Sequence[int]) -> list[list[Axis]]:
-    """The axes that make up each dimension, split where one spans several."""
-    pending, groups = list(merged(axes)), []
+def _split_by_dimension(axes: Sequence[Axis], shape: Sequence[int]) -> list[list[Axis]]:
+    """The axes that make up each dimension of `shape`. An axis that spans several is split."""
+    pending, dimensions = list(coalesce(axes)), []
     for remaining in shape:
-        groups.append([])
+        dimensions.append([])
         while remaining > 1:
             side, size = pending.pop(0)
             part = min(size, remaining)
             if size % part or remaining % part:
                 raise Unfactorable("a reshape mixes its two factors' axes before a transpose")
-            groups[-1].append(Axis(side, part))
-            pending[:0] = [Axis(side, size // part)] if part < size else []
+            dimensions[-1].append(Axis(side, part))
+            if part < size:
+                pending.insert(0, Axis(side, size // part))
             remaining //= part
-    return groups
+    return dimensions

@@ -1,4 +1,4 @@
-"""The rule for dense layers and einsums, whose weight's gradient is a `dot_general`."""
+"""The term of dense layers and einsums, whose weight's gradient is a `dot_general`."""
 
 import math
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from jax import lax
 
 from fnops.loops.factoring._graph import Value
-from fnops.loops.factoring._terms import BOTH, LEFT, RIGHT, Axis, Factor, Term
+from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Axis, Factor, Term
 
 
-def product_term(value: Value) -> Term:
-    """The contracted axes become the rows."""
+def dot_general_term(value: Value) -> Term:
+    """The operands are the factors. The contracted axes become rows, and batch axes groups."""
     contracted, batch = value.params["dimension_numbers"]
-    axes, factors = [Axis(BOTH, n) for n in value.shape[: len(batch[0])]], []
+    axes, factors = [Axis(GROUP, n) for n in value.shape[: len(batch[0])]], []
     for i, (side, operand) in enumerate(zip((LEFT, RIGHT), value.inputs, strict=True)):
         leading = (*contracted[i], *batch[i])
         free = [axis for axis in range(len(operand.shape)) if axis not in leading]
@@ -23,6 +23,6 @@ def product_term(value: Value) -> Term:
 
 
 def precision_of(value: Value) -> Any:
-    """An algorithm that is tied to certain dtypes gives way to the highest precision."""
+    """The product's precision. An algorithm is tied to certain dtypes, so it counts as highest."""
     precision = value.params["precision"]
     return precision if precision is None or isinstance(precision, tuple) else lax.Precision.HIGHEST
