@@ -1,35 +1,62 @@
-"""Plain `vmap` as the judge of the factored forms."""
+"""Plain `vmap(grad)` and NumPy as the judge of ghost clipping."""
 
+import functools
 import re
 
 import jax
 import numpy as np
+import pytest
 
 import fnops
-from tests.support import assert_close, float64, quick_jit
+from fnops._tuning.choice import local_implementation
+from tests.support import assert_close, float64
+
+
+@pytest.fixture(autouse=True)
+def one_implementation(_implementation):
+    """Importing this halves a module's tracing, since "auto" traces the code of each platform."""
+    with fnops.implementation(local_implementation()):
+        yield
 
 
 def forms(loss, params, *batch):
     """Each leaf's form, by its path."""
-    rows = [
-        re.split(r"\s{2,}", " " + line)
-        for line in fnops.per_example_plan(loss)(params, *batch).splitlines()
-    ]
-    return {row[0].strip(): row[2] for row in rows[1:]}
+    lines = fnops.per_example_plan(loss)(params, *batch).splitlines()
+    rows = [re.split(r"\s{2,}", " " + line) for line in lines[1:]]
+    return {row[0].strip(): row[2] for row in rows}
+
+
+@functools.cache
+def _vmapped(loss):
+    gradient = jax.value_and_grad(lambda params, example: loss(params, *example))
+    return jax.jit(jax.vmap(gradient, (None, 0)))
+
+
+def by_vmap(loss, params, *batch):
+    """Each example's loss, norm and gradient, in float64."""
+    losses, grads = float64(_vmapped(loss)(params, batch))
+    squares = sum((g * g).reshape(len(g), -1).sum(1) for g in jax.tree.leaves(grads))
+    return losses, np.sqrt(squares), grads
+
+
+def assert_clipped_sum(total, grads, norms, max_norm, keep=True, rtol=1e-4):
+    """The examples' gradients may cancel in the sum, so errors are relative to a leaf's largest."""
+    scales = keep * np.where(norms > max_norm, max_norm / np.where(norms, norms, 1), 1)
+    expected = jax.tree.map(lambda g: np.tensordot(scales, g, 1), grads)
+    assert jax.tree.structure(total) == jax.tree.structure(expected)
+    # A whole leaf may cancel to rounding errors, as the bias of attention's keys does.
+    floor = max(abs(x).max() for x in jax.tree.leaves(expected)) / 100
+    for path, ours, theirs in zip(
+        fnops.tree.paths(total), jax.tree.leaves(total), jax.tree.leaves(expected), strict=True
+    ):
+        atol = rtol * max(abs(theirs).max(), floor)
+        np.testing.assert_allclose(float64(ours), theirs, rtol, atol, err_msg=path, strict=True)
 
 
 def assert_matches_vmap(loss, params, *batch, rtol=1e-4, **options):
-    """At a limit that clips about half of the examples."""
-    plain = jax.vmap(jax.value_and_grad(loss), (None, *[0] * len(batch)))
-    losses, gradients = float64(quick_jit(plain)(params, *batch))
-    norms = np.sqrt(sum((g * g).reshape(len(g), -1).sum(1) for g in jax.tree.leaves(gradients)))
-    limit = float(np.median(norms))
-    factors = np.where(norms > limit, limit / np.where(norms, norms, 1), 1)
-    expected = [np.tensordot(factors, g, 1) for g in jax.tree.leaves(gradients)]
-    total, info = quick_jit(fnops.clipped_grad(loss, limit, **options))(params, *batch)
-    assert jax.tree.structure(total) == jax.tree.structure(params)
-    assert_close(info.losses, losses, rtol)
-    assert_close(info.norms, norms, rtol, atol=0)
-    assert_close(
-        jax.tree.leaves(total), expected, rtol, atol=rtol * max(abs(g).max() for g in expected)
-    )
+    """At a limit that clips about half of the examples. The programs are compiled once per loss."""
+    losses, norms, grads = by_vmap(loss, params, *batch)
+    max_norm = float(np.median(norms))
+    total, info = fnops.clipped_grad(loss, max_norm, **options)(params, *batch)
+    assert_close((info.losses, info.norms), (losses, norms), rtol)
+    assert_clipped_sum(total, grads, norms, max_norm, rtol=rtol)

@@ -9,8 +9,8 @@ import pytest
 from jax import lax
 
 import fnops
-from tests.loops.support import assert_matches_vmap, forms
-from tests.support import normal
+from tests.loops.support import assert_matches_vmap, forms, one_implementation  # noqa: F401
+from tests.support import assert_close, normal
 
 X, W = normal(5, 3, 8), normal(8, 12, seed=1) / 3
 IDS = np.array([[1, 1, 7], [0, 2, 0], [3, 4, 5], [7, 7, 7], [6, 1, 6]])
@@ -31,7 +31,7 @@ def with_own_tangent(x, w):
 
 with_own_tangent.defjvps(lambda dx, _, x, w: dx @ w, lambda dw, _, x, w: 3 * x @ dw)
 
-FACTORED = {
+PRODUCTS = {
     "dense": lambda w, x, i: x @ w,
     "matrix on the left": lambda w, x, i: w.T @ x[0],
     "two contracted axes": lambda w, x, i: jnp.einsum(
@@ -57,6 +57,8 @@ FACTORED = {
     "checkpoint": lambda w, x, i: jax.checkpoint(lambda w: jnp.sin(x @ w))(w),
     "custom_vjp": lambda w, x, i: reverse_only(x, w),
     "custom_jvp": lambda w, x, i: with_own_tangent(x, w),
+}
+LOOKUPS = {
     "repeated ids": lambda w, x, i: w[i] * x[:, :1],
     "ids on the last axis": lambda w, x, i: w[:, i] * x.T,
     "ids on two axes": lambda w, x, i: w.reshape(2, 4, 12)[i % 2, i % 4] * x[:, :1],
@@ -93,17 +95,44 @@ MATERIALIZED = {
 }
 
 
-def loss_of(layer):
-    return lambda params, *example: jnp.sin(layer(params["w"], *example) + 1).sum()
+def check_layers(layers, params, inputs, expected_forms=None):
+    """Checks a dict of layers in one program. `params` and `inputs` have an entry for each.
+
+    The batch is repeated once for each layer with all others off, so that each layer's norms are
+    checked alone, and once with all on.
+    """
+
+    def loss(params, inputs, is_on):
+        outputs = {name: layer(params[name], *inputs[name]) for name, layer in layers.items()}
+        return sum(is_on[name] * (2 + jnp.sin(y + 1)).sum() for name, y in outputs.items())
+
+    count, repeats = len(jax.tree.leaves(inputs)[0]), len(layers) + 1
+    switches = np.c_[np.eye(len(layers)), np.ones(len(layers))].astype("f4").repeat(count, 1)
+    batch = (
+        jax.tree.map(lambda x: np.concatenate([x] * repeats), inputs),
+        dict(zip(layers, switches, strict=True)),
+    )
+    if expected_forms:
+        assert forms(loss, params, *batch) == expected_forms
+    assert_matches_vmap(loss, params, *batch)
 
 
-@pytest.mark.parametrize("name", [*FACTORED, *MATERIALIZED])
-def test_pattern(name):
-    loss = loss_of((FACTORED | MATERIALIZED)[name])
-    assert forms(loss, {"w": W}, X, IDS) == {
-        "w": "factored" if name in FACTORED else "materialized"
-    }
-    assert_matches_vmap(loss, {"w": W}, X, IDS)
+def check_patterns(layers, form):
+    params, inputs, expected_forms = (dict.fromkeys(layers, x) for x in (W, (X, IDS), form))
+    check_layers(layers, params, inputs, expected_forms)
+
+
+def test_products():
+    check_patterns(PRODUCTS, "factored")
+
+
+@pytest.mark.also_under("gpu", precision=None, extended=True)
+def test_lookups():
+    check_patterns(LOOKUPS, "factored")
+
+
+def test_what_must_be_materialized():
+    check_patterns(MATERIALIZED, "materialized")
 
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -127,51 +156,76 @@ CONVOLUTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolution(name):
-    image, kernel, options = CONVOLUTIONS[name]
+def convolution(name):
+    image, _, options = CONVOLUTIONS[name]
     options = {"window_strides": (1,) * (len(image) - 2), "padding": "VALID"} | options
-    loss = loss_of(lambda w, x: lax.conv_general_dilated(x, w, **options))
-    params, images = {"w": normal(*kernel) / 4}, normal(3, *image, seed=1)
-    assert forms(loss, params, images) == {"w": "materialized" if "large" in name else "factored"}
-    assert_matches_vmap(loss, params, images)
-    flipped = loss_of(lambda x, w: lax.conv_general_dilated(x, w, **options))  # A learned image.
-    assert_matches_vmap(flipped, {"w": images[0]}, normal(3, *kernel) / 4)
+    return functools.partial(lax.conv_general_dilated, **options)
 
 
-def test_a_cast_weight():
-    loss = loss_of(lambda w, x: (x.astype("bfloat16") @ w.astype("bfloat16")).astype("f4"))
-    assert forms(loss, {"w": W}, X) == {"w": "factored"}
-    assert_matches_vmap(loss, {"w": W}, X, rtol=2**-7)
+def test_convolution_kernels():
+    check_layers(
+        {name: lambda w, x, name=name: convolution(name)(x, w) for name in CONVOLUTIONS},
+        {name: normal(*kernel) / 4 for name, (_, kernel, _) in CONVOLUTIONS.items()},
+        {name: [normal(3, *image, seed=1)] for name, (image, _, _) in CONVOLUTIONS.items()},
+        {name: "materialized" if "large" in name else "factored" for name in CONVOLUTIONS},
+    )
 
 
-def test_an_unused_weight_and_a_long_unrolled_loop():
+def test_a_learned_image():
+    cases = {name: CONVOLUTIONS[name] for name in ("strided NCHW", "transposed", "grouped")}
+    check_layers(
+        {name: convolution(name) for name in cases},
+        {name: normal(*image, seed=1) for name, (image, _, _) in cases.items()},
+        {name: [normal(3, *kernel) / 4] for name, (_, kernel, _) in cases.items()},
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", precision=None)
+def test_a_cast_weight_and_an_unused_one():
     def loss(params, x):
-        return sum(jnp.sin(x[0] * k @ params["w"]).sum() for k in range(1200))
+        y = x.astype("bfloat16") @ params["w"].astype("bfloat16")
+        return jnp.sin(y.astype("f4") + 1).sum()
 
     params = {"unused": W, "w": W}
-    assert forms(loss, params, X) == {"unused": "zero", "w": "materialized"}
-    assert_matches_vmap(loss_of(lambda w, x: x @ w), params, X)
+    assert forms(loss, params, X) == {"unused": "zero", "w": "factored"}
+    assert_matches_vmap(loss, params, X, rtol=2**-7)
 
 
+def test_an_unrolled_loop_longer_than_the_recursion_limit():
+    def loss(params, x):
+        return functools.reduce(lambda x, _: lax.dot(x, params["w"]), range(1100), x).sum()
+
+    plan = fnops.per_example_plan(loss)({"w": W[:, :8]}, X[:, 0])
+    assert "materialized  1100 products over 1100 rows, too many" in plan
+
+
+def branch_difference(w, pair):
+    return jnp.sum(pair[0] @ w - pair[1] @ w)
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", precision=None)
 @pytest.mark.parametrize("gap", [1e-1, 1e-2, 1e-4, 0])
 def test_rows_that_cancel(gap):
     """Gram matrices alone would give only rounding error below a gap of 1e-3."""
     pairs = np.stack([X[:, 0], X[:, 0] + np.float32(gap) * X[:, 1]], 1)
     pairs[0] = X[0, :2]
-    norms = fnops.per_example_grad_norm(lambda w, x: jnp.sum(x[0] @ w - x[1] @ w))(W, pairs)
     expected = 12**0.5 * np.linalg.norm(np.float64(pairs[:, 0]) - pairs[:, 1], axis=1)
-    np.testing.assert_allclose(norms, expected, rtol=1e-4)
+    assert_close(fnops.per_example_grad_norm(branch_difference)(W, pairs), expected, 1e-4)
 
 
+def bilinear(params, inputs, cotangents):
+    return jnp.sum(inputs @ params["w"] * cotangents)
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", precision=None)
 @pytest.mark.parametrize(
     ("left", "right"), [(1e25, 1), (1e-25, 1), (1e30, 1e-30), (1e-15, 1e-15), (0, 1)]
 )
 def test_factors_of_any_size(left, right):
-    scales = np.float32([left, 1, right])[:, None], np.float32([right, left * right, left])[:, None]
-
-    def loss(w, x):
-        return jnp.sum((x * scales[0]) @ w * (scales[1] * W[:3]))
-
-    assert forms(lambda p, x: loss(p["w"], x), {"w": W}, X) == {"w": "factored"}
-    assert_matches_vmap(lambda p, x: loss(p["w"], x), {"w": W}, X)
+    inputs = X * np.float32([left, 1, right])[:, None]
+    cotangents = np.stack([W[:3] * np.float32([right, left * right, left])[:, None]] * len(X))
+    assert forms(bilinear, {"w": W}, inputs, cotangents) == {"w": "factored"}
+    assert_matches_vmap(bilinear, {"w": W}, inputs, cotangents)

@@ -1,12 +1,14 @@
 """flax NNX and equinox layers get the plan that the same model gets in plain JAX."""
 
+import itertools
+
 import equinox as eqx
 import jax
 import numpy as np
 import pytest
 
 import fnops
-from tests.loops.support import assert_matches_vmap, forms
+from tests.loops.support import assert_matches_vmap, forms, one_implementation  # noqa: F401
 from tests.support import flax_nnx, normal
 
 pytestmark = pytest.mark.extended
@@ -75,8 +77,20 @@ def test_flax():
         check(lambda params, *example: model_loss(nnx.merge(graph, params), *example), params)
 
 
+def random_like(build):
+    """The module that `build(key)` gives, with weights from NumPy, which compiles nothing."""
+    shapes, seeds = eqx.filter_eval_shape(build, jax.random.key(0)), itertools.count()
+
+    def fill(x):
+        is_weight = isinstance(x, jax.ShapeDtypeStruct)
+        return jax.device_put(normal(*x.shape, seed=next(seeds)) / 4) if is_weight else x
+
+    return jax.tree.map(fill, shapes)
+
+
+@pytest.mark.also_under("gpu", precision=None)
 def test_equinox_filtered_or_whole():
-    model = EquinoxModel(jax.random.key(0))
+    model = random_like(EquinoxModel)
     params, static = eqx.partition(model, eqx.is_inexact_array)
     with jax.numpy_rank_promotion("allow"):
         check(lambda params, *example: model_loss(eqx.combine(params, static), *example), params)
@@ -86,7 +100,8 @@ def test_equinox_filtered_or_whole():
 
 
 def test_an_equinox_modules_python_floats_are_settings():
-    attention = eqx.nn.MultiheadAttention(2, 2, key=jax.random.key(0))  # With a dropout rate.
+    attention = random_like(lambda key: eqx.nn.MultiheadAttention(2, 2, key=key))
+    assert isinstance(attention.dropout.p, float)
     with jax.numpy_rank_promotion("allow"):
         gradients = fnops.per_example_grad(lambda m, x: m(x, x, x).sum())(attention, IMAGES[:, 0])
     assert jax.tree.structure(gradients) == jax.tree.structure(eqx.filter(attention, eqx.is_array))

@@ -4,12 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, settings
 from jax import lax
 
 import fnops
-from tests.loops.support import assert_matches_vmap
+from tests.loops.support import assert_matches_vmap, one_implementation  # noqa: F401
 from tests.support import normal, seeds
 
 pytestmark = pytest.mark.extended
@@ -41,30 +40,23 @@ LAYERS = {
     "scan": lambda w, x, ids: lax.scan(lambda h, row: (jnp.tanh(h @ w + row),) * 2, x[0], x)[1],
 }
 WRAPPERS = {"none": lambda f: f, "jit": jax.jit, "checkpoint": jax.checkpoint}
-layers = st.tuples(
-    st.sampled_from(list(LAYERS)),
-    st.sampled_from(["plain", "transposed", *VIEWS]),
-    st.sampled_from(list(WRAPPERS)),
-    st.integers(0, 2),
-)
 
 
-@given(
-    model=st.lists(layers, min_size=1, max_size=4),
-    rows=st.sampled_from([1, 2, 3, 20]),
-    chunk_size=st.sampled_from([None, None, 2, 3]),
-    seed=seeds,
-)
-def test_against_vmap(model, rows, chunk_size, seed):
+@settings(max_examples=settings().max_examples // 4)  # Each model compiles two programs.
+@given(seed=seeds)
+def test_against_vmap(seed):
+    """Six layers share four weights, so that some weights have one use and others several."""
+    rng = np.random.default_rng(seed)
+    choices = list(LAYERS), ["plain", "transposed", *VIEWS], list(WRAPPERS), range(4)
+    model = [[rng.choice(options).item() for options in choices] for _ in range(6)]
+    rows, chunk_size = rng.choice([1, 2, 3, 20]), [None, None, 2, 3][rng.integers(4)]
+
     def loss(params, x, ids):
         for layer, view, wrapper, weight in model:
             apply = WRAPPERS[wrapper](lambda w, x, f=LAYERS[layer], g=VIEWS[view]: f(g(w), x, ids))
             x = x / 2 + jnp.sin(apply(params[weight], x))
         return fnops.l2_loss(x)
 
-    params = list(normal(3, 6, 6, seed=seed) / 2)
-    batch = (
-        normal(4, rows, 6, seed=seed + 1),
-        np.random.default_rng(seed).integers(6, size=(4, rows)),
-    )
+    params = list(normal(4, 6, 6, seed=seed) / 2)
+    batch = normal(4, rows, 6, seed=seed + 1), rng.integers(6, size=(4, rows))
     assert_matches_vmap(loss, params, *batch, chunk_size=chunk_size)
