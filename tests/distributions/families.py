@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import types
 import warnings
 import zlib
@@ -9,17 +10,26 @@ from collections.abc import Callable
 
 import mpmath
 import numpy as np
+import pytest
 from scipy import special, stats
 
 from fnops import distributions
-from tests.reference.distributions import FORMULAS
+from tests.reference.distributions import FORMULAS, OWN_AXES
 
 PRECISE = types.SimpleNamespace(**vars(mpmath) | {"lgamma": mpmath.loggamma})
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """`parameters(size, rng)` makes one set, with `size()` for each that may be large or small."""
+    """One way to give a family its parameters. A row in `FORMS` puts it in all families' tests.
+
+    Attributes:
+        name: The class. Its formula must be in tests/reference/distributions.py.
+        parameters: `parameters(size, rng)` makes a valid dict of them. Each call of `size()` gives
+            a random positive number, which may be very large or very small.
+        twin: `twin(**parameters)` makes the same distribution in SciPy.
+        variant: "logits" or "probs", for a family that takes either.
+    """
 
     name: str
     parameters: Callable
@@ -43,37 +53,37 @@ class Form:
 
     @property
     def is_discrete(self):
-        return self.name == "Poisson" or self.variant != ""
+        return self.cls._integer_valued
 
     @property
     def is_vector(self):
-        return self.name.startswith(("Multi", "Dirichlet"))
+        return "x" in OWN_AXES.get(self.snake, {})
 
 
-def _weights(rng):
+def _class_probabilities(rng):
     weights = rng.dirichlet(np.ones(4)) ** rng.uniform(0.5, 4)
     return weights / weights.sum()
 
 
-def _chance(rng):
+def _probability(rng):
     return special.expit(rng.uniform(-13, 13) * rng.random())
 
 
-def _both_forms(name, others, chances, twin):
-    """`twin(p, **others)` takes normalized chances."""
-    many = chances is _weights
+def _both_forms(name, others, probabilities, twin):
+    """`twin(p, **others)` takes normalized probabilities."""
+    many = probabilities is _class_probabilities
     to_logits = np.log if many else special.logit
     from_logits = special.softmax if many else special.expit
     return [
         Form(
             name,
-            lambda size, rng: others(size) | {"probs": chances(rng)},
+            lambda size, rng: others(size) | {"probs": probabilities(rng)},
             lambda probs, **k: twin(probs / probs.sum() if many else probs, **k),
             "probs",
         ),
         Form(
             name,
-            lambda size, rng: others(size) | {"logits": to_logits(chances(rng))},
+            lambda size, rng: others(size) | {"logits": to_logits(probabilities(rng))},
             lambda logits, **k: twin(from_logits(logits), **k),
             "logits",
         ),
@@ -84,7 +94,7 @@ def _sizes(*names):
     return lambda size, rng: {name: size() for name in names}
 
 
-def _located(*names):
+def _loc_scale(*names):
     def parameters(size, rng):
         values = {name: size() for name in (*names, "scale")}
         return values | {"loc": rng.choice([-1, 1]) * min(size(), 1e4 * values["scale"])}
@@ -93,7 +103,7 @@ def _located(*names):
 
 
 def _truncated(size, rng):
-    values = _located()(size, rng)
+    values = _loc_scale()(size, rng)
     start = rng.choice([-1, 1]) * np.sqrt(size()) * rng.random()
     low = values["loc"] + values["scale"] * start
     high = low + max(values["scale"] * 3 / size() ** 0.5, 1e-3 * abs(low))
@@ -108,18 +118,18 @@ def _truncated(size, rng):
 
 
 def _interval(size, rng):
-    values = _located()(size, rng)
+    values = _loc_scale()(size, rng)
     return {"low": values["loc"], "high": values["loc"] + values["scale"]}
 
 
-def _triangle(size, rng):
+def _cholesky(size, rng):
     scales = np.array([[size()] for _ in range(3)])
     factor = scales * (np.tril(rng.uniform(-1, 1, (3, 3)), -1) + np.eye(3))
     return {"loc": scales[:, 0] * rng.normal(0, 10, 3), "scale_tril": factor}
 
 
 def _diagonal(size, rng):
-    values = _triangle(size, rng)
+    values = _cholesky(size, rng)
     return {"loc": values["loc"], "scale_diag": np.diag(values["scale_tril"])}
 
 
@@ -132,7 +142,7 @@ def _trials(size):
 
 
 FORMS = [
-    Form("Normal", _located(), stats.norm),
+    Form("Normal", _loc_scale(), stats.norm),
     Form("HalfNormal", _sizes("scale"), stats.halfnorm),
     Form(
         "LogNormal",
@@ -146,11 +156,11 @@ FORMS = [
             (low - loc) / scale, (high - loc) / scale, loc, scale
         ),
     ),
-    Form("Laplace", _located(), stats.laplace),
-    Form("Logistic", _located(), stats.logistic),
-    Form("Cauchy", _located(), stats.cauchy),
-    Form("Gumbel", _located(), stats.gumbel_r),
-    Form("StudentT", _located("df"), stats.t),
+    Form("Laplace", _loc_scale(), stats.laplace),
+    Form("Logistic", _loc_scale(), stats.logistic),
+    Form("Cauchy", _loc_scale(), stats.cauchy),
+    Form("Gumbel", _loc_scale(), stats.gumbel_r),
+    Form("StudentT", _loc_scale("df"), stats.t),
     Form("Uniform", _interval, lambda low, high: stats.uniform(low, high - low)),
     Form("Exponential", _sizes("rate"), lambda rate: stats.expon(scale=1 / rate)),
     Form(
@@ -164,24 +174,27 @@ FORMS = [
         lambda concentration, scale: stats.invgamma(concentration, scale=scale),
     ),
     Form("Beta", _sizes("alpha", "beta"), lambda alpha, beta: stats.beta(alpha, beta)),
-    *_both_forms("Bernoulli", lambda size: {}, _chance, stats.bernoulli),
+    *_both_forms("Bernoulli", lambda size: {}, _probability, stats.bernoulli),
     *_both_forms(
-        "Binomial", _trials, _chance, lambda p, total_count: stats.binom(int(total_count), p)
+        "Binomial", _trials, _probability, lambda p, total_count: stats.binom(int(total_count), p)
     ),
     *_both_forms(
         "NegativeBinomial",
         lambda size: {"total_count": size()},
-        lambda rng: _chance(rng) * 0.85,
+        lambda rng: _probability(rng) * 0.85,
         lambda p, total_count: stats.nbinom(total_count, 1 - p),
     ),
     Form("Poisson", _sizes("rate"), lambda rate: stats.poisson(rate)),
     *_both_forms(
-        "Categorical", lambda size: {}, _weights, lambda p: stats.rv_discrete(values=(range(4), p))
+        "Categorical",
+        lambda size: {},
+        _class_probabilities,
+        lambda p: stats.rv_discrete(values=(range(4), p)),
     ),
     *_both_forms(
         "Multinomial",
         _trials,
-        _weights,
+        _class_probabilities,
         lambda p, total_count: stats.multinomial(int(total_count), p),
     ),
     Form(
@@ -194,19 +207,37 @@ FORMS = [
         _diagonal,
         lambda loc, scale_diag: _gaussian(loc, np.diag(scale_diag)),
     ),
-    Form("MultivariateNormalTriL", _triangle, lambda loc, scale_tril: _gaussian(loc, scale_tril)),
+    Form("MultivariateNormalTriL", _cholesky, lambda loc, scale_tril: _gaussian(loc, scale_tril)),
 ]
 BY_NAME = {str(form): form for form in FORMS}
+SCALAR_FORMS = [form for form in FORMS if not form.is_vector]
 TAILS = (1e-25, 1e-9, 1e-3, 0.05, 0.3, 0.5)
 
 
+def named(*names):
+    return [BY_NAME[name] for name in names]
+
+
+def with_extended(forms, is_extended):
+    """Test parameters for `forms`, of which those that `is_extended` picks are extended tests."""
+    return [
+        pytest.param(form, id=str(form), marks=[pytest.mark.extended] * bool(is_extended(form)))
+        for form in forms
+    ]
+
+
+def has_a_quicker_variant(form):
+    """Whether this costly form's sampler and CDF differ from those of `probs` only in `p`."""
+    return form.variant == "logits" and form.name in ("Binomial", "NegativeBinomial", "Multinomial")
+
+
 def rounded(x):
-    """In float64, a number that float32 holds exactly."""
+    """`x` rounded to float32, as a float64."""
     return np.asarray(x, np.float32).astype(np.float64)[()]
 
 
 def parameter_sets(form, count, sizes=(0.1, 1e6), seed=0):
-    """Log-uniform between the two sizes, and at one of them a fifth of the time."""
+    """Random parameters. A size is log-uniform between `sizes`, or one of them 20% of the time."""
     rng = np.random.default_rng([zlib.crc32(str(form).encode()), seed])
 
     def size():
@@ -217,6 +248,19 @@ def parameter_sets(form, count, sizes=(0.1, 1e6), seed=0):
 
 def stacked(dicts, dtype="float32"):
     return {key: np.array([d[key] for d in dicts], dtype) for key in dicts[0]}
+
+
+def parameter_names(form):
+    """The parameters of this form, in the order of the class's signature."""
+    unused = {"logits", "probs"} - {form.variant}
+    return [name for name in inspect.signature(form.cls).parameters if name not in unused]
+
+
+def table(form, rows):
+    """Stacked arguments and expected results, from rows of `x`, the parameters and a result."""
+    names = ["x", *parameter_names(form)]
+    cases = [dict(zip(names, row[:-1], strict=True)) for row in rows]
+    return stacked(cases), np.array([row[-1] for row in rows], float)
 
 
 def values_for(form, parameters, tails=TAILS):
@@ -248,7 +292,10 @@ def cases(form, count, sizes=(0.1, 1e6)):
 
 
 def _precise(case):
-    return {k: np.vectorize(mpmath.mpf, [object])(np.float64(v)).tolist() for k, v in case.items()}
+    def convert(x):
+        return list(map(convert, x)) if isinstance(x, list) else mpmath.mpf(x)
+
+    return {name: convert(np.float64(value).tolist()) for name, value in case.items()}
 
 
 @mpmath.workdps(80)
@@ -261,13 +308,13 @@ def exact(form, case, minus=None):
 @mpmath.workdps(80)
 def exact_gradient(form, case, name):
     """By central differences, with a step far below what float64 resolves."""
-    gradient = np.zeros(np.shape(case[name]))
+    gradient, precise = np.zeros(np.shape(case[name])), _precise(case)
     for index in np.ndindex(gradient.shape):
-        entries = np.array(_precise(case)[name], object)
+        entries = np.array(precise[name], object)
         if mpmath.isfinite(here := entries[index]):
             step, ends = (abs(here) or 1) * mpmath.mpf(10) ** -25, []
             for entries[index] in (here + step, here - step):
-                moved = _precise(case) | {name: entries.tolist()}
+                moved = precise | {name: entries.tolist()}
                 ends.append(FORMULAS[form.snake](PRECISE, **moved))
             gradient[index] = (ends[0] - ends[1]) / (2 * step)
     return gradient

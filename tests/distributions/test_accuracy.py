@@ -5,22 +5,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import fnops
 from fnops import distributions as fd
 from tests.distributions import families as f
-from tests.support import assert_hard_case, quick_jit
+from tests.distributions import programs
+from tests.support import assert_close, assert_hard_case
 
 INF = np.inf
 
 
-@pytest.mark.parametrize("form", f.FORMS, ids=str)
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.extended)])
-def test_values_and_gradients(form, dtype):
+def check_values_and_gradients(form, dtype="float32"):
     cases = f.cases(form, 25)
     arguments = f.stacked(cases, dtype)
-    with jax.enable_x64(dtype == "float64"):
-        gradient = jax.grad(lambda arguments: form.function(**arguments).sum())
-        values, gradients = quick_jit(lambda a: (form.function(**a), gradient(a)))(arguments)
+    values, gradients = programs.log_prob_and_gradients(form, arguments)
     limit = 1e-5 if dtype == "float32" else 2e-13
+    assert values.dtype == dtype
     assert f.relative_errors(values, [f.exact(form, case) for case in cases]).max() < limit
     for name, argument in arguments.items():
         truth = np.array([f.exact_gradient(form, case, name) for case in cases[::3]])
@@ -28,57 +27,120 @@ def test_values_and_gradients(form, dtype):
         assert f.relative_errors(gradients[name][::3], truth, floor).max() < 10 * limit, name
 
 
+@pytest.mark.parametrize("form", f.FORMS, ids=str)
+def test_values_and_gradients(form):
+    check_values_and_gradients(form)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("form", f.FORMS, ids=str)
+def test_values_and_gradients_in_float64(form):
+    with jax.enable_x64(True):
+        check_values_and_gradients(form, "float64")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("form", f.named("Normal", "StudentT", "Binomial logits"), ids=str)
+def test_values_and_gradients_without_the_cpus_tuning(form):
+    """These reach all that the CPU tunes: `quick_log`, `divide` and `keep_fused`."""
+    with fnops.implementation("gpu"):
+        check_values_and_gradients(form)
+
+
 @pytest.mark.parametrize(
-    "name", ["Gamma", "InverseGamma", "Beta", "StudentT", "Poisson", "Dirichlet"]
+    "form", f.named("Gamma", "InverseGamma", "Beta", "StudentT", "Poisson", "Dirichlet"), ids=str
 )
-def test_parameters_far_beyond_the_promised_range(name):
-    form = f.BY_NAME[name]
+def test_parameters_far_beyond_the_promised_range(form):
     cases = f.cases(form, 25, (1e-4, 1e9))
-    values = form.function(**f.stacked(cases))
+    values, _ = programs.log_prob_and_gradients(form, f.stacked(cases))
     assert f.relative_errors(values, [f.exact(form, case) for case in cases]).max() < 1e-4
 
 
-HARD = [
-    (fd.Poisson(1e6), 1e6, -7.826694),
-    (fd.Poisson(1e8), 10**8, -10.12928),
-    (fd.Gamma(1e6, 1), 1e6, -7.826694),
-    (fd.Gamma(jnp.bfloat16(100), jnp.bfloat16(1)), jnp.bfloat16(100), -3.222357),
-    (fd.Beta(1e6, 1e6), 0.5, 7.028537),
-    (fd.Beta(2, 1e6), 1e-6, 12.81551),
-    (fd.Binomial(5e6, probs=3.3535e-4), 3849, -1031.618),
-    (fd.NegativeBinomial(1e6, probs=0.5), 1e6, -8.173268),
-    (fd.Dirichlet([1e6, 1e6, 2e6]), [0.25, 0.25, 0.5], 15.0968),
-    (fd.StudentT([1e8, INF], 0, 1), 1, [-1.418939] * 2),
-    (fd.StudentT(3, 0, 1), 1e20, -183.0105),
-    (fd.Dirichlet([1, 2, 2]), [0, 0.5, 0.5], 1.791759),
-    (fd.Binomial(10, probs=0), [0, 1], [0, -INF]),
-    (fd.Gamma(1, 2), -1, -INF),
-    (fd.Bernoulli(logits=[INF, -INF]), [[1, 0], [0, 1]], [[0, 0], [-INF, -INF]]),
-    (fd.Binomial(5, logits=[INF, -INF]), [[5, 0], [4, 1]], [[0, 0], [-INF, -INF]]),
-    (fd.NegativeBinomial(2.5, logits=[-INF, -INF, INF]), [0, 1, 3], [0, -INF, -INF]),
-    (fd.Categorical(logits=[INF, 0, INF, -INF]), [0, 1, 3], [-0.693147, -INF, -INF]),
-    (fd.Multinomial(2, logits=[INF, 0, -INF]), [[2, 0, 0], [1, 1, 0]], [0, -INF]),
-    (fd.Multinomial(2, logits=[0, 0, -INF]), [[1, 1, 0], [1, 0, 1]], [-0.693147, -INF]),
-    (fd.Binomial(4, logits=[-300, 300]), 1, [-298.6137, -898.6137]),
-    (fd.NegativeBinomial(2, logits=[-300, 300]), 1, [-299.3069, -599.3069]),
-    (fd.Multinomial(2, logits=[0, -300]), [1, 1], -299.3069),
-    (fd.Categorical(logits=[21, 0]), 0, -7.58256e-10),
-    (fd.Categorical(logits=[1e8, 1e8]), 0, -0.693147),
-    (fd.Poisson([1e-10, 1e-37]), [0, 1e4], [-1e-10, -934065.4]),
-    (fd.Gamma(0.1, 1e-3), 2e-38, 75.1812),
-    (fd.InverseGamma(50, 1), 1e38, -4606.975),
-    (fd.Cauchy(0, 0.1), 3e38, -180.6410),
-    (fd.TruncatedNormal(0, 1, [1e5, -INF], [INF, -1e5]), [1e5, -1e5], [11.512925] * 2),
-    (fd.TruncatedNormal(0, 1e6, 0, 0.5), 0.25, 0.693147),
-    (fd.TruncatedNormal(0, 1, -INF, INF), 10, -50.918939),
-]
+# Each row holds the arguments of the family's function, in order, and then the log-prob.
+HARD = {
+    "Poisson": [
+        (1e6, 1e6, -7.826694),
+        (1e8, 1e8, -10.12928),
+        (0, 1e-10, -1e-10),
+        (1e4, 1e-37, -934065.4),
+    ],
+    "Gamma": [(1e6, 1e6, 1, -7.826694), (-1, 1, 2, -INF), (2e-38, 0.1, 1e-3, 75.1812)],
+    "InverseGamma": [(1e38, 50, 1, -4606.975)],
+    "Beta": [(0.5, 1e6, 1e6, 7.028537), (1e-6, 2, 1e6, 12.81551)],
+    "Dirichlet": [
+        ([0.25, 0.25, 0.5], [1e6, 1e6, 2e6], 15.0968),
+        ([0, 0.5, 0.5], [1, 2, 2], 1.791759),
+    ],
+    "StudentT": [(1, 1e8, 0, 1, -1.418939), (1, INF, 0, 1, -1.418939), (1e20, 3, 0, 1, -183.0105)],
+    "Cauchy": [(3e38, 0, 0.1, -180.6410)],
+    "TruncatedNormal": [
+        (1e5, 0, 1, 1e5, INF, 11.512925),
+        (-1e5, 0, 1, -INF, -1e5, 11.512925),
+        (0.25, 0, 1e6, 0, 0.5, 0.693147),
+        (10, 0, 1, -INF, INF, -50.918939),
+    ],
+    "Bernoulli logits": [(1, INF, 0), (0, -INF, 0), (0, INF, -INF), (1, -INF, -INF)],
+    "Binomial probs": [(3849, 5e6, 3.3535e-4, -1031.618), (0, 10, 0, 0), (1, 10, 0, -INF)],
+    "Binomial logits": [
+        (5, 5, INF, 0),
+        (0, 5, -INF, 0),
+        (4, 5, INF, -INF),
+        (1, 5, -INF, -INF),
+        (1, 4, -300, -298.6137),
+        (1, 4, 300, -898.6137),
+    ],
+    "NegativeBinomial probs": [(1e6, 1e6, 0.5, -8.173268)],
+    "NegativeBinomial logits": [
+        (0, 2.5, -INF, 0),
+        (1, 2.5, -INF, -INF),
+        (3, 2.5, INF, -INF),
+        (1, 2, -300, -299.3069),
+        (1, 2, 300, -599.3069),
+    ],
+    "Categorical logits": [
+        (0, [INF, 0, INF, -INF], -0.693147),
+        (1, [INF, 0, INF, -INF], -INF),
+        (3, [INF, 0, INF, -INF], -INF),
+        (0, [21, 0, -INF, -INF], -7.58256e-10),
+        (0, [1e8, 1e8, -INF, -INF], -0.693147),
+    ],
+    "Multinomial logits": [
+        ([2, 0, 0, 0], 2, [INF, 0, -INF, 0], 0),
+        ([1, 1, 0, 0], 2, [INF, 0, -INF, 0], -INF),
+        ([1, 1, 0, 0], 2, [0, 0, -INF, -INF], -0.693147),
+        ([1, 0, 1, 0], 2, [0, 0, -INF, -INF], -INF),
+        ([1, 1, 0, 0], 2, [0, -300, -INF, -INF], -299.3069),
+    ],
+}
 
 
-@pytest.mark.parametrize(("d", "x", "expected"), HARD, ids=[type(row[0]).__name__ for row in HARD])
-def test_hard_cases(d, x, expected):
-    value, gradient = quick_jit(
-        lambda d: (d.log_prob(x), jax.grad(lambda d: d.log_prob(x).sum())(d))
-    )(d)
+@pytest.mark.parametrize("form", f.named(*HARD), ids=str)
+def test_hard_cases(form):
+    arguments, expected = f.table(form, HARD[str(form)])
+    values, gradients = programs.log_prob_and_gradients(form, arguments)
+    assert_hard_case(values, expected)
+    assert not any(np.isnan(gradients[name]).any() for name in gradients.keys() - {"x"})
+
+
+def test_hard_cases_in_half_precision_and_with_an_integer_value():
+    hundred = np.asarray(100, jnp.bfloat16)
+    value = fd.gamma_log_prob(hundred, hundred, np.asarray(1, jnp.bfloat16))
     assert value.dtype == jnp.float32
-    assert_hard_case(value, expected)
-    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(gradient))
+    assert_hard_case(value, -3.222357)
+    assert_hard_case(fd.poisson_log_prob(10**8, 1e8), -10.12928)
+
+
+def test_a_bernoulli_whose_probability_is_shared_by_the_values():
+    """This has a formula of its own."""
+    values = fd.bernoulli_log_prob(np.float32([0, 1, 0.5, np.nan]), probs=1e-9)
+    assert_close(values, [-1e-9, np.log(1e-9), -INF, np.nan])
+
+
+@pytest.mark.parametrize("count", [2, 9])
+def test_a_cholesky_factor_that_is_shared_by_the_values(count):
+    """Fewer values than dimensions are solved for, and more are multiplied by the inverse."""
+    form = f.BY_NAME["MultivariateNormalTriL"]
+    (parameters,) = f.parameter_sets(form, 1, (2, 9))
+    x = np.float32(f.values_for(form, parameters)[:count])
+    values = form.function(x, **jax.tree.map(np.float32, parameters))
+    assert_close(values, form.twin(**parameters).logpdf(x))

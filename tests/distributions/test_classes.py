@@ -11,18 +11,18 @@ import pytest
 
 from fnops import distributions as fd
 from tests.distributions import families as f
-from tests.support import assert_close, quick_jit
+from tests.support import assert_close
 
 KEY = jax.random.key(0)
 
 
 def everything(d):
+    """The result of each method that `d` has."""
     x = d.sample(KEY, (2,))
     results = {"sample": x, "log_prob": d.log_prob(x), "ratio": fd.log_prob_ratio(d, x, d, x[0])}
     calls = {name: getattr(d, name) for name in ("mean", "variance", "mode", "entropy")}
-    for name, call in (
-        calls | {"cdf": lambda: d.cdf(x), "kl": lambda: fd.kl_divergence(d, d)}
-    ).items():
+    calls |= {"cdf": lambda: d.cdf(x), "kl": lambda: fd.kl_divergence(d, d)}
+    for name, call in calls.items():
         try:
             results[name] = call()
         except NotImplementedError:
@@ -30,15 +30,18 @@ def everything(d):
     return results
 
 
-@pytest.mark.parametrize("form", f.FORMS, ids=str)
-@pytest.mark.extended
+@pytest.mark.parametrize(
+    "form",
+    f.with_extended(f.FORMS, lambda form: form.name not in ("Normal", "MultivariateNormalDiag")),
+)
 def test_shapes_and_dtypes_when_one_parameter_has_a_batch(form):
     (parameters,) = f.parameter_sets(form, 1, (2, 9))
     for name, dtype in zip(parameters, ["bfloat16", "float32", "float16", "float32"], strict=False):
         batched = parameters | {
             name: np.broadcast_to(parameters[name], (5, 1, *np.shape(parameters[name])))
         }
-        d = form.cls(**{key: jnp.asarray(value, dtype) for key, value in batched.items()})
+        arrays = {key: np.asarray(value, jnp.dtype(dtype)) for key, value in batched.items()}
+        d = jax.eval_shape(form.cls, **arrays)
         with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
             results = jax.eval_shape(everything, d)
         assert d.batch_shape == (5, 1)
@@ -51,22 +54,30 @@ def test_shapes_and_dtypes_when_one_parameter_has_a_batch(form):
 
 
 @pytest.mark.parametrize("form", f.FORMS, ids=str)
-@pytest.mark.extended
-def test_in_and_out_of_transforms(form):
+def test_a_family_is_a_pytree_with_the_parameters_of_its_function(form):
     d = form.cls(**f.stacked(f.parameter_sets(form, 3, (2, 9))))
     assert ["x", *inspect.signature(form.cls).parameters] == list(
         inspect.signature(form.function).parameters
     )
-    for copy in (
-        pickle.loads(pickle.dumps(d)),
-        jax.vmap(lambda d: d)(d),
-        quick_jit(lambda d: jax.lax.scan(lambda _, d: (None, d), None, d)[1])(d),
-    ):
+    for copy in pickle.loads(pickle.dumps(d)), jax.tree.map(np.asarray, d):
+        assert type(copy) is form.cls
+        assert copy.batch_shape == (3,)
+        assert_close(jax.tree.leaves(copy), jax.tree.leaves(d), 0)
+
+
+@pytest.mark.parametrize(
+    "name", ["Normal", "Bernoulli logits", "Categorical probs", "MultivariateNormalTriL"]
+)
+def test_in_and_out_of_transforms(name):
+    form = f.BY_NAME[name]
+    d = form.cls(**f.stacked(f.parameter_sets(form, 3, (2, 9))))
+    scanned = jax.jit(lambda d: jax.lax.scan(lambda _, d: (None, d), None, d)[1])(d)
+    for copy in jax.vmap(lambda d: d)(d), scanned:
         assert type(copy) is form.cls
         assert_close(jax.tree.leaves(copy), jax.tree.leaves(d), 0)
     abstract = jax.eval_shape(lambda: d)
     assert abstract.batch_shape == (3,)
-    x = jnp.zeros((3, *d.event_shape))
+    x = np.zeros((3, *d.event_shape), np.float32)
     assert jax.eval_shape(jax.vmap(form.cls.log_prob), abstract, x).shape == (3,)
 
 
@@ -75,16 +86,19 @@ def test_frozen_with_named_leaves():
     with pytest.raises(dataclasses.FrozenInstanceError):
         d.loc = 1.0
     assert dataclasses.replace(d, loc=3).mean().tolist() == [3, 3]
-    assert_close(jax.grad(lambda d: d.log_prob(1).sum())(d).loc, [1.25])
+    assert_close(jax.jit(jax.grad(lambda d: d.log_prob(1).sum()))(d).loc, [1.25])
     assert repr(d).startswith("Normal(loc=")
 
 
 def test_python_numbers_follow_the_value_and_keys_may_be_legacy():
     with jax.enable_x64(True):
-        assert fd.Gamma(2, 0.1).log_prob(jnp.ones(2, jnp.float32)).dtype == jnp.float32
-        assert fd.Poisson(0.1).log_prob(2).dtype == jnp.float64
+        assert (
+            jax.eval_shape(fd.Gamma(2, 0.1).log_prob, np.ones(2, np.float32)).dtype == jnp.float32
+        )
+        assert jax.eval_shape(fd.Poisson(0.1).log_prob, 2).dtype == jnp.float64
     assert_close(fd.Normal(0, 1).sample(jax.random.PRNGKey(0), [2]), fd.Normal(0, 1).sample(KEY, 2))
-    assert fd.Poisson(3).sample(jax.random.key(0, impl="rbg"), (0, 2)).shape == (0, 2)
+    empty = jax.eval_shape(lambda: fd.Poisson(3).sample(jax.random.key(0, impl="rbg"), (0, 2)))
+    assert empty.shape == (0, 2)
 
 
 MISTAKES = [

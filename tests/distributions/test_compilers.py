@@ -10,15 +10,13 @@ from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.distributions.test_ratios import CLOSED, nudged, ratio
-from tests.support import assert_close, assert_hard_case, quick_jit, with_subnormals
-
-pytestmark = pytest.mark.extended
+from tests.support import assert_close, assert_hard_case, with_subnormals
 
 TINY = np.float32(1e-41)
 
 
 def constants_in_turn(arguments):
-    """Each argument alone, and all but each."""
+    """The sets of arguments to close over: each one alone, and all but each one."""
     alone = [{name: value} for name, value in arguments.items()]
     rest = [{k: v for k, v in arguments.items() if k != name} for name in arguments]
     return alone + rest * (len(arguments) > 2)
@@ -31,15 +29,17 @@ def test_a_ratio_at_a_closed_over_value():
     assert_hard_case(jax.jit(at)(1e-3), (f.rounded(1e-3) - f.rounded(1.01e-3)) * 999.999)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("form", f.FORMS, ids=str)
 def test_log_probs_with_constant_arguments(form):
     cases = f.cases(form, 25)
     arguments = f.stacked(cases)
-    values = quick_jit(lambda a: [form.function(**a | c) for c in constants_in_turn(arguments)])
+    values = jax.jit(lambda a: [form.function(**a | c) for c in constants_in_turn(arguments)])
     truth = [f.exact(form, case) for case in cases]
     assert f.relative_errors(np.stack(values(arguments)), truth).max() < 1e-5
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("form", CLOSED, ids=str)
 def test_ratios_with_constant_arguments(form):
     rng, cases = np.random.default_rng(0), f.cases(form, 15)
@@ -48,11 +48,12 @@ def test_ratios_with_constant_arguments(form):
     first, second = f.stacked(moved), f.stacked(cases)
     constants = [({k: first[k]}, {k: second[k]}) for k in first] + [(first, {}), ({}, second)]
     constants += [tuple({k: side[k] for k in first if k != "x"} for side in (first, second))]
-    values = quick_jit(lambda p, q: [ratio(form)(p | a, q | b) for a, b in constants])
+    values = jax.jit(lambda p, q: [ratio(form)(p | a, q | b) for a, b in constants])
     truth = [f.exact(form, *pair) for pair in zip(moved, cases, strict=True)]
     assert f.relative_errors(np.stack(values(first, second)), truth, 2).max() < 5e-6
 
 
+@pytest.mark.extended
 def test_a_transformed_ratio_at_a_closed_over_value():
     def at(shift):
         p, q = (fd.Transformed(fd.Normal(0.0, 1.0), fb.Affine(s, 1.0)) for s in (shift, 1.01e-3))
@@ -61,7 +62,8 @@ def test_a_transformed_ratio_at_a_closed_over_value():
     assert_hard_case(jax.jit(at)(1e-3), (f.rounded(1e-3) - f.rounded(1.01e-3)) * 999.999)
 
 
-def test_a_subnormal_chance():
+@pytest.mark.extended
+def test_a_subnormal_probability():
     def score(probs):
         d = fd.Categorical(probs=probs)
         return d.log_prob(0) + d.entropy() + fd.kl_divergence(d, fd.Categorical(probs=[1, 1, 1]))
@@ -72,18 +74,19 @@ def test_a_subnormal_chance():
     assert np.isfinite(with_subnormals(jax.grad(score))(probs)).all()
 
 
-@pytest.mark.parametrize("form", [x for x in f.FORMS if not x.is_vector], ids=str)
+@pytest.mark.extended
+@pytest.mark.parametrize("form", [x for x in f.SCALAR_FORMS if x.variant != "logits"], ids=str)
 def test_a_subnormal_argument_counts_as_zero(form):
     (parameters,) = f.parameter_sets(form, 1, (2, 3))
     case = jax.tree.map(np.float32, {"x": 1.0, **parameters})
-    both = jax.value_and_grad(lambda case: form.function(**case))
-    kept, flushed = with_subnormals(both), quick_jit(both)
+    run = with_subnormals(jax.value_and_grad(lambda case: form.function(**case)))
     for name in case.keys() - {"x", "total_count"} if form.is_discrete else case:
         first = np.arange(case[name].size).reshape(case[name].shape) == 0
         tiny, zero = (case | {name: np.where(first, x, case[name])} for x in (TINY, 0 * TINY))
-        assert_close(kept(tiny), flushed(zero), atol=1e-37)
+        assert_close(run(tiny), run(zero), atol=1e-37)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "make",
     [
@@ -100,7 +103,7 @@ def test_a_subnormal_scale_or_rate_is_reported(make):
         return make(scale).log_prob(jnp.ones(1))
 
     for run in (
-        (lambda: quick_jit(checkify.checkify(score))(TINY)),
+        (lambda: jax.jit(checkify.checkify(score))(TINY)),
         jax.jit(checkify.checkify(lambda: score(TINY))),
     ):
         error, value = run()

@@ -10,27 +10,28 @@ from scipy import stats
 
 from fnops import distributions as fd
 from tests.distributions import families as f
-from tests.support import assert_close, quick_jit
-
-pytestmark = pytest.mark.extended
+from tests.distributions import programs
+from tests.support import assert_close
 
 KEY, DRAWS, LEVEL = jax.random.key(0), 20_000, 1e-4
+INF = np.inf
 
 
-def fit(draws, twin):
+def p_value(draws, twin):
     """Pearson's p-value, in bins at the twin's quantiles that float32 can tell apart."""
     levels = [0.001, 0.01, *np.linspace(0.05, 0.95, 19), 0.99, 0.999]
     with warnings.catch_warnings(action="ignore"):
         edges = f.rounded(np.clip(twin.ppf(levels), -1e37, 1e37))
         edges = np.unique(edges[np.abs(edges) > 1e-37 if draws.dtype.kind == "f" else ...])
         # A draw rounds to an edge from up to halfway to the next number.
-        reach = np.abs(np.spacing(edges.astype(np.float32))) / 2 * (draws.dtype.kind == "f")
-        expected = np.diff([0, *twin.cdf(edges + reach), 1]) * len(draws)
-    found = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
-    assert not found[expected == 0].any()
-    some = expected > 0
+        half_gap = np.abs(np.spacing(edges.astype(np.float32))) / 2 * (draws.dtype.kind == "f")
+        expected = np.diff([0, *twin.cdf(edges + half_gap), 1]) * len(draws)
+    observed = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
+    assert not observed[expected == 0].any()
+    possible = expected > 0
     return stats.chi2.sf(
-        ((found - expected)[some] ** 2 / expected[some]).sum(), max(some.sum() - 1, 1)
+        ((observed - expected)[possible] ** 2 / expected[possible]).sum(),
+        max(possible.sum() - 1, 1),
     )
 
 
@@ -53,65 +54,110 @@ def marginals(form, parameters, draws):
     return [(draws, twin)]
 
 
-@pytest.mark.parametrize("form", f.FORMS, ids=str)
-def test_draws_fit_and_have_a_finite_log_prob(form):
+def check_fit(form, count):
     sets = f.parameter_sets(form, 6, (0.1, 30)) + f.parameter_sets(form, 6, seed=1)
-
-    def run(d):
-        draws = d.sample(KEY, DRAWS)
-        return draws, d.log_prob(draws)
-
-    d = form.cls(**f.stacked(sets))
-    draws, log_probs = jax.jit(run)(d)
-    assert draws.shape == (DRAWS, 12, *d.event_shape)
-    assert draws.dtype == (jnp.int32 if form.is_discrete else jnp.float32)
-    assert np.isfinite(log_probs).all()
-    for parameters, column in zip(sets, np.moveaxis(np.asarray(draws), 1, 0), strict=True):
+    draws = programs.draws(form, sets, count)
+    assert draws.dtype == (np.int32 if form.is_discrete else np.float32)
+    for parameters, own_draws in zip(sets, draws, strict=True):
         if form.name == "Beta" and parameters["alpha"] > parameters["beta"] < 1:
             continue  # Much of the mass is closer to 1 than float32 resolves.
-        for x, twin in marginals(form, parameters, column):
-            assert fit(x, twin) > LEVEL, parameters
+        for x, twin in marginals(form, parameters, own_draws):
+            assert p_value(x, twin) > LEVEL, parameters
+    return sets, draws
 
 
-EXTREME = [
-    (fd.Poisson(1e9), stats.poisson(1e9)),
-    (fd.Poisson(10), stats.poisson(10)),
-    (fd.Poisson(9.9), stats.poisson(f.rounded(9.9))),
-    (fd.Binomial(1e9, probs=0.25), stats.binom(10**9, 0.25)),
-    (fd.Binomial(1e9, probs=2**-28), stats.binom(10**9, 2**-28)),
-    (fd.Binomial(20, probs=0.5), stats.binom(20, 0.5)),
-    (fd.Gamma(1e8, 1), stats.gamma(1e8)),
-    (fd.Beta(0.02, 8), stats.beta(0.02, 8)),
-    (fd.StudentT(np.inf, 0, 1), stats.norm()),
-    (fd.TruncatedNormal(-1e4, 1, 0, np.inf), stats.expon(scale=1e-4)),
-    (fd.TruncatedNormal(10.5, 1, -np.inf, 0), stats.truncnorm(-np.inf, -10.5, 10.5)),
-    (fd.TruncatedNormal(-9.5, 1, 0, 1), stats.truncnorm(9.5, 10.5, -9.5)),
-    (fd.TruncatedNormal(0, 1e6, -1, 2), stats.uniform(-1, 3)),
-]
+@pytest.mark.parametrize("form", f.with_extended(f.FORMS, f.has_a_quicker_variant))
+def test_draws_fit_and_have_a_finite_log_prob(form):
+    sets, draws = check_fit(form, programs.DRAWS)
+    arguments = {name: np.repeat(x, programs.DRAWS, 0) for name, x in f.stacked(sets).items()}
+    arguments["x"] = np.concatenate(draws).astype(np.float32)
+    assert np.isfinite(programs.log_prob_and_gradients(form, arguments)[0]).all()
 
 
-@pytest.mark.parametrize(("d", "twin"), EXTREME, ids=[type(row[0]).__name__ for row in EXTREME])
-def test_many_draws_at_extreme_parameters(d, twin):
-    assert fit(np.asarray(d.sample(KEY, 300_000)), twin) > LEVEL
+# The samplers that reject or approximate. For some, parameters at which that is hardest.
+HARD_SAMPLERS = {
+    "Poisson": [
+        ([1e9], stats.poisson(1e9)),
+        ([10], stats.poisson(10)),
+        ([9.9], stats.poisson(f.rounded(9.9))),
+    ],
+    "Binomial probs": [
+        ([1e9, 0.25], stats.binom(10**9, 0.25)),
+        ([1e9, 2**-28], stats.binom(10**9, 2**-28)),
+        ([20, 0.5], stats.binom(20, 0.5)),
+    ],
+    "NegativeBinomial probs": [],
+    "Gamma": [([1e8, 1], stats.gamma(1e8))],
+    "Beta": [([0.02, 8], stats.beta(0.02, 8))],
+    "StudentT": [([INF, 0, 1], stats.norm())],
+    "TruncatedNormal": [
+        ([-1e4, 1, 0, INF], stats.expon(scale=1e-4)),
+        ([10.5, 1, -INF, 0], stats.truncnorm(-INF, -10.5, 10.5)),
+        ([-9.5, 1, 0, 1], stats.truncnorm(9.5, 10.5, -9.5)),
+        ([0, 1e6, -1, 2], stats.uniform(-1, 3)),
+    ],
+}
 
 
-def test_counts_above_what_floats_resolve_are_odd_and_even():
-    assert 0.4 < (fd.Poisson(1e9).sample(KEY, 1000) % 2).mean() < 0.6
+def as_parameters(form, values):
+    return dict(zip(f.parameter_names(form), values, strict=True))
 
 
-def test_certain_outcomes():
-    assert not fd.Poisson(0).sample(KEY, 100).any()
-    assert (
-        fd.Binomial([7, 7, 0], probs=[0, 1, 0.5]).sample(KEY, 100) == np.array([[0, 7, 0]])
-    ).all()
-    assert (
-        fd.Multinomial(5, logits=[-np.inf, 0, -np.inf]).sample(KEY, 100) == np.array([[0, 5, 0]])
-    ).all()
-    assert (fd.Categorical(logits=[0, np.inf]).sample(KEY, 100) == 1).all()
+def check_fit_at_hard_parameters(form, count):
+    for values, twin in HARD_SAMPLERS[str(form)]:
+        sets = [as_parameters(form, values)] * programs.COLUMNS
+        draws = programs.draws(form, sets, count // programs.COLUMNS)
+        assert p_value(draws.ravel(), twin) > LEVEL, values
 
 
-@pytest.mark.parametrize("name", ["Gamma", "InverseGamma", "TruncatedNormal"])
+@pytest.mark.parametrize(
+    "form", [f.BY_NAME[n] for n, rows in HARD_SAMPLERS.items() if rows], ids=str
+)
+def test_draws_fit_at_hard_parameters(form):
+    check_fit_at_hard_parameters(form, 24_000)
+
+
+@pytest.mark.extended
+@pytest.mark.optimized
+@pytest.mark.parametrize("form", f.named(*HARD_SAMPLERS), ids=str)
+def test_many_draws_fit(form):
+    check_fit(form, DRAWS)
+    check_fit_at_hard_parameters(form, 300_000)
+
+
+@pytest.mark.parametrize("form", f.named("Poisson"), ids=str)
+def test_counts_above_what_floats_resolve_are_odd_and_even(form):
+    assert 0.4 < (programs.draws(form, [{"rate": 1e9}]) % 2).mean() < 0.6
+
+
+# Each row holds parameters, and the only value that they can give.
+CERTAIN = {
+    "Poisson": [([0], 0)],
+    "Binomial probs": [([7, 0], 0), ([7, 1], 7), ([0, 0.5], 0)],
+    "Categorical logits": [([[0, INF, 0, 0]], 1)],
+    "Multinomial probs": [([5, [0, 1, 0, 0]], [0, 5, 0, 0])],
+    "Multinomial logits": [([5, [-INF, 0, -INF, -INF]], [0, 5, 0, 0])],
+}
+
+
+@pytest.mark.parametrize("form", f.with_extended(f.named(*CERTAIN), f.has_a_quicker_variant))
+def test_certain_outcomes(form):
+    for values, outcome in CERTAIN[str(form)]:
+        assert (programs.draws(form, [as_parameters(form, values)]) == outcome).all()
+
+
+@pytest.mark.also_under("gpu", extended=True)
+def test_a_gamma_draw_keeps_its_quantile_as_the_parameters_move():
+    check_quantiles_stay("Gamma")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", ["InverseGamma", "TruncatedNormal"])
 def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
+    check_quantiles_stay(name)
+
+
+def check_quantiles_stay(name):
     form = f.BY_NAME[name]
     sets = f.parameter_sets(form, 30, (0.3, 1e2 if name == "TruncatedNormal" else 1e6))
 
@@ -119,7 +165,7 @@ def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
         draws, pullback = jax.vjp(lambda p: form.cls(**p).sample(KEY), parameters)
         return draws, pullback(jnp.ones_like(draws))[0]
 
-    draws, gradients = jax.tree.map(np.float64, quick_jit(run)(f.stacked(sets)))
+    draws, gradients = jax.tree.map(np.float64, jax.jit(run)(f.stacked(sets)))
     for i, parameters in enumerate(sets):
         twin = form.twin(**parameters)
         for key, value in parameters.items():
@@ -133,12 +179,13 @@ def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
             assert_close(gradients[key][i], truth, 2e-3, atol=2e-4 * (name == "TruncatedNormal"))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "form", [x for x in f.FORMS if not x.is_discrete and x.name != "Cauchy"], ids=str
 )
 def test_gradients_of_draws_are_unbiased(form):
     (parameters,) = f.parameter_sets(form, 1, (6, 9))
-    move = jax.tree.map(
+    direction = jax.tree.map(
         lambda x: np.float32(np.where(np.isfinite(x), 1 + np.cos(np.nan_to_num(x)) / 2, 0)),
         parameters,
     )
@@ -149,15 +196,18 @@ def test_gradients_of_draws_are_unbiased(form):
             centred = d.sample(KEY, DRAWS) - jax.lax.stop_gradient(d.mean())[None]
             return (centred, centred**2), (d.mean(), d.variance())
 
-        return jax.jvp(moments, (parameters,), (move,))[1]
+        return jax.jvp(moments, (parameters,), (direction,))[1]
 
-    slopes, truths = jax.jit(run)(jax.tree.map(np.float32, parameters))
-    for slope, truth in zip(jax.tree.map(np.asarray, slopes), truths, strict=True):
+    tangents, truths = jax.jit(run)(jax.tree.map(np.float32, parameters))
+    for tangent, truth in zip(jax.tree.map(np.asarray, tangents), truths, strict=True):
         assert (
-            np.abs(slope.mean(0) - truth) < 5 * slope.std(0) / DRAWS**0.5 + 1e-4 * np.abs(truth)
+            np.abs(tangent.mean(0) - truth) < 5 * tangent.std(0) / DRAWS**0.5 + 1e-4 * np.abs(truth)
         ).all()
 
 
+@pytest.mark.extended
+@pytest.mark.optimized
+@pytest.mark.also_under("gpu")
 def test_second_derivatives_of_gamma_draws():
     def second_moment(a):
         return jnp.mean(fd.Gamma(a, 1).sample(KEY, DRAWS) ** 2)  # a * (a + 1)

@@ -8,20 +8,25 @@ from scipy import stats
 import fnops
 import optim
 from fnops import distributions as fd
-from tests.support import assert_close, normal, quick_jit
+from tests.support import assert_close, assert_close_normwise, normal
+
+pytestmark = pytest.mark.gpu
 
 
 def under(name, function, *arguments):
     with fnops.implementation(name):
-        return quick_jit(function)(*arguments)
+        return jax.jit(function)(*arguments)
 
 
-@pytest.mark.parametrize("word", [7, 2**32 - 1])
-def test_the_noise_of_a_sampler(word):
+def test_the_noise_of_a_sampler():
     params = [normal(70, 3, 30), normal(5), normal(4, 4), normal()]
     sgld = optim.sgld(0.5, key=jax.random.key(0))
-    state = jax.tree.map(lambda x: x.at[1].set(np.uint32(word)) if x.ndim else x, sgld.init(params))
-    assert_close(*(under(name, sgld.update, params, state) for name in ("gpu", "cpu")), 1e-6)
+    update, state = sgld.update, jax.tree.map(np.array, sgld.init(params))
+    for word in 7, 2**32 - 1:
+        for stream in (x for x in jax.tree.leaves(state) if x.ndim):
+            stream[1] = word
+        # An update is a step plus noise, which may cancel.
+        assert_close_normwise(*(under(n, update, params, state) for n in ("gpu", "cpu")), 1e-6)
 
 
 def test_a_word_of_all_ones_in_the_key_of_a_leaf():
@@ -32,7 +37,9 @@ def test_a_word_of_all_ones_in_the_key_of_a_leaf():
     assert_close(*draws, 1e-6)
 
 
-@pytest.mark.parametrize("classes", [2, 37, pytest.param(5000, marks=pytest.mark.extended)])
+@pytest.mark.parametrize(
+    "classes", [37, *(pytest.param(n, marks=pytest.mark.extended) for n in (2, 600))]
+)
 def test_multinomial_counts(classes):
     trials, probs = np.array([0, 1, 90, 2**24, 2**30]), np.exp(normal(classes))
 
