@@ -28,11 +28,11 @@ def p_value(draws, twin):
         expected = np.diff([0, *twin.cdf(edges + half_gap), 1]) * len(draws)
     observed = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
     assert not observed[expected == 0].any()
-    possible = expected > 0
-    return stats.chi2.sf(
-        ((observed - expected)[possible] ** 2 / expected[possible]).sum(),
-        max(possible.sum() - 1, 1),
-    )
+    # The chi-square approximation fails in bins that expect few draws, whose counts are Poisson.
+    few = expected < 5
+    statistic = ((observed - expected)[~few] ** 2 / expected[~few]).sum()
+    in_small_bins = stats.poisson.sf(observed[few] - 1, np.maximum(expected[few], 0))
+    return min([stats.chi2.sf(statistic, max((~few).sum() - 1, 1)), *in_small_bins])
 
 
 def marginals(form, parameters, draws):
