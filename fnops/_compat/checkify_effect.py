@@ -1,13 +1,14 @@
-"""A check that `checkify` reports, and that costs nothing anywhere else.
+"""A check that `checkify` reports, and that has no side effect. Needed on every jax so far.
 
-`checkify.debug_check` alone would mark the user's whole program as having a side effect. That
-takes it off jit's fast dispatch, and `jax.export` then cannot serialize it. So the check sits in
-the `call_jaxpr` of an identity primitive that declares no effect. Lowering ignores it. Up to jax
-0.12.1, `checkify` looks inside any such parameter. Later it looks only inside the primitives of its
-own table, so ours answers to that look-up as a plain call, which it is.
+`checkify.debug_check` marks the user's whole program as having a side effect. That takes the
+program off jit's fast dispatch, and `jax.export` then cannot serialize it.
+
+So the check goes in the `call_jaxpr` parameter of an identity primitive that declares no effect.
+Lowering ignores that parameter. Before jax 0.12.2, `checkify` enters it. Later versions refuse it,
+and use `checkify_table.py` instead.
 """
 
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,44 +16,42 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import checkify
 from jax.extend.core import Primitive
-from jax.extend.core.primitives import closed_call_p
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import batching, mlir
+
+from fnops._compat import checkify_table
 
 
 def check_under_checkify(valid: Array, message: str) -> Array:
-    """`valid` itself. Under `checkify`, using it reports `message` unless it is all true."""
+    """Returns the bools `valid`. Under `checkify`, it also reports `message` if any is false.
+
+    Use the result, since JAX may otherwise drop the check as dead code.
+    """
+    if checkify_table.NEEDED:
+        return checkify_table.check_in_checkpoint(valid, message)
 
     def check(valid: Array) -> Array:
         checkify.debug_check(jnp.all(valid), message)
         return valid
 
-    return _report.bind(valid, message=message, call_jaxpr=jax.make_jaxpr(check)(valid))[0]
+    return _check_p.bind(valid, message=message, call_jaxpr=jax.make_jaxpr(check)(valid))[0]
 
 
-class _Report(Primitive):
+class _Check(Primitive):
     multiple_results = True
 
     def bind(self, *args: Any, **params: Any) -> Any:
-        if "subfuns" in params:  # From `checkify`: the check, rewritten to return its error.
+        if "subfuns" in params:  # `checkify` has rewritten the check to return its error.
             return params["subfuns"][0].call_wrapped(*args)
         return super().bind(*args, **params)
 
-    def __hash__(self) -> int:
-        return hash(closed_call_p)
 
-    def __eq__(self, other: object) -> bool:
-        # To anyone else, the rules of a plain call would bring the effect back.
-        asker = sys._getframe(1).f_globals.get("__name__")
-        return other is self or (other is closed_call_p and asker == checkify.checkify.__module__)
-
-
-def _batch(args: tuple, axes: tuple, *, message: str, call_jaxpr: Any) -> tuple:
+def _batch(axis_data: Any, args: Sequence, axes: Sequence, *, message: str, **_: Any) -> tuple:
     return [check_under_checkify(args[0], message)], axes
 
 
-_report = _Report("fnops_report")
-_report.def_impl(lambda valid, **_: [valid])
-_report.def_abstract_eval(lambda valid, **_: [valid])
-mlir.register_lowering(_report, lambda _, valid, **params: [valid])
-batching.primitive_batchers[_report] = _batch
-ad.primitive_jvps[_report] = lambda args, tangents, **p: (_report.bind(*args, **p), list(tangents))
+# Bools have no tangents, so the primitive needs no derivative rule.
+_check_p = _Check("fnops_check")
+_check_p.def_impl(lambda valid, **_: [valid])
+_check_p.def_abstract_eval(lambda valid, **_: [valid])
+mlir.register_lowering(_check_p, lambda _, valid, **params: [valid])
+batching.fancy_primitive_batchers[_check_p] = _batch
