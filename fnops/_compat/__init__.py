@@ -1,1 +1,1 @@
-"""Workarounds for JAX, one to a file. A test in `tests/compat` fails when one can go."""
+"""Workarounds for JAX, one to a file. The matching test in `tests/compat` fails when one can go."""

@@ -1,4 +1,8 @@
-"""Per-example convolution gradients on a mesh. Needed before jax 0.12.2."""
+"""Per-example convolution gradients on a mesh. Needed before jax 0.12.2.
+
+`vmap` turns a kernel's gradient into a convolution with one group for each example. If the examples
+are on several devices, the XLA of those versions partitions it wrongly and gives wrong values.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,40 +17,41 @@ from jax.sharding import NamedSharding
 
 from fnops._sharding.batches import most_sharded_leaf
 
-# From a chunk to what has an entry per example, and what is summed over the chunk.
+# A function from a chunk of examples to its per-example results and its sums over the chunk.
 Step = Callable[[Any], tuple[Any, Any]]
 
-
-# `vmap` turns a kernel's gradient into a convolution with a group per example. With the examples
-# on several devices, the XLA of jax 0.10.2 gives wrong values for that. That of 0.12.2 does not.
-_MAY_SPLIT_GROUPS_WRONGLY = jax.__version_info__ < (0, 12, 2)
+NEEDED = jax.__version_info__ < (0, 12, 2)
 
 
 def replicate_grouped_convolutions(step: Step) -> Step:
-    """`step`, run whole on every device if XLA might otherwise partition it wrongly."""
+    """Makes every device run all of `step`, if XLA might otherwise partition it wrongly."""
 
     def run(chunk: Any) -> tuple[Any, Any]:
         mesh = jax.typeof(most_sharded_leaf(chunk, 1)).sharding.mesh
-        if math.prod(mesh.shape[name] for name in mesh.auto_axes) == 1 or not _groups(step, chunk):
+        auto_devices = math.prod(mesh.shape[name] for name in mesh.auto_axes)
+        if auto_devices == 1 or not _has_group_per_example(step, chunk):
             return step(chunk)
-        whole = NamedSharding(mesh, jax.P())
-        results = step(lax.with_sharding_constraint(chunk, whole))
-        return lax.with_sharding_constraint(results, whole)
+        replicated = NamedSharding(mesh, jax.P())
+        results = step(lax.with_sharding_constraint(chunk, replicated))
+        return lax.with_sharding_constraint(results, replicated)
 
-    return run if _MAY_SPLIT_GROUPS_WRONGLY else step
+    return run if NEEDED else step
 
 
-def _groups(step: Step, chunk: Any) -> bool:
-    """Whether `step` has a convolution with a group for each example, however many they are."""
+def _has_group_per_example(step: Step, chunk: Any) -> bool:
+    """Whether `step` has a convolution with as many groups as the chunk has examples.
 
-    def has_as_many(copies: int) -> bool:
-        def repeated(chunk: Any) -> tuple[Any, Any]:
+    It is traced at two chunk sizes, since a model's own number of groups may match one by chance.
+    """
+
+    def matches(copies: int) -> bool:
+        def step_on_copies(chunk: Any) -> tuple[Any, Any]:
             return step(jax.tree.map(lambda x: jnp.concatenate([x] * copies), chunk))
 
-        length = jax.tree.leaves(chunk)[0].shape[0]
-        return copies * length in _group_counts(jax.make_jaxpr(repeated)(chunk).jaxpr)
+        examples = copies * jax.tree.leaves(chunk)[0].shape[0]
+        return examples in _group_counts(jax.make_jaxpr(step_on_copies)(chunk).jaxpr)
 
-    return has_as_many(1) and has_as_many(3)
+    return matches(1) and matches(3)
 
 
 def _group_counts(jaxpr: Any) -> Iterator[int]:

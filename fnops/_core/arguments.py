@@ -1,4 +1,7 @@
-"""Checks on arguments that are made while tracing."""
+"""Argument checks, which run while tracing.
+
+Most take the argument's name, for the error message, and return its value in a standard form.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -20,7 +23,7 @@ T = TypeVar("T")
 
 
 def option(name: str, value: Any, choices: Sequence[str]) -> str:
-    """The one of `choices` that `value` spells, in any letter case."""
+    """Returns the entry of `choices` that equals `value`, ignoring letter case."""
     for choice in choices:
         if isinstance(value, str) and value.lower() == choice.lower():
             return choice
@@ -28,7 +31,7 @@ def option(name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def one_axis(name: str, axis: Any, shape: Sequence[int]) -> int:
-    """`axis` as a non-negative index into `shape`."""
+    """Returns `axis` as a non-negative index into `shape`."""
     if not isinstance(axis, int):
         raise ArgumentTypeError(f"`{name}` must be an int, got {axis!r}")
     if not -len(shape) <= axis < len(shape):
@@ -38,7 +41,7 @@ def one_axis(name: str, axis: Any, shape: Sequence[int]) -> int:
 
 
 def many_axes(name: str, axis: Axes, shape: Sequence[int]) -> tuple[int, ...]:
-    """`axis` as sorted, non-negative indices into `shape`. None means all."""
+    """Returns `axis` as sorted, non-negative indices into `shape`. None means all axes."""
     if axis is None:
         return tuple(range(len(shape)))
     axes = [one_axis(name, a, shape) for a in (axis if isinstance(axis, tuple) else (axis,))]
@@ -48,21 +51,21 @@ def many_axes(name: str, axis: Axes, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def below_limit(name: str, sizes: T) -> T:
-    """A size or count, or nested sequences of them, each below 2**31. Symbolic ones pass."""
+    """Checks that a size, or each in nested sequences, is below 2**31. Symbolic sizes pass."""
     if any(isinstance(n, int | np.integer) and n >= SIZE_LIMIT for n in jax.tree.leaves(sizes)):
         raise ArgumentError(f"`{name}` is {sizes!r}; sizes and counts must be below 2**31")
     return sizes
 
 
 def checked_count(name: str, count: Any, least: int = 0) -> int:
-    """A size or count that is an int, from `least` up to 2**31 - 1."""
+    """Checks that a size or count is an int from `least` to 2**31 - 1."""
     if not isinstance(count, int | np.integer) or count < least:
         raise ArgumentError(f"`{name}` is {count!r}; pass an int of at least {least}")
     return below_limit(name, int(count))
 
 
 def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
-    """A real number, traced or not, as `dtype`."""
+    """Converts a real number, traced or not, to a scalar of `dtype`."""
     value = real(name, value)
     if value.ndim:
         raise ArgumentError(f"`{name}` must be a scalar, got shape {value.shape}")
@@ -70,12 +73,12 @@ def scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 def decaying_scalar(name: str, value: ArrayLike, dtype: DTypeLike) -> Array:
-    """A `scalar` that should not be negative, and that users may decay to 0 on a schedule."""
+    """Like `scalar`, for a value that a schedule may decay to 0. Rounding below 0 is undone."""
     return snap_to_zero(scalar(name, value, dtype))
 
 
 def boolean(name: str, value: ArrayLike) -> Array:
-    """An array that must hold bools."""
+    """Converts `value` to an array, and checks that it holds bools."""
     value = as_array(name, value)
     if value.dtype != jnp.bool_:
         raise ArgumentTypeError(
@@ -85,7 +88,7 @@ def boolean(name: str, value: ArrayLike) -> Array:
 
 
 def broadcastable(name: str, value: Array, shape: Sequence[int]) -> Array:
-    """`value` with leading axes added to reach the rank of `shape`, to which it must broadcast."""
+    """Checks that `value` broadcasts to `shape`, and adds leading axes to give it that rank."""
     padded = (1,) * (len(shape) - value.ndim) + value.shape
     if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
         raise ArgumentError(
@@ -96,7 +99,7 @@ def broadcastable(name: str, value: Array, shape: Sequence[int]) -> Array:
 
 
 def mask_for(x: Array, where: ArrayLike | None) -> Array | None:
-    """The `where` argument, at the rank of `x`."""
+    """Checks the `where` argument, and gives it the rank of `x`."""
     return None if where is None else broadcastable("where", boolean("where", where), x.shape)
 
 
@@ -111,7 +114,7 @@ def checked_chunk_size(chunk_size: Any) -> int | None:
 
 
 def as_list(name: str, items: Any) -> list[Any]:
-    """The items of a sequence, or the rows of an array. There must be at least one."""
+    """Lists the items of a sequence, or the rows of an array. There must be at least one."""
     if (
         not isinstance(items, Iterable)
         or isinstance(items, Mapping | str)
@@ -124,7 +127,7 @@ def as_list(name: str, items: Any) -> list[Any]:
 
 
 def as_arrays(name: str, items: Any) -> list[Array]:
-    """`as_list`, with each item as an array."""
+    """Like `as_list`, but converts each item to an array."""
     return [as_array(name, item) for item in as_list(name, items)]
 
 

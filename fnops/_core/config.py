@@ -1,4 +1,4 @@
-"""The name of the implementation in force, which is part of jit's cache key."""
+"""The setting that names the current implementation. It is part of jit's cache key."""
 
 import functools
 import os
@@ -14,8 +14,9 @@ NAMES = ("auto", "reference", "cpu", "gpu")
 
 
 def checked_name(origin: str, name: Any) -> str:
-    if isinstance(name, str) and (plain := name.strip().lower()) in NAMES:
-        return plain
+    """Returns the entry of `NAMES` that `name` means. An error says that it came from `origin`."""
+    if isinstance(name, str) and (normalized := name.strip().lower()) in NAMES:
+        return normalized
     raise ValueError(f"{origin} is {name!r}; pass one of {', '.join(map(repr, NAMES))}")
 
 
@@ -25,7 +26,7 @@ IMPLEMENTATION = jax.make_user_context(
 
 
 def pin_implementation(function: Callable[P, R]) -> Callable[P, R]:
-    """`function` under the implementation that is in force now, whenever JAX gets to trace it."""
+    """Makes `function` run under the current implementation, however late JAX traces it."""
     name = IMPLEMENTATION.value
 
     @functools.wraps(function)

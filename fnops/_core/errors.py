@@ -21,5 +21,5 @@ def error_context(name: str) -> Iterator[None]:
     try:
         yield
     except (ArgumentError, ArgumentTypeError) as error:
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"{name}: {error}").with_traceback(error.__traceback__) from None
+        builtin = ValueError if isinstance(error, ValueError) else TypeError
+        raise builtin(f"{name}: {error}").with_traceback(error.__traceback__) from None

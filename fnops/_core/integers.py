@@ -1,4 +1,4 @@
-"""Integers too large for JAX's, on which it overflows, or which it silently wraps around."""
+"""Integers too large for JAX's dtypes. JAX raises an error on some, and silently wraps others."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ SIZE_LIMIT = 2**31  # Sizes and counts stay below this, as indices and loop coun
 
 
 def overflows(value: Any) -> bool:
-    """Whether a Python int, or a NumPy integer or array of them, is beyond its dtype in JAX."""
+    """Whether a Python int, or a NumPy integer or array of them, overflows its JAX dtype."""
     if isinstance(value, int):
         if -SIZE_LIMIT <= value < SIZE_LIMIT:
             return False
@@ -26,7 +26,7 @@ def overflows(value: Any) -> bool:
 
 
 def as_real(name: str, value: Any) -> Any:
-    """`value`, or the float that it stands for if it `overflows`."""
+    """Converts `value` to float if it `overflows`, and otherwise returns it as it is."""
     if not overflows(value):
         return value
     if isinstance(value, np.ndarray):
@@ -38,7 +38,7 @@ def as_real(name: str, value: Any) -> Any:
 
 
 def check_integers(name: str, value: Any) -> None:
-    """For ids and other integers that a float cannot stand for."""
+    """Refuses integers that overflow. Use it for ids and others that must not become floats."""
     leaves = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
     if any(map(overflows, leaves)) and not any(isinstance(x, float) for x in leaves):
         bits = 8 * jax.dtypes.canonicalize_dtype(np.int64).itemsize

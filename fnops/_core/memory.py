@@ -17,7 +17,7 @@ def host_bytes() -> float:
 
 
 def device_bytes(devices: Collection[Any]) -> float:
-    """The memory of all these devices. The CPU devices of a process share its machine's."""
+    """The total memory of these devices. The CPU devices of one process share the host's memory."""
     local = [device for device in devices if device in device.client.local_devices()]
     if not local:
         return math.inf
@@ -27,6 +27,7 @@ def device_bytes(devices: Collection[Any]) -> float:
 
 
 def check_fits(what: str, needed: int, available: float, fix: str) -> None:
+    """Raises an error that ends with the advice `fix`, if `what` needs too many bytes."""
     if needed > available:
         raise ArgumentError(
             f"{what} would take {needed:,} bytes of memory, and there are {available:,}; {fix}"

@@ -8,7 +8,7 @@ import jax
 
 from fnops._core.transfers import allows_scalar_transfers
 
-STATIC = {"static": True}  # As a field's metadata: it is part of the structure, and not a leaf.
+STATIC = {"static": True}  # Metadata for a field that is part of the treedef, and not a leaf.
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
@@ -19,10 +19,10 @@ class Node:
     """
 
     def __init_subclass__(cls) -> None:
-        generate = "__init__" not in vars(cls) and _adds_fields(cls)
-        dataclasses.dataclass(frozen=True, eq=False, init=generate)(cls)
+        generates_init = "__init__" not in vars(cls) and _adds_fields(cls)
+        dataclasses.dataclass(frozen=True, eq=False, init=generates_init)(cls)
         if cls.__module__.startswith("fnops."):
-            _let_numbers_through(cls)
+            _allow_scalar_transfers_in_methods(cls)
         fields = dataclasses.fields(cls)  # pyright: ignore[reportArgumentType]
         static = [f.name for f in fields if f.metadata.get("static")]
         dynamic = [f.name for f in fields if f.name not in static]
@@ -31,8 +31,8 @@ class Node:
             children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in dynamic]
             return children, tuple(getattr(node, name) for name in static)
 
-        def unflatten(options: tuple, children: Any) -> Node:
-            values = zip([*static, *dynamic], [*options, *children], strict=True)
+        def unflatten(static_values: tuple, children: Any) -> Node:
+            values = zip([*static, *dynamic], [*static_values, *children], strict=True)
             return object.__new__(cls)._set(**dict(values))
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
@@ -43,11 +43,11 @@ class Node:
         return self
 
     def _replace(self, **fields: Any) -> Self:
-        """A copy with some fields changed, and nothing checked."""
+        """Returns a copy with some fields changed. It runs no checks."""
         return object.__new__(type(self))._set(**vars(self) | fields)
 
 
-def _let_numbers_through(cls: type) -> None:
+def _allow_scalar_transfers_in_methods(cls: type) -> None:
     """Makes the public methods, many of which run eagerly, work under the transfer guard."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
@@ -55,4 +55,4 @@ def _let_numbers_through(cls: type) -> None:
 
 
 def _adds_fields(cls: type) -> bool:
-    return any("ClassVar" not in str(kind) for kind in inspect.get_annotations(cls).values())
+    return any("ClassVar" not in str(hint) for hint in inspect.get_annotations(cls).values())

@@ -17,6 +17,7 @@ from fnops._core.transfers import allows_scalar_transfers
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Options = tuple[tuple[str, Any], ...]  # Static arguments, as hashable (name, value) pairs.
 
 
 def op(
@@ -45,38 +46,43 @@ def op(
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         name, bind = function.__name__, _binder(inspect.signature(function))
 
-        def call(options: tuple[tuple[str, Any], ...], operands: dict[str, Any]) -> R:
+        def call(options: Options, operands: dict[str, Any]) -> R:
             return function(**dict(options), **operands)  # pyright: ignore[reportCallIssue]
 
-        call.__name__ = call.__qualname__ = name  # What jaxprs and profiles show.
+        call.__name__ = call.__qualname__ = name  # Jaxprs and profiles show this name.
         jitted = jax.jit(call, static_argnums=0)
+
+        def split(arguments: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
+            """Separates the static options from the traced operands."""
+            options, operands = [], {}
+            for key, value in arguments.items():
+                if prepare and key in prepare:
+                    value = prepare[key](key, value)
+                    if isinstance(value, str):
+                        options.append((key, value))
+                    else:
+                        operands[key] = value
+                elif key in static or (key in flags and isinstance(value, bool | np.bool_)):
+                    options.append((key, _freeze(key, value)))
+                elif key in trees:
+                    operands[key] = jax.tree.map(functools.partial(as_real, key), value)
+                elif value is None or isinstance(value, float | jax.Array):
+                    operands[key] = value
+                else:
+                    if key in integers:
+                        check_integers(key, value)
+                    operands[key] = _as_operand(key, value)
+            return tuple(options), operands
 
         @allows_scalar_transfers
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-            options, operands = [], {}
             with error_context(name):
-                for key, value in bind(args, kwargs).items():
-                    if prepare and key in prepare:
-                        value = prepare[key](key, value)
-                        if isinstance(value, str):
-                            options.append((key, value))
-                        else:
-                            operands[key] = value
-                    elif key in static or (key in flags and isinstance(value, bool | np.bool_)):
-                        options.append((key, _freeze(key, value)))
-                    elif key in trees:
-                        operands[key] = jax.tree.map(functools.partial(as_real, key), value)
-                    elif value is None or isinstance(value, float | jax.Array):
-                        operands[key] = value
-                    else:
-                        if key in integers:
-                            check_integers(key, value)
-                        operands[key] = _operand(key, value)
+                options, operands = split(bind(args, kwargs))
                 try:
-                    return jitted(tuple(options), operands)
+                    return jitted(options, operands)
                 except Exception as error:
-                    _explain(error, operands)
+                    _raise_if_caused_by_arguments(error, operands)
                     raise
 
         return wrapper
@@ -85,15 +91,15 @@ def op(
 
 
 def as_array(name: str, value: Any) -> jax.Array:
-    """`jnp.asarray`, with an error that names the argument. Too large an integer gives floats."""
+    """Like `jnp.asarray`, but its error names the argument, and huge integers become floats."""
     if isinstance(value, list | tuple):
         if any(map(overflows, jax.tree.leaves(value))):
             value = jax.tree.map(functools.partial(as_real, name), value)
-        return _converted(name, value)
-    return _converted(name, as_real(name, value))
+        return _asarray(name, value)
+    return _asarray(name, as_real(name, value))
 
 
-def _converted(name: str, value: Any) -> jax.Array:
+def _asarray(name: str, value: Any) -> jax.Array:
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:
@@ -102,14 +108,14 @@ def _converted(name: str, value: Any) -> jax.Array:
         ) from None
 
 
-def _operand(name: str, value: Any) -> Any:
+def _as_operand(name: str, value: Any) -> Any:
     """Numbers and NumPy arrays stay on the host, from where `jit` takes them fastest."""
     is_numpy = isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSU"
     return as_real(name, value) if is_numpy or isinstance(value, int) else as_array(name, value)
 
 
-def _explain(error: Exception, operands: dict[str, Any]) -> None:
-    """Raises an argument error for one of JAX's, if the arguments' sizes or shardings caused it."""
+def _raise_if_caused_by_arguments(error: Exception, operands: dict[str, Any]) -> None:
+    """Replaces JAX's error with an argument error, if an operand's size or sharding caused it."""
     arrays = [(name, x) for name, tree in operands.items() for x in jax.tree.leaves(tree)]
     if isinstance(error, OverflowError):
         for name, x in arrays:
@@ -118,15 +124,18 @@ def _explain(error: Exception, operands: dict[str, Any]) -> None:
                     f"`{name}` has shape {np.shape(x)}; sizes and counts must be below 2**31"
                 ) from None
     if type(error).__name__ in ("ShardingTypeError", "DuplicateSpecError"):  # Neither is public.
-        found = ", ".join(f"`{name}` {jax.typeof(x)}" for name, x in arrays if np.ndim(x))
+        listing = ", ".join(f"`{name}` {jax.typeof(x)}" for name, x in arrays if np.ndim(x))
         raise ArgumentError(
-            f"Explicit mesh axes split the arguments in a way that it cannot take: {found}; split "
-            f"them alike with `jax.sharding.reshard`. JAX says: {error}"
+            f"Explicit mesh axes split the arguments in a way that it cannot take: {listing}; "
+            f"split them alike with `jax.sharding.reshard`. JAX says: {error}"
         ) from None
 
 
 def _binder(signature: inspect.Signature) -> Callable[[tuple, dict[str, Any]], dict[str, Any]]:
-    """`signature.bind` with the defaults. It is slow, so each form of call is checked only once."""
+    """Returns a function that maps a call's arguments, and the defaults, to their names.
+
+    `signature.bind` is slow, so it checks each combination of count and keywords only once.
+    """
     defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
 
     @functools.cache
@@ -155,7 +164,7 @@ def _freeze(name: str, value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return tuple(_freeze(name, item) for item in value)
     if isinstance(value, float | set | dict):
-        # Refused here because jit's cache takes 2.0 for 2, and would skip a later check.
+        # jit's cache treats 2.0 as 2, so a check inside the jitted function might never run.
         raise ArgumentTypeError(
             f"`{name}` cannot hold the {type(value).__name__} {value!r}; "
             "sizes and axes are ints or tuples of ints, and options are strings"

@@ -18,19 +18,19 @@ def is_larger(size: int, limit: int) -> bool:
 
 
 def broadcast_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
-    """The shape to which all the named ones broadcast."""
+    """Broadcasts the shapes together. An error names each by its keyword."""
     try:
         return jnp.broadcast_shapes(*shapes.values())
     except (TypeError, ValueError):
-        found = ", ".join(f"`{name}` {tuple(shape)}" for name, shape in shapes.items())
+        listing = ", ".join(f"`{name}` {tuple(shape)}" for name, shape in shapes.items())
         raise ArgumentError(
-            f"these shapes do not broadcast: {found}; counting from the last axis, pass equal "
+            f"these shapes do not broadcast: {listing}; counting from the last axis, pass equal "
             "sizes or 1"
         ) from None
 
 
 def same_rank(*arrays: Array) -> list[Array]:
-    """The arrays, with leading axes added so that strict rank promotion lets them broadcast."""
+    """Adds leading axes, so that the arrays broadcast even under strict rank promotion."""
     rank = max(x.ndim for x in arrays)
     return [jnp.expand_dims(x, range(rank - x.ndim)) if x.ndim else x for x in arrays]
 

@@ -1,4 +1,4 @@
-"""A batch on a mesh."""
+"""The sharding of a batch: a pytree whose leaves all have the examples along axis 0."""
 
 from typing import Any
 
@@ -14,13 +14,14 @@ def is_row_sharded(x: Array) -> bool:
     return jax.typeof(x).sharding.spec[0] is not None
 
 
-def most_sharded_leaf(batch: Any, most: int) -> Array:
+def most_sharded_leaf(batch: Any, limit: int) -> Array:
+    """Returns the leaf with the most shards along axis 0, as `num_shards_along` counts them."""
     return max(
-        jax.tree.leaves(batch), key=lambda x: (is_row_sharded(x), num_shards_along(x, 0, most))
+        jax.tree.leaves(batch), key=lambda x: (is_row_sharded(x), num_shards_along(x, 0, limit))
     )
 
 
 def reshard_batch(batch: Any) -> Any:
-    """The batch with all leaves split along the same Explicit axes, as `vmap` demands."""
-    model = most_sharded_leaf(batch, 1)
-    return jax.tree.map(lambda x: reshard_rows_like(x, model), batch)
+    """Shards axis 0 of every leaf over the same Explicit axes, which `vmap` requires."""
+    template = most_sharded_leaf(batch, 1)
+    return jax.tree.map(lambda x: reshard_rows_like(x, template), batch)

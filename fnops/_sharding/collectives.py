@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def shard_count(axis_name: AxisName, argument: str = "axis_name") -> int:
-    """How many shards the named axes span: 1 if there are none."""
+    """Counts the shards that the named axes span, or 1 for None. An error names `argument`."""
     if axis_name is None:
         return 1
     try:
@@ -28,7 +28,7 @@ def shard_count(axis_name: AxisName, argument: str = "axis_name") -> int:
 
 
 def axis_tuple(axis_name: AxisName) -> tuple[Hashable, ...]:
-    """None, one name or several, as a tuple."""
+    """Converts None, one name or several names to a tuple of names."""
     if isinstance(axis_name, list | tuple):
         return tuple(axis_name)
     return () if axis_name is None else (axis_name,)
@@ -49,13 +49,14 @@ def count_kept(
     axis_name: AxisName,
     dtype: DTypeLike,
 ) -> Array:
-    """How many entries of an array of `shape` a mask of its rank keeps along `axes`.
+    """Counts the entries that `where` keeps along `axes`, over all shards of an array of `shape`.
 
-    The result is a scalar without a mask, and has the rank of `shape` with one.
+    `where` must have the rank of `shape`, and the result has it too. Without a mask, the result is
+    a scalar.
     """
     if where is None:
         size = math.prod(shape[a] for a in axes) * shard_count(axis_name)
-        return jnp.asarray(size * 1.0, dtype)
+        return jnp.asarray(size * 1.0, dtype)  # `float(size)` would refuse a symbolic size.
     repeats = math.prod(shape[a] for a in axes if where.shape[a] == 1)
-    kept = jnp.sum(where, axes, dtype=jnp.int32, keepdims=True)  # A float sum stalls at 2**24.
+    kept = jnp.sum(where, axes, dtype=jnp.int32, keepdims=True)  # float32 stops counting at 2**24.
     return sum_shards(kept.astype(dtype) * jnp.asarray(repeats * 1.0, dtype), axis_name)

@@ -12,24 +12,28 @@ T = TypeVar("T")
 
 
 def explicit_sharding(x: Array) -> NamedSharding | None:
-    """The sharding in the type of `x`, if that splits any axis."""
+    """Returns the sharding in the type of `x`, or None if it shards no axis."""
     sharding = jax.typeof(x).sharding
     return sharding if any(entry is not None for entry in sharding.spec) else None
 
 
 def explicit_axes(x: Array) -> set:
-    """The mesh axes that the type of `x` says it is split over."""
+    """Returns the Explicit mesh axes over which `x` is sharded."""
     return set(jax.tree.leaves(tuple(jax.typeof(x).sharding.spec)))
 
 
 def reshard_like(x: Array, other: Array) -> Array:
-    """`x`, split as `other` is along the axes in which they agree. A select demands that."""
+    """Shards `x` like `other` along the axes of equal size, which a select requires.
+
+    `x` keeps its own sharding over mesh axes that `other` does not use.
+    """
     if (sharding := explicit_sharding(other)) is None or np.ndim(x) != other.ndim:
         return x
     sizes = zip(sharding.spec, x.shape, other.shape, strict=True)
     spec = [entry if n == m else None for entry, n, m in sizes]
-    if (own := explicit_sharding(x)) is not None:  # It keeps splits over other mesh axes.
-        kept = (None if explicit_axes(other) & set(jax.tree.leaves(e)) else e for e in own.spec)
+    if (own := explicit_sharding(x)) is not None:
+        used = explicit_axes(other)
+        kept = (None if used & set(jax.tree.leaves(entry)) else entry for entry in own.spec)
         spec = [entry or own_entry for entry, own_entry in zip(spec, kept, strict=True)]
         if spec == list(own.spec):
             return x
@@ -37,7 +41,7 @@ def reshard_like(x: Array, other: Array) -> Array:
 
 
 def reshard_rows_like(x: Array, other: Array) -> Array:
-    """`x`, with axis 0 split as that of `other` is."""
+    """Shards axis 0 of `x` like that of `other`."""
     sharding, own = explicit_sharding(other), jax.typeof(x).sharding.spec
     if sharding is None or own[0] == sharding.spec[0]:
         return x
@@ -45,7 +49,7 @@ def reshard_rows_like(x: Array, other: Array) -> Array:
 
 
 def replicate_axes(x: Array, *axes: int) -> Array:
-    """`x`, gathered along those of `axes` that are explicitly sharded."""
+    """All-gathers `x` along those of `axes` that are explicitly sharded."""
     if (sharding := explicit_sharding(x)) is None:
         return x
     spec = [None if i in axes else entry for i, entry in enumerate(sharding.spec)]
@@ -53,31 +57,31 @@ def replicate_axes(x: Array, *axes: int) -> Array:
 
 
 def replicate(x: Array) -> Array:
-    """`x`, gathered along every axis that is explicitly sharded."""
+    """All-gathers `x` along every axis that is explicitly sharded."""
     return replicate_axes(x, *range(np.ndim(x)))
 
 
 def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
-    """The entries at known `positions` along an axis."""
+    """Takes the entries at static, in-bounds `positions` along `axis`, and keeps the sharding."""
     entries = x.at[(slice(None),) * axis + (positions,)]
     return entries.get(mode="promise_in_bounds", out_sharding=explicit_sharding(x))
 
 
 def with_auto_axes(function: Callable[..., T], like: Callable[..., Any], *args: Any) -> T:
-    """`function(*args)`, with Explicit mesh axes treated as Auto ones inside it.
+    """Calls `function(*args)`, with Explicit mesh axes treated as Auto ones inside it.
 
-    Selects, gathers and loops then need no shardings spelled out. `like(*args)` is only traced,
-    and gives arrays that are split as the results should be, along their leading axes.
+    Selects, gathers and loops then need no shardings spelled out. `like(*args)` is only traced.
+    It returns arrays whose shardings the results take along their leading axes.
     """
-    split = [s for x in jax.tree.leaves(args) if (s := explicit_sharding(x)) is not None]
-    if not split:
+    in_shardings = [s for x in jax.tree.leaves(args) if (s := explicit_sharding(x)) is not None]
+    if not in_shardings:
         return function(*args)
-    mesh: Any = split[0].mesh
-    shardings = jax.tree.map(
+    mesh: Any = in_shardings[0].mesh
+    out_shardings = jax.tree.map(
         lambda x: NamedSharding(mesh, jax.typeof(x).sharding.spec), like(*args)
     )
     with jax.sharding.use_abstract_mesh(mesh):
-        automatic: Any = jax.sharding.auto_axes(
-            function, axes=mesh.explicit_axes, out_sharding=shardings
+        auto_function: Any = jax.sharding.auto_axes(
+            function, axes=mesh.explicit_axes, out_sharding=out_shardings
         )
-        return automatic(*args)
+        return auto_function(*args)

@@ -29,23 +29,24 @@ def merge_axes(x: Array, axis: int) -> Array:
 
 
 def split_by_shard(x: Array, axis: int, shards: int) -> Array:
-    """Reshapes `axis` into `shards` runs. A slice of every run then needs no communication."""
+    """Reshapes `axis` into (shard, entry). Slicing the entries then needs no communication."""
     return split_axes(
         x, [(shards, n // shards) if i == axis else (n,) for i, n in enumerate(x.shape)]
     )
 
 
-def num_shards_along(x: Array, axis: int, most: int) -> int:
-    """Into how many equal runs to cut `axis`, so that none lies on two devices.
+def num_shards_along(x: Array, axis: int, limit: int) -> int:
+    """Returns how many equal parts to cut `axis` into, so that no part spans two devices.
 
-    With Auto mesh axes the type does not say which split it. The answer then suits all of them, as
-    far as it can while staying within `most`, or the size of the mesh's first axis if that is more.
+    On an Auto mesh, the type does not say which mesh axes shard `axis`. The result is then the
+    largest common divisor of its length and the number of devices that is at most `limit`. The
+    limit is raised to the size of the first mesh axis, if that is larger.
     """
     sharding, length = jax.typeof(x).sharding, x.shape[axis]
     if (names := sharding.spec[axis]) is not None:
         return math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(names))
-    sizes = [n for name in sharding.mesh.auto_axes if (n := sharding.mesh.shape[name]) > 1]
-    if not sizes or not isinstance(length, int):
+    auto_sizes = [n for name in sharding.mesh.auto_axes if (n := sharding.mesh.shape[name]) > 1]
+    if not auto_sizes or not isinstance(length, int):
         return 1
-    common = math.gcd(length, math.prod(sizes))
-    return max(n for n in range(1, min(common, max(most, sizes[0])) + 1) if common % n == 0)
+    gcd, limit = math.gcd(length, math.prod(auto_sizes)), max(limit, auto_sizes[0])
+    return max(n for n in range(1, min(gcd, limit) + 1) if gcd % n == 0)

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def tracks_varying(name: Hashable) -> bool:
-    """Whether types say what varies along an axis: not under `vmap`, or `check_vma=False`."""
+    """Whether types track variation along an axis. They do not for `vmap` or `check_vma=False`."""
     return name in varying_axes(lax.axis_index(name))
 
 
@@ -20,7 +20,7 @@ def varying_axes(x: Array) -> frozenset:
 
 
 def cast_varying(tree: T, axes: frozenset) -> T:
-    """Types every leaf as differing along `axes`.
+    """Casts every leaf to vary along `axes`.
 
     The gradient of a replicated leaf is then summed across shards here, and not where it is used.
     """
@@ -33,13 +33,13 @@ def cast_varying(tree: T, axes: frozenset) -> T:
 
 
 def unify_varying(tree: T) -> T:
-    """Types every leaf as differing along each axis on which any does."""
+    """Casts every leaf to vary along each axis along which any leaf varies."""
     return cast_varying(tree, frozenset().union(*map(varying_axes, jax.tree.leaves(tree))))
 
 
 def cast_varying_as_result(function: Callable[[T], Any], tree: T) -> T:
-    """Types every leaf as `function(tree)` is, so that each shard's derivative stays its own."""
+    """Casts every leaf to vary as `function(tree)` does. Its gradient then stays per shard."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return tree
-    results: list[Any] = jax.make_jaxpr(function)(tree).out_avals
-    return cast_varying(tree, frozenset().union(*(result.mat.varying for result in results)))
+    out_avals: list[Any] = jax.make_jaxpr(function)(tree).out_avals
+    return cast_varying(tree, frozenset().union(*(aval.mat.varying for aval in out_avals)))

@@ -14,7 +14,7 @@ from fnops._core.config import IMPLEMENTATION, checked_name
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SAVED = "fnops_saved"
+_RESIDUAL_NAME = "fnops_saved"
 
 
 def implementation(name: str) -> contextlib.AbstractContextManager[None]:
@@ -34,11 +34,11 @@ def implementation(name: str) -> contextlib.AbstractContextManager[None]:
         ...     print(fnops.layer_norm([1.0, 3.0], eps=0.0))
         [-1.  1.]
     """
-    return _in_force(checked_name("implementation: `name`", name))
+    return _implementation_context(checked_name("implementation: `name`", name))
 
 
 @contextlib.contextmanager
-def _in_force(name: str) -> Iterator[None]:
+def _implementation_context(name: str) -> Iterator[None]:
     with IMPLEMENTATION(name):
         yield
 
@@ -51,43 +51,47 @@ def tuned(
     tpu: Callable[P, R] | None = None,
     saves_inputs: bool = False,
 ) -> Callable[P, R]:
-    """The function that runs `reference` or a tuned version, as `implementation` says.
+    """Returns a function that runs `reference` or a tuned version, as `implementation` says.
 
     A platform without a version runs `reference`, except that a TPU runs the GPU's. All versions
-    must return arrays of the same types. Under "auto" each is traced, and one is lowered.
+    must return arrays of the same types. Under "auto", each is traced and one is lowered.
 
-    With `saves_inputs`, the backward pass keeps only the inputs and what is marked as `save_for_backward`. Set
-    it if that pass reads a large input. JAX would otherwise keep a copy as a result of the branch,
-    even once for each step of a `scan` that never changes it.
+    With `saves_inputs`, the backward pass keeps only the inputs and the values marked by
+    `save_for_backward`. Set it if that pass reads a large input. JAX would otherwise keep a copy of
+    the input as a result of the branch, and in a `scan` one copy for each step, even of a constant.
     """
     versions = {"reference": reference, "cpu": cpu or reference, "gpu": gpu or reference}
-    platforms = {"cpu": versions["cpu"], "tpu": tpu or versions["gpu"]}
-    special = {name: f for name, f in platforms.items() if f is not versions["gpu"]}
+    default = versions["gpu"]
+    by_platform = {"cpu": versions["cpu"], "tpu": tpu or default}
+    overrides = {platform: f for platform, f in by_platform.items() if f is not default}
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if IMPLEMENTATION.value != "auto":
             return versions[IMPLEMENTATION.value](*args, **kwargs)
-        if not special:
-            return versions["gpu"](*args, **kwargs)
-        thunks = {f: lambda f=f: f(*args, **kwargs) for f in (*special.values(), versions["gpu"])}
-        branches = {name: thunks[f] for name, f in special.items()}
+        if not overrides:
+            return default(*args, **kwargs)
+        # Platforms that share a version share a thunk, so that JAX traces it once.
+        thunks = {f: lambda f=f: f(*args, **kwargs) for f in (*overrides.values(), default)}
+        branches = {platform: thunks[f] for platform, f in overrides.items()}
 
         def choose() -> R:
-            return lax.platform_dependent(default=thunks[versions["gpu"]], **branches)
+            return lax.platform_dependent(default=thunks[default], **branches)
 
-        policy = jax.checkpoint_policies.save_only_these_names(_SAVED)
-        return (checkpoint(choose, prevent_cse=False, policy=policy) if saves_inputs else choose)()
+        if not saves_inputs:
+            return choose()
+        policy = jax.checkpoint_policies.save_only_these_names(_RESIDUAL_NAME)
+        return checkpoint(choose, prevent_cse=False, policy=policy)()
 
     return call
 
 
 def save_for_backward(tree: R) -> R:
     """Marks values that the backward pass of a `tuned` function must not compute again."""
-    return jax.tree.map(lambda x: name_p.bind(x, name=_SAVED), tree)
+    return jax.tree.map(lambda x: name_p.bind(x, name=_RESIDUAL_NAME), tree)
 
 
 def local_implementation() -> str:
-    """The name in force, with "auto" read as the tuning for JAX's default backend."""
+    """The current implementation's name, with "auto" resolved for JAX's default backend."""
     if IMPLEMENTATION.value != "auto":
         return IMPLEMENTATION.value
     return "cpu" if jax.default_backend() == "cpu" else "gpu"

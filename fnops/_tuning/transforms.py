@@ -1,4 +1,4 @@
-"""Versions of a function that give way to another under a transform that does not suit them."""
+"""Switching from a fast version of a function to a general one under `jvp` or `vmap`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,72 +8,83 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.batching import register_batcher
 from fnops._core.config import pin_implementation
 
 
 def unless_differentiated(fast: Callable, general: Callable) -> Callable:
-    """`fast`, or `general` if a derivative is taken. Neither may close over traced values."""
+    """Returns a function that runs `fast`, or `general` if a derivative is taken.
 
+    Neither may close over traced values.
+    """
     call = custom_jvp(fast)
-    call.defjvp(lambda *both: sparse_jvp(general, *both), symbolic_zeros=True)
+    call.defjvp(
+        lambda primals, tangents: sparse_jvp(general, primals, tangents), symbolic_zeros=True
+    )
     return call
 
 
 @custom_jvp
-def with_derivative_of(twin: Array, value: Array) -> Array:
-    """`value`, with the derivatives of `twin`, which is the same function computed another way."""
-    return jnp.where(False, twin, value)  # Batched if either is. XLA drops the twin's value.
+def with_derivative_of(surrogate: Array, value: Array) -> Array:
+    """Gives `value` the derivatives of `surrogate`, the same function computed another way."""
+    # The select is batched if either operand is. XLA drops the surrogate's value.
+    return jnp.where(False, surrogate, value)
 
 
 with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[0]))
 
 
 def unless_vmapped(fast: Callable, general: Callable, *args: Any) -> Any:
-    """`fast(*args)`, or `general(*args)` under a `vmap` that comes before any derivative.
+    """Runs `fast(*args)`, or `general(*args)` under a `vmap` that comes before any derivative.
 
     Neither may close over traced values or use a named axis.
     """
-    leaves, structure = jax.tree.flatten(args)
+    leaves, treedef = jax.tree.flatten(args)
 
-    def flat(function: Callable) -> Callable:
+    def flatten(function: Callable) -> Callable:
         return pin_implementation(
-            lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves)))
+            lambda *leaves: jax.tree.leaves(function(*treedef.unflatten(leaves)))
         )
 
-    jaxpr, shapes = jax.make_jaxpr(fast, return_shape=True)(*args)
-    types = tuple(jaxpr.out_avals)
-    results = _unvmapped.bind(*leaves, fast=flat(fast), general=flat(general), types=types)
-    return jax.tree.structure(shapes).unflatten(results)
+    jaxpr, out_shapes = jax.make_jaxpr(fast, return_shape=True)(*args)
+    results = _unless_vmapped_p.bind(
+        *leaves, fast=flatten(fast), general=flatten(general), out_avals=tuple(jaxpr.out_avals)
+    )
+    return jax.tree.structure(out_shapes).unflatten(results)
 
 
 def sparse_jvp(function: Callable, primals: Sequence, tangents: Sequence) -> tuple:
-    """`jax.jvp` that keeps symbolic zeros out of the work."""
-    leaves, structure = jax.tree.flatten(tuple(primals))
-    moves = structure.flatten_up_to(tuple(tangents))
-    moving = [i for i, dx in enumerate(moves) if not isinstance(dx, SymbolicZero | ad.Zero)]
+    """Like `jax.jvp`, but treats the leaves whose tangents are symbolic zeros as constants."""
+    leaves, treedef = jax.tree.flatten(tuple(primals))
+    tangents = treedef.flatten_up_to(tuple(tangents))
+    nonzero = [i for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero | ad.Zero)]
 
-    def of_moving(*moved: Any) -> Any:
-        new = dict(zip(moving, moved, strict=True))
-        return function(*structure.unflatten(new.get(i, x) for i, x in enumerate(leaves)))
+    def of_perturbed(*values: Any) -> Any:
+        perturbed = dict(zip(nonzero, values, strict=True))
+        return function(*treedef.unflatten(perturbed.get(i, x) for i, x in enumerate(leaves)))
 
-    return jax.jvp(of_moving, [leaves[i] for i in moving], [moves[i] for i in moving])
+    return jax.jvp(of_perturbed, [leaves[i] for i in nonzero], [tangents[i] for i in nonzero])
 
 
-def _run(*args: Any, fast: Callable, **_: Any) -> list:
+def _impl(*args: Any, fast: Callable, **_: Any) -> list:
     return fast(*args)
 
 
-def _batch(args: tuple, axes: tuple, *, general: Callable, types: tuple, **_: Any) -> tuple:
-    return jax.vmap(general, tuple(axes))(*args), [0] * len(types)
+def _jvp(primals: tuple, tangents: tuple, *, fast: Callable, **_: Any) -> tuple:
+    return sparse_jvp(fast, primals, tangents)
 
 
-_unvmapped = Primitive("fnops_unless_vmapped")
-_unvmapped.multiple_results = True
-_unvmapped.def_impl(_run)
-_unvmapped.def_abstract_eval(lambda *_, types, **params: types)
-mlir.register_lowering(_unvmapped, mlir.lower_fun(_run))
-ad.primitive_jvps[_unvmapped] = lambda args, moves, *, fast, **_: sparse_jvp(fast, args, moves)
-batching.primitive_batchers[_unvmapped] = _batch
+def _batch(args: tuple, axes: tuple, *, general: Callable, out_avals: tuple, **_: Any) -> tuple:
+    return jax.vmap(general, tuple(axes))(*args), [0] * len(out_avals)
+
+
+_unless_vmapped_p = Primitive("fnops_unless_vmapped")
+_unless_vmapped_p.multiple_results = True
+_unless_vmapped_p.def_impl(_impl)
+_unless_vmapped_p.def_abstract_eval(lambda *_, out_avals, **params: out_avals)
+mlir.register_lowering(_unless_vmapped_p, mlir.lower_fun(_impl))
+ad.primitive_jvps[_unless_vmapped_p] = _jvp
+register_batcher(_unless_vmapped_p, _batch)

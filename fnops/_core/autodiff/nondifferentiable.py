@@ -1,4 +1,4 @@
-"""Derivatives that have no right value, refused only when something asks for them."""
+"""Refusing a derivative that has no right value, but only when something asks for it."""
 
 import functools
 
@@ -11,10 +11,10 @@ from fnops._core.autodiff.linear import linear_map
 
 @functools.partial(custom_jvp, nondiff_argnums=(1,))
 def nondifferentiable_zeros(x: Array, message: str) -> Array:
-    """Zeros like `x`. Add them to a result whose derivative in `x` is unknown.
+    """Returns zeros like `x`. Add them to a result whose derivative in `x` is unknown.
 
-    A gradient then raises `message`, and forward mode gives NaN where `x` moves. Nothing happens if
-    the result only goes to `stop_gradient` or is returned as `aux`.
+    A gradient then raises `message`. Forward mode gives NaN where the tangent of `x` is not zero.
+    Nothing happens if the result only goes to `stop_gradient` or is returned as `aux`.
     """
     return jnp.zeros_like(x)
 

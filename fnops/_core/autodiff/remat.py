@@ -9,5 +9,5 @@ F = TypeVar("F", bound=Callable)
 
 
 def remat(function: F) -> F:
-    """Makes the backward pass keep only the arguments of `function`, and none of its insides."""
+    """Makes the backward pass keep only the arguments of `function`, and recompute the rest."""
     return checkpoint(function, prevent_cse=False)

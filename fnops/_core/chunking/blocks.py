@@ -1,7 +1,7 @@
 """Reading an array block by block in a scan, such that its gradient is built in place.
 
 The transpose of a plain `dynamic_slice` in a scan adds a whole array of zeros at every step.
-Here the array rides in the carry, and the transpose adds each block to the carried cotangent.
+Here the array is part of the carry, and the transpose adds each block to the carried cotangent.
 Unlike `dynamic_slice`, this also passes `checkify` inside `checkpoint`.
 """
 
@@ -11,47 +11,54 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
+
+from fnops._core.batching import register_batcher
 
 
-def take_block(whole: Array, start: Array, size: int, axis: int = -1) -> tuple[Array, Array]:
-    """`whole`, to be carried on, and `size` entries along `axis` from an unbatched `start`."""
-    # Counted from the end, an axis stays the same under `vmap`.
-    whole, block = _take.bind(whole, start, size=size, axis=axis % whole.ndim - whole.ndim)
-    return whole, block
+def take_block(x: Array, start: Array, size: int, axis: int = -1) -> tuple[Array, Array]:
+    """Returns `x`, to put back in the carry, and its `size` entries along `axis` from `start`.
+
+    `vmap` must not batch `start`.
+    """
+    # The axis is counted from the end, so that it stays the same under `vmap`.
+    x, block = _take_block_p.bind(x, start, size=size, axis=axis % x.ndim - x.ndim)
+    return x, block
 
 
-def _take_impl(whole: Array, start: Array, *, size: int, axis: int) -> list[Array]:
-    return [whole, lax.dynamic_slice_in_dim(whole, start, size, axis)]
+def _take_impl(x: Array, start: Array, *, size: int, axis: int) -> list[Array]:
+    return [x, lax.dynamic_slice_in_dim(x, start, size, axis)]
 
 
-def _add_impl(whole: Array, block: Array, start: Array, *, axis: int) -> Array:
-    block += lax.dynamic_slice_in_dim(whole, start, block.shape[axis], axis)
-    return lax.dynamic_update_slice_in_dim(whole, block, start, axis)
+def _add_impl(x: Array, block: Array, start: Array, *, axis: int) -> Array:
+    """Adds `block` to `x` from `start`. This is the transpose of `take_block`."""
+    block += lax.dynamic_slice_in_dim(x, start, block.shape[axis], axis)
+    return lax.dynamic_update_slice_in_dim(x, block, start, axis)
 
 
-def _take_types(whole: Any, start: Any, *, size: int, axis: int) -> list[Any]:
-    return [whole, whole.update(shape=(*whole.shape[:axis], size, *whole.shape[axis:][1:]))]
+def _take_abstract_eval(x: Any, start: Any, *, size: int, axis: int) -> list[Any]:
+    return [x, x.update(shape=(*x.shape[:axis], size, *x.shape[axis:][1:]))]
 
 
 def _take_jvp(primals: tuple, tangents: tuple, **params: int) -> tuple:
-    (whole, start), (tangent, _) = primals, tangents
-    return take_block(whole, start, **params), take_block(tangent, start, **params)
+    (x, start), (tangent, _) = primals, tangents
+    return take_block(x, start, **params), take_block(tangent, start, **params)
 
 
 def _add_jvp(primals: tuple, tangents: tuple, *, axis: int) -> tuple:
-    moves = map(ad.instantiate_zeros, tangents[:2])
-    return _add.bind(*primals, axis=axis), _add.bind(*moves, primals[2], axis=axis)
+    dx, dblock = map(ad.instantiate_zeros, tangents[:2])
+    result = _add_block_p.bind(*primals, axis=axis)
+    return result, _add_block_p.bind(dx, dblock, primals[2], axis=axis)
 
 
 def _take_transpose(cotangents: list, _: Any, start: Array, *, size: int, axis: int) -> list:
-    return [_add.bind(*map(ad.instantiate_zeros, cotangents), start, axis=axis), None]
+    return [_add_block_p.bind(*map(ad.instantiate_zeros, cotangents), start, axis=axis), None]
 
 
-def _add_transpose(cotangent: Any, whole: Any, block: Any, start: Array, *, axis: int) -> list:
+def _add_transpose(cotangent: Any, x: Any, block: Any, start: Array, *, axis: int) -> list:
     size = (block.aval if ad.is_undefined_primal(block) else block).shape[axis]
     results = take_block(ad.instantiate_zeros(cotangent), start, size, axis)
-    pairs = zip(results, (whole, block), strict=True)
+    pairs = zip(results, (x, block), strict=True)
     return [*(result if ad.is_undefined_primal(x) else None for result, x in pairs), None]
 
 
@@ -60,23 +67,23 @@ def _take_batch(args: tuple, axes: tuple, **params: int) -> tuple:
 
 
 def _add_batch(args: tuple, axes: tuple, *, axis: int) -> tuple:
-    batched = jax.vmap(lambda *both: both, tuple(axes[:2]))(*args[:2])
-    return _add.bind(*batched, args[2], axis=axis), 0
+    batched = jax.vmap(lambda *operands: operands, tuple(axes[:2]))(*args[:2])  # Both on axis 0.
+    return _add_block_p.bind(*batched, args[2], axis=axis), 0
 
 
-_take = Primitive("fnops_take_block")
-_take.multiple_results = True
-_take.def_impl(_take_impl)
-_take.def_abstract_eval(_take_types)
-mlir.register_lowering(_take, mlir.lower_fun(_take_impl, multiple_results=True))
-ad.primitive_jvps[_take] = _take_jvp
-ad.primitive_transposes[_take] = _take_transpose
-batching.primitive_batchers[_take] = _take_batch
+_take_block_p = Primitive("fnops_take_block")
+_take_block_p.multiple_results = True
+_take_block_p.def_impl(_take_impl)
+_take_block_p.def_abstract_eval(_take_abstract_eval)
+mlir.register_lowering(_take_block_p, mlir.lower_fun(_take_impl, multiple_results=True))
+ad.primitive_jvps[_take_block_p] = _take_jvp
+ad.primitive_transposes[_take_block_p] = _take_transpose
+register_batcher(_take_block_p, _take_batch)
 
-_add = Primitive("fnops_add_block")
-_add.def_impl(_add_impl)
-_add.def_abstract_eval(lambda whole, *_, axis: whole)
-mlir.register_lowering(_add, mlir.lower_fun(_add_impl, multiple_results=False))
-ad.primitive_jvps[_add] = _add_jvp
-ad.primitive_transposes[_add] = _add_transpose
-batching.primitive_batchers[_add] = _add_batch
+_add_block_p = Primitive("fnops_add_block")
+_add_block_p.def_impl(_add_impl)
+_add_block_p.def_abstract_eval(lambda x, *_, axis: x)
+mlir.register_lowering(_add_block_p, mlir.lower_fun(_add_impl, multiple_results=False))
+ad.primitive_jvps[_add_block_p] = _add_jvp
+ad.primitive_transposes[_add_block_p] = _add_transpose
+register_batcher(_add_block_p, _add_batch)
