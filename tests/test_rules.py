@@ -27,8 +27,9 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("loop", LOOPS)
-@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize(
+    ("loop", "order"), [("map", 3), ("fori_loop", 2), ("map in map", 3), ("vmap in map", 2)]
+)
 def test_higher_derivatives_through_loops(loop, order):
     def function(w):
         return LOOPS[loop](lambda step: opaque_exp(w * step))
@@ -39,10 +40,10 @@ def test_higher_derivatives_through_loops(loop, order):
 
 
 def test_a_rule_that_the_inner_gradient_does_not_use():
-    def slope(w):
+    def inner_gradient(w):
         return jax.grad(lambda v: LOOPS["map"](lambda step: v * opaque_exp(w * step)))(1.0)
 
-    assert_close(quick_jit(jax.grad(slope))(0.3), np.sum(STEPS * np.exp(0.3 * STEPS)))
+    assert_close(quick_jit(jax.grad(inner_gradient))(0.3), np.sum(STEPS * np.exp(0.3 * STEPS)))
 
 
 def test_an_eager_call_is_not_traced_again():

@@ -1,14 +1,14 @@
-import os
-import subprocess
-import sys
+import runpy
 
 import jax
 import jax.numpy as jnp
 import pytest
 
 import fnops
+from fnops._core import config
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._tuning.choice import tuned
+from tests.compat.faults import cpu_temporary_bytes
 
 NUMBERS = {"reference": 1, "cpu": 2, "gpu": 3}
 times = tuned(lambda x: x * 1, cpu=lambda x: x * 2, gpu=lambda x: x * 3)
@@ -54,16 +54,18 @@ def test_an_unknown_name_lists_the_four(name):
         fnops.implementation(name)
 
 
-@pytest.mark.parametrize(
-    ("value", "output"), [("gpu", "gpu"), ("", "auto"), ("cuda", "IMPLEMENTATION is 'cuda'; pass")]
-)
-def test_the_environment_sets_the_default(value, output):
-    code = "from fnops._core.config import IMPLEMENTATION; print(IMPLEMENTATION.value)"
-    environment = os.environ | {"FNOPS_IMPLEMENTATION": value}
-    run = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
-    )
-    assert output in (run.stdout or run.stderr).splitlines()[-1]
+def test_the_environment_sets_the_default(monkeypatch):
+    # A second real setting would stay in jit's cache key for the rest of the process.
+    monkeypatch.setattr(jax, "make_user_context", lambda default: default)
+
+    def default_with(value):
+        monkeypatch.setenv("FNOPS_IMPLEMENTATION", value)
+        return runpy.run_path(config.__file__)["IMPLEMENTATION"]
+
+    assert default_with("gpu") == "gpu"
+    assert default_with("") == "auto"
+    with pytest.raises(ValueError, match="FNOPS_IMPLEMENTATION is 'cuda'; pass"):
+        default_with("cuda")
 
 
 @pytest.mark.parametrize(
@@ -77,13 +79,13 @@ def test_the_environment_sets_the_default(value, output):
     ids=["head", "softmax", "lp_pool", "cdf"],
 )
 def test_auto_saves_no_more_for_the_backward_pass_of_a_scan(loss):
-    def held(name):
-        def total(xs, w):
-            return jax.lax.map(lambda x: loss(x, w).sum(), xs).sum()
+    """Only the compiled program shows this, since XLA removes the other platforms' residuals."""
 
-        shapes = (jax.ShapeDtypeStruct(shape, "f4") for shape in [(32, 2048, 64), (64, 50000)])
-        with fnops.implementation(name), jax.default_device(jax.devices("cpu")[0]):
-            program = jax.jit(jax.grad(total, (0, 1))).lower(*shapes).compile()
-        return program.memory_analysis().temp_size_in_bytes
+    def total(xs, w):
+        return jax.lax.map(lambda x: loss(x, w).sum(), xs).sum()
 
-    assert held("auto") <= 1.02 * held("cpu")
+    def temporary_bytes(name):
+        with fnops.implementation(name):
+            return cpu_temporary_bytes(jax.grad(total, (0, 1)), (32, 2048, 64), (64, 50000))
+
+    assert temporary_bytes("auto") <= 1.02 * temporary_bytes("cpu")
