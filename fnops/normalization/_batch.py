@@ -1,5 +1,6 @@
 """Batch normalization and its running statistics."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,8 +15,29 @@ from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import and_masks, nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import reshard_like
-from fnops._special.moments.statistics import Statistics, statistics
-from fnops.normalization._standardize import along, inverse_std, standardize
+from fnops._special.moments.axes import MomentAxes
+from fnops._special.moments.statistics import Moments, compute_moments
+from fnops.normalization._cpu.standardize import standardize_by
+from fnops.normalization._dispatch import dispatch
+from fnops.normalization._inverse_std import inverse_std, rsqrt_with_eps
+from fnops.normalization._params import checked_params, expand_param
+
+
+def _batch_norm(
+    x: Array, *, moments: Moments, eps: ArrayLike, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0
+) -> Array:
+    """The formula that "reference" runs. `moments` are the batch's, or else the running ones."""
+    centered = (x - moments.pivot) - moments.residual  # The mean comes in two parts.
+    inv_std = inverse_std("batch_norm", moments.variance, eps, moments.num_kept)
+    return centered * inv_std * scale + bias
+
+
+def _moving_average(old: Array, new: Array, decay: ArrayLike) -> Array:
+    """The next value of a running statistic. It has the dtype of `old`, and no gradient."""
+    decay = scalar("decay", decay, old.dtype)
+    average = decay * old + (1 - decay) * new.astype(old.dtype)
+    message = "batch_norm: `decay` must be from 0 to 1"
+    return lax.stop_gradient(nan_unless((decay >= 0) & (decay <= 1), average, message))
 
 
 class RunningStats(NamedTuple):
@@ -93,11 +115,15 @@ def batch_norm(
     x = floating("x", x)
     channel = one_axis("channel_axis", channel_axis, x.shape)
     axes = tuple(a for a in range(x.ndim) if a != channel)
-    scale, bias = along("scale", scale, x, (channel,)), along("bias", bias, x, (channel,))
+    params = checked_params(x, (channel,), scale=scale, bias=bias, eps=eps)
     where = mask_for(x, where)
 
-    def normalize(found: Statistics) -> Array:
-        return standardize("batch_norm", x, found, scale, bias, eps, where)
+    def batch_moments(where: Array | None) -> Moments:
+        return compute_moments(x, MomentAxes(axes, where, axis_name))
+
+    def normalize(moments: Moments) -> Array:
+        fast = partial(standardize_by, "batch_norm", moments=moments, where=where)
+        return dispatch(x, params, where, formula=partial(_batch_norm, moments=moments), fast=fast)
 
     if stats is None:
         if training is not True:
@@ -105,23 +131,23 @@ def batch_norm(
                 "`stats` is None, which needs `training=True` as a Python bool; pass the "
                 f"statistics that training returned, or RunningStats.init({x.shape[channel]})"
             )
-        batch = statistics(x, axes, where, axis_name)
-        return normalize(batch), _per_channel(batch, unbiased_running_variance)
+        batch = batch_moments(where)
+        return normalize(batch), _as_stats(batch, unbiased_running_variance)
 
-    stats = _checked(stats)
-    stored = _as_statistics(stats, x, channel)
+    stats = _checked_stats(stats)
+    running = _as_moments(stats, x, channel)
     if training is False:
-        return normalize(stored), stats
+        return normalize(running), stats
 
     if training is True:
-        used = batch = statistics(x, axes, where, axis_name)
+        moments = batch = batch_moments(where)
     else:
         # In inference the batch counts as wholly masked, so no NaN passes between its examples.
-        flag = scalar("training", boolean("training", training), bool)
-        batch = statistics(x, axes, and_masks(where, flag.reshape((1,) * x.ndim)), axis_name)
-        used = Statistics(*(_either(flag, b, s) for b, s in zip(batch, stored, strict=True)))
-    fresh = _per_channel(batch, unbiased_running_variance)
-    return normalize(used), _blend(stats, fresh, decay, batch.kept.reshape(-1) > 0)
+        training = scalar("training", boolean("training", training), bool)
+        batch = batch_moments(and_masks(where, training.reshape((1,) * x.ndim)))
+        moments = Moments(*map(partial(_select, training), batch, running))
+    batch_stats = _as_stats(batch, unbiased_running_variance)
+    return normalize(moments), _updated(stats, batch_stats, decay, batch.num_kept.reshape(-1) > 0)
 
 
 @op(trees=("stats",))
@@ -143,7 +169,7 @@ def fold_batch_norm(
         >>> print(*fnops.fold_batch_norm(stats, eps=0.0))
         [0.5] [-3.]
     """
-    mean, variance = map(widen, _checked(stats))
+    mean, variance = map(widen, _checked_stats(stats))
     scale = jnp.ones_like(mean) if scale is None else real("scale", scale).astype(mean.dtype)
     bias = jnp.zeros_like(mean) if bias is None else real("bias", bias).astype(mean.dtype)
     for name, value in ("stats.variance", variance), ("scale", scale), ("bias", bias):
@@ -152,7 +178,7 @@ def fold_batch_norm(
                 f"`{name}` has shape {value.shape}; pass that of `stats.mean`, {mean.shape}"
             )
     name = "fold_batch_norm"
-    multiplier = scale * inverse_std(name, _non_negative(name, variance), eps)
+    multiplier = scale * rsqrt_with_eps(name, _non_negative(name, variance), eps)
     return multiplier, bias - mean * multiplier
 
 
@@ -160,7 +186,7 @@ def _non_negative(name: str, variance: Array) -> Array:
     return nan_unless(~(variance < 0), variance, f"{name}: `stats.variance` is negative")
 
 
-def _checked(stats: RunningStats) -> RunningStats:
+def _checked_stats(stats: RunningStats) -> RunningStats:
     if not isinstance(stats, tuple | list) or len(stats) != 2:
         raise ArgumentTypeError(
             f"`stats` must be a RunningStats, got {type(stats).__name__}; "
@@ -169,35 +195,35 @@ def _checked(stats: RunningStats) -> RunningStats:
     return RunningStats(floating("stats.mean", stats[0]), floating("stats.variance", stats[1]))
 
 
-def _as_statistics(stats: RunningStats, x: Array, channel: int) -> Statistics:
-    mean = along("stats.mean", stats.mean, x, (channel,))
-    variance = along("stats.variance", stats.variance, x, (channel,))
+def _as_moments(stats: RunningStats, x: Array, channel: int) -> Moments:
+    """The running statistics, shaped to broadcast against `x`."""
+    mean = expand_param("stats.mean", stats.mean, x, (channel,))
+    variance = expand_param("stats.variance", stats.variance, x, (channel,))
     variance = _non_negative("batch_norm", variance)
-    pivot = lax.stop_gradient(mean)
-    return Statistics(pivot, mean - pivot, variance, jnp.ones((), mean.dtype))
+    pivot = lax.stop_gradient(mean)  # The residual is 0, but it carries the mean's gradient.
+    return Moments(pivot, mean - pivot, variance, num_kept=jnp.ones((), mean.dtype))
 
 
-def _per_channel(batch: Statistics, unbiased: bool) -> RunningStats:
+def _as_stats(batch: Moments, unbiased: bool) -> RunningStats:
+    """A batch's moments, with shape `(channels,)` and no gradient."""
     variance = batch.variance
     if unbiased:
-        variance *= batch.kept / jnp.maximum(batch.kept - 1, 1)
+        variance *= batch.num_kept / jnp.maximum(batch.num_kept - 1, 1)
     return lax.stop_gradient(RunningStats(batch.mean.reshape(-1), variance.reshape(-1)))
 
 
-def _blend(stats: RunningStats, fresh: RunningStats, decay: ArrayLike, seen: Array) -> RunningStats:
-    """The moving average, in the dtype of `stats` whatever that of `x`, but at least float32."""
+def _updated(
+    stats: RunningStats, batch_stats: RunningStats, decay: ArrayLike, has_data: Array
+) -> RunningStats:
+    """Moves the channels that have data towards the batch, in at least float32."""
 
-    def blend(old: Array, new: Array) -> Array:
+    def update(old: Array, new: Array) -> Array:
         old = widen(old)
-        keep = scalar("decay", decay, old.dtype)
-        mixed = keep * old + (1 - keep) * new.astype(old.dtype)
-        message = "batch_norm: `decay` must be from 0 to 1"
-        mixed = nan_unless((keep >= 0) & (keep <= 1), mixed, message)
-        return _either(seen, lax.stop_gradient(mixed), old)
+        return _select(has_data, _moving_average(old, new, decay), old)
 
-    return RunningStats(*map(blend, stats, fresh))
+    return RunningStats(*map(update, stats, batch_stats))
 
 
-def _either(flag: Array, fresh: Array, stored: Array) -> Array:
-    """`where`, with `flag` and `stored` given any explicit sharding that `fresh` has."""
-    return jnp.where(reshard_like(flag, fresh), fresh, stored * jnp.ones_like(fresh))
+def _select(condition: Array, on_true: Array, on_false: Array) -> Array:
+    """`jnp.where`, which gives the other two arguments any explicit sharding of `on_true`."""
+    return jnp.where(reshard_like(condition, on_true), on_true, on_false * jnp.ones_like(on_true))

@@ -1,6 +1,10 @@
-"""Normalization over each example's features."""
+"""Layer norm and RMS norm, which normalize each example over its features.
 
-from typing import Any
+The two formulas below define the ops, and `fnops.implementation("reference")` runs them. By default
+the tuned versions in `_cpu/` and `_gpu/` run in their place.
+"""
+
+from functools import partial
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,11 +13,25 @@ from fnops._core.arguments import Axes, many_axes, mask_for
 from fnops._core.dtypes import floating
 from fnops._core.op import op
 from fnops._sharding.collectives import AxisName
-from fnops._special.moments.statistics import statistics
-from fnops._tuning.choice import tuned
-from fnops._tuning.transforms import unless_differentiated
-from fnops.normalization._gpu import rows
-from fnops.normalization._standardize import along, standardize
+from fnops._special.moments.axes import MomentAxes
+from fnops.normalization._dispatch import dispatch, fast_layer_norm
+from fnops.normalization._inverse_std import inverse_std
+from fnops.normalization._params import checked_params
+
+
+def _layer_norm(
+    x: Array, *, over: MomentAxes, eps: ArrayLike, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0
+) -> Array:
+    centered = x - over.mean(x)
+    centered -= over.mean(centered)  # Far from the origin, the first mean has a rounding error.
+    variance = over.mean(centered**2)
+    inv_std = inverse_std("layer_norm", variance, eps, over.count(x))  # 1 / sqrt(variance + eps)
+    return centered * inv_std * scale + bias
+
+
+def _rms_norm(x: Array, *, over: MomentAxes, eps: ArrayLike, scale: ArrayLike = 1.0) -> Array:
+    mean_square = over.mean(x**2)
+    return x * inverse_std("rms_norm", mean_square, eps, over.count(x)) * scale
 
 
 @op(static=("axis", "axis_name"))
@@ -49,9 +67,10 @@ def layer_norm(
         [-1. -1.  1.  1.]
     """
     x = floating("x", x)
-    axes, where = many_axes("axis", axis, x.shape), mask_for(x, where)
-    scale, bias = along("scale", scale, x, axes), along("bias", bias, x, axes)
-    return _normalized("layer_norm", x, axes, scale, bias, eps, where, axis_name, centred=True)
+    over = MomentAxes(many_axes("axis", axis, x.shape), mask_for(x, where), axis_name)
+    params = checked_params(x, over.axes, scale=scale, bias=bias, eps=eps)
+    fast = partial(fast_layer_norm, "layer_norm", over=over)
+    return dispatch(x, params, over.where, formula=partial(_layer_norm, over=over), fast=fast)
 
 
 @op(static=("axis", "axis_name"))
@@ -73,30 +92,7 @@ def rms_norm(
         [ 1. -3.]
     """
     x = floating("x", x)
-    axes, where = many_axes("axis", axis, x.shape), mask_for(x, where)
-    scale = along("scale", scale, x, axes)
-    return _normalized("rms_norm", x, axes, scale, None, eps, where, axis_name, centred=False)
-
-
-def _normalized(
-    name: str,
-    x: Array,
-    axes: tuple[int, ...],
-    scale: Array | None,
-    bias: Array | None,
-    eps: ArrayLike,
-    where: Array | None,
-    axis_name: AxisName,
-    *,
-    centred: bool,
-) -> Array:
-    def plain(x: Array, scale: Any, bias: Any, eps: ArrayLike, where: Any = None) -> Array:
-        found = statistics(x, axes, where, axis_name, centred=centred)
-        return standardize(name, x, found, scale, bias, eps, where, centred=centred)
-
-    def gpu(x: Array, scale: Any, bias: Any, eps: ArrayLike) -> Array:
-        return rows.in_one_kernel(name, x, axes, scale, bias, eps, centred)
-
-    if where is None and axis_name is None and rows.suits(x, axes):
-        return unless_differentiated(tuned(plain, gpu=gpu), plain)(x, scale, bias, eps)
-    return plain(x, scale, bias, eps, where)
+    over = MomentAxes(many_axes("axis", axis, x.shape), mask_for(x, where), axis_name)
+    params = checked_params(x, over.axes, scale=scale, eps=eps)
+    fast = partial(fast_layer_norm, "rms_norm", over=over, center=False)
+    return dispatch(x, params, over.where, formula=partial(_rms_norm, over=over), fast=fast)

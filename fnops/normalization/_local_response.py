@@ -1,5 +1,8 @@
 """Normalization by neighbouring channels."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,10 +12,18 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import nan_unless
-from fnops._sharding.explicit import replicate_axes
-from fnops.pooling._clipping import clipped
-from fnops.pooling._dispatch import window_sum
-from fnops.pooling._window import Slide
+from fnops._sharding.reshapes import merge_axes, split_axes
+from fnops.pooling import avg_pool
+
+
+def _local_response_norm(
+    x: Array, size: int, channel: int, *, alpha: Array, beta: Array, k: Array
+) -> Array:
+    base = k + alpha * _moving_mean(x * x, size, channel)
+    y = x * jnp.exp(-beta * jnp.log(base))  # x / base**beta. The CPU cannot vectorize a power.
+    return nan_unless(
+        base != jnp.inf, y, "local_response_norm: the squares overflow; scale `x` down"
+    )
 
 
 @op(static=("size", "channel_axis"))
@@ -43,18 +54,28 @@ def local_response_norm(
     if not isinstance(size, int) or size < 1:
         raise ArgumentError(f"`size` is {size!r}; pass the number of channels to sum, at least 1")
     below_limit("size", size)
-    wide, channels = widen(x), x.shape[channel]
-    alpha, beta, k = (
-        scalar(name, value, wide.dtype)
-        for name, value in (("alpha", alpha), ("beta", beta), ("k", k))
-    )
-    if not channels:
+    wide = widen(x)
+    alpha = scalar("alpha", alpha, wide.dtype)
+    beta = scalar("beta", beta, wide.dtype)
+    k = scalar("k", k, wide.dtype)
+    if not x.shape[channel]:
         return x
-    slide = Slide(channel, channels, size, 1, 1, size // 2, (size - 1) // 2, outputs=channels)
-    part = clipped((slide,))
-    sums = part.spread(window_sum(replicate_axes(wide * wide, channel), part.window))
-    base = k + alpha / size * sums
+    y = _local_response_norm(wide, size, channel, alpha=alpha, beta=beta, k=k)
     message = "local_response_norm: `alpha` and `k` must not be negative"
-    y = wide * jnp.exp(-beta * jnp.log(base))  # The CPU vectorizes this, but not a power.
-    y = nan_unless(base != jnp.inf, y, "local_response_norm: the squares overflow; scale `x` down")
     return nan_unless((alpha >= 0) & (k >= 0), y, message).astype(x.dtype)
+
+
+def _moving_mean(x: Array, size: int, axis: int) -> Array:
+    """The mean of the `size` entries around each one along `axis`, with zeros beyond the ends."""
+    padding = [(size // 2, (size - 1) // 2)]
+    pool = functools.partial(
+        avg_pool, window=(size,), strides=1, padding=padding, count_include_pad=True
+    )
+    # Pooling allows one axis after the pooled one, so the later axes are merged into that. Merging
+    # would gather any of them but the first that is sharded, and `axis` is then moved last instead.
+    if axis == x.ndim - 1 or any(jax.typeof(x).sharding.spec[axis + 2 :]):
+        return jnp.moveaxis(pool(jnp.moveaxis(x, axis, -1), channel_axis=None), -1, axis)
+    parts = [*((n,) for n in x.shape[: axis + 1]), x.shape[axis + 1 :]]
+    while x.ndim > axis + 2:
+        x = merge_axes(x, axis + 1)
+    return split_axes(pool(x, channel_axis=-1), parts)

@@ -15,6 +15,45 @@ from fnops._special.magnitudes import safe_divisor
 from fnops._special.norms.scaled_norm import unit_vector
 
 
+def _power_iteration(weight: Array, u: Array, row_ndim: int, steps: int) -> tuple[Array, Array]:
+    """Estimates the leading singular vectors `v` and `u`. Both broadcast against `weight`.
+
+    The first `row_ndim` axes of `weight` are the matrix's rows. The products are written as sums
+    over axes: a matmul is less precise on accelerators, and its reshape does not suit every mesh.
+    """
+    rows, columns = tuple(range(row_ndim)), tuple(range(row_ndim, weight.ndim))
+
+    def next_v(u: Array) -> Array:  # W u / |W u|
+        return unit_vector(jnp.sum(weight * u, columns, keepdims=True), rows)
+
+    def next_u(v: Array) -> Array:  # W.T v / |W.T v|
+        return unit_vector(jnp.sum(weight * v, rows, keepdims=True), columns)
+
+    u = unit_vector(u, columns)
+    v = next_v(u)
+    if steps:
+        v = lax.fori_loop(1, steps, lambda _, v: next_v(next_u(v)), v)
+        u = next_u(v)
+    return v, u
+
+
+def _spectral_norm(weight: Array, u: Array, row_ndim: int, steps: int) -> tuple[Array, Array]:
+    """`W / (v.T W u)` and the new `u`, in at least float32."""
+    # The result does not depend on the weight's size, so it is first scaled to stay in range.
+    max_abs = flush_subnormals(jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0))
+    weight = widen(weight) / safe_divisor(max_abs)
+    constant = masked(max_abs != 0, lax.stop_gradient(weight))
+
+    u = u.astype(weight.dtype).reshape((1,) * row_ndim + weight.shape[row_ndim:])
+    v, new_u = _power_iteration(constant, u, row_ndim, steps)
+    sigma = jnp.sum(v * weight * new_u)
+
+    message = "spectral_norm: `u` is 0 or orthogonal to `weight`; start it from random numbers"
+    valid = (sigma != 0) | (max_abs == 0)
+    normalized = nan_unless(valid, weight / jnp.where(sigma == 0, 1, sigma), message)
+    return normalized, jnp.where(sigma == 0, u * jnp.ones_like(new_u), new_u)
+
+
 @op(static=("steps",))
 def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[Array, Array]:
     """`weight` over an estimate of its largest singular value.
@@ -45,35 +84,6 @@ def spectral_norm(weight: ArrayLike, u: ArrayLike, *, steps: int = 1) -> tuple[A
             f"axes of `weight` {weight.shape}; pass shape {weight.shape[-1:]}, or move them last"
         )
     steps = checked_count("steps", steps)
-
-    peak = jnp.max(jnp.abs(widen(lax.stop_gradient(weight))), initial=0)
-    peak = flush_subnormals(peak)
-    scaled = widen(weight) / safe_divisor(peak)
-    constant, split = masked(peak != 0, lax.stop_gradient(scaled)), widths.index(len(u))
-    rows, columns = tuple(range(split)), tuple(range(split, weight.ndim))
-
-    # Sums over axes: a matrix product is less precise on accelerators, and its reshape would not
-    # suit every sharding.
-    def left_of(right: Array) -> Array:
-        return unit_vector(jnp.sum(constant * right, columns, keepdims=True), rows)
-
-    def right_of(left: Array) -> Array:
-        return unit_vector(jnp.sum(constant * left, rows, keepdims=True), columns)
-
-    start = u.astype(scaled.dtype).reshape((1,) * split + weight.shape[split:])
-    right = unit_vector(start, columns)
-    left = left_of(right)
-    if steps:
-        left = lax.fori_loop(1, steps, lambda _, left: left_of(right_of(left)), left)
-        right = right_of(left)
-    sigma = jnp.sum(left * scaled * right)
-    message = "spectral_norm: `u` is 0 or orthogonal to `weight`; start it from random numbers"
-    result = nan_unless(
-        (sigma != 0) | (peak == 0), scaled / jnp.where(sigma == 0, 1, sigma), message
-    )
-    new_u = (
-        jnp.where(sigma == 0, start * jnp.ones_like(right), right).ravel().astype(u.dtype)
-        if steps
-        else u
-    )
-    return result.astype(weight.dtype), new_u
+    normalized, new_u = _spectral_norm(weight, u, widths.index(len(u)), steps)
+    new_u = new_u.ravel().astype(u.dtype) if steps else u
+    return normalized.astype(weight.dtype), new_u

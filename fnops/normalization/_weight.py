@@ -8,9 +8,11 @@ from fnops._core.arguments import mask_for, one_axis, scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
 from fnops._core.values import nan_unless
-from fnops._special.moments.statistics import statistics
+from fnops._special.moments.axes import MomentAxes
+from fnops._special.moments.statistics import compute_moments
 from fnops._special.norms.scaled_norm import unit_vector
-from fnops.normalization._standardize import along, gain_of
+from fnops.normalization._inverse_std import inverse_std
+from fnops.normalization._params import expand_param
 
 
 @op(static=("channel_axis",))
@@ -34,7 +36,7 @@ def weight_norm(direction: ArrayLike, gain: ArrayLike, *, channel_axis: int = -1
     """
     direction = floating("direction", direction)
     channel = one_axis("channel_axis", channel_axis, direction.shape)
-    gain = along("gain", floating("gain", gain), direction, (channel,))
+    gain = expand_param("gain", floating("gain", gain), direction, (channel,))
     axes = tuple(axis for axis in range(direction.ndim) if axis != channel)
     return (unit_vector(widen(direction), axes) * gain).astype(direction.dtype)
 
@@ -68,8 +70,8 @@ def weight_norm_init(
     x = floating("preactivations", preactivations)
     channel = one_axis("channel_axis", channel_axis, x.shape)
     axes = tuple(axis for axis in range(x.ndim) if axis != channel)
-    found = statistics(x, axes, mask_for(x, where), None)
-    scale = scalar("scale", scale, found.variance.dtype)
-    gain = scale * gain_of("weight_norm_init", found, eps)
+    moments = compute_moments(x, MomentAxes(axes, mask_for(x, where)))
+    scale = scalar("scale", scale, moments.variance.dtype)
+    gain = scale * inverse_std("weight_norm_init", moments.variance, eps, moments.num_kept)
     gain = nan_unless(scale >= 0, gain, "weight_norm_init: `scale` must not be negative")
-    return jnp.squeeze(gain, axes), jnp.squeeze(-found.mean * gain, axes)
+    return jnp.squeeze(gain, axes), jnp.squeeze(-moments.mean * gain, axes)

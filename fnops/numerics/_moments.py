@@ -8,7 +8,8 @@ from fnops._core.arguments import Axes, many_axes, mask_for
 from fnops._core.dtypes import floating
 from fnops._core.op import op
 from fnops._sharding.collectives import AxisName
-from fnops._special.moments.statistics import statistics
+from fnops._special.moments.axes import MomentAxes
+from fnops._special.moments.statistics import compute_moments
 
 
 @op(static=("axis", "keepdims", "axis_name"))
@@ -41,7 +42,7 @@ def moments(
     """
     x = floating("x", x)
     axes = many_axes("axis", axis, x.shape)
-    found = statistics(x, axes, mask_for(x, where), axis_name)
+    result = compute_moments(x, MomentAxes(axes, mask_for(x, where), axis_name))
     if keepdims:
-        return found.mean, found.variance
-    return jnp.squeeze(found.mean, axes), jnp.squeeze(found.variance, axes)
+        return result.mean, result.variance
+    return jnp.squeeze(result.mean, axes), jnp.squeeze(result.variance, axes)

@@ -1,4 +1,4 @@
-"""Norms of arrays, and what is made of them."""
+"""Norms of arrays, and the ops built on them. `_special/norms/formulas.py` has the maths."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -61,9 +61,9 @@ def clip_by_norm(x: ArrayLike, max_norm: ArrayLike, *, axis: Axes = None) -> Arr
         [0.6 0.8]
     """
     x = inexact("x", x)
-    size = scaled_norm([widen(x)], Reduction(many_axes("axis", axis, x.shape)))
-    limit = clip_limit("clip_by_norm", max_norm, size.value.dtype)
-    return size.clip(widen(x), limit).astype(x.dtype)
+    x_norm = scaled_norm([widen(x)], Reduction(many_axes("axis", axis, x.shape)))
+    limit = clip_limit("clip_by_norm", max_norm, x_norm.value.dtype)
+    return x_norm.clip(widen(x), limit).astype(x.dtype)
 
 
 @op(static=("axis",))
@@ -88,4 +88,5 @@ def cosine_similarity(a: ArrayLike, b: ArrayLike, *, axis: Axes = -1) -> Array:
                 f"`axis` {axis}, with other axes that broadcast"
             )
     cosine = jnp.sum(unit_vector(a, axes) * unit_vector(b, axes), axes)
-    return cosine + lax.stop_gradient(jnp.clip(cosine, -1, 1) - cosine)  # Undoes rounding past 1.
+    # Rounding may take the value past 1. Clipping it leaves the gradient as it is.
+    return cosine + lax.stop_gradient(jnp.clip(cosine, -1, 1) - cosine)

@@ -1,4 +1,8 @@
-"""Pooling over any number of spatial axes."""
+"""Pooling over any number of spatial axes.
+
+Each op's file starts with its formula. `_arguments.py` turns the arguments into a `Window`, and
+`_clipping.py` cuts that down to the data. The tuned versions are in `_cpu/` and `_gpu/`.
+"""
 
 from fnops.pooling._adaptive import adaptive_avg_pool, adaptive_max_pool
 from fnops.pooling._average import avg_pool

@@ -12,9 +12,39 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked
 from fnops._sharding.explicit import replicate_axes, take_static
-from fnops.pooling._dispatch import window_max, window_sum
-from fnops.pooling._max import widened
-from fnops.pooling._window import Slide, per_axis, spatial_axes
+from fnops.pooling._arguments import spatial_axes
+from fnops.pooling._average import window_sum
+from fnops.pooling._max import widen_floats, window_max
+from fnops.pooling._window import WindowDim
+
+
+def _adaptive_avg(x: Array, axis: int, outputs: int) -> Array:
+    windows, dim, is_real = _gather_windows(x, axis, outputs)
+    along_axis = dim.shape(-1, x.ndim)
+    sums = window_sum(masked(jnp.asarray(is_real.reshape(along_axis)), windows), (dim,))
+    return sums / is_real.sum(1).reshape(along_axis).astype(sums.dtype)
+
+
+def _adaptive_max(x: Array, axis: int, outputs: int) -> Array:
+    windows, dim, _ = _gather_windows(x, axis, outputs)
+    return window_max(windows, (dim,))
+
+
+def _gather_windows(x: Array, axis: int, outputs: int) -> tuple[Array, WindowDim, np.ndarray]:
+    """Lays the windows of one axis end to end. A shorter window repeats its last entry.
+
+    It also returns the window that pools the result, and a mask of shape `(outputs, size)` that is
+    False for the repeats.
+    """
+    x, length, i = replicate_axes(x, axis), x.shape[axis], np.arange(outputs)[:, None]
+    starts = i * length // outputs  # floor(i * n / m)
+    stops = -(-(i + 1) * length // outputs)  # ceil((i + 1) * n / m)
+    size = int(np.max(stops - starts))
+    positions = starts + np.arange(size)
+    if length % outputs:
+        x = take_static(x, np.minimum(positions, stops - 1).ravel(), axis)
+    dim = WindowDim(axis, outputs * size, size, size, dilation=1, low=0, high=0, outputs=outputs)
+    return x, dim, positions < stops
 
 
 @op(static=("output_shape", "channel_axis"))
@@ -40,11 +70,8 @@ def adaptive_avg_pool(
     """
     x = floating("x", x)
     y = widen(x)
-    for axis, outputs in _outputs(x, output_shape, channel_axis):
-        y, slide, is_original = _laid_out(replicate_axes(y, axis), axis, outputs)
-        along = per_axis((slide,), [-1], [1] * x.ndim)
-        y = window_sum(masked(jnp.asarray(is_original.reshape(along)), y), (slide,))
-        y /= is_original.sum(1).reshape(along).astype(y.dtype)
+    for axis, outputs in _axes_and_sizes(x, output_shape, channel_axis):
+        y = _adaptive_avg(y, axis, outputs)
     return y.astype(x.dtype)
 
 
@@ -59,31 +86,15 @@ def adaptive_max_pool(
         [2 4 5]
     """
     x = real("x", x)
-    y = widened(x)
-    for axis, outputs in _outputs(x, output_shape, channel_axis):
-        y, slide, _ = _laid_out(replicate_axes(y, axis), axis, outputs)
-        y = window_max(y, (slide,))
+    y = widen_floats(x)
+    for axis, outputs in _axes_and_sizes(x, output_shape, channel_axis):
+        y = _adaptive_max(y, axis, outputs)
     return y.astype(x.dtype)
 
 
-def _outputs(x: Array, output_shape: Sequence[int], channel_axis: int | None) -> list[tuple]:
-    """Each spatial axis with its output size. Last first, which keeps ties in row-major order."""
+def _axes_and_sizes(x: Array, output_shape: Sequence[int], channel_axis: int | None) -> list[tuple]:
+    """Each spatial axis and its new size. The last comes first, so ties go by row-major order."""
     axes = spatial_axes("output_shape", output_shape, x.shape, channel_axis)
     if any(x.shape[axis] == 0 for axis in axes):
         raise ArgumentError(f"`x` {x.shape} has an empty spatial axis; only the batch may be empty")
     return list(zip(axes, output_shape, strict=True))[::-1]
-
-
-def _laid_out(x: Array, axis: int, outputs: int) -> tuple[Array, Slide, np.ndarray]:
-    """Lays the windows end to end, repeating the last entry of the shorter ones.
-
-    Also returns the window that then pools them, and per output and tap whether it is no repeat.
-    """
-    edges = np.arange(outputs + 1) * x.shape[axis]
-    starts, stops = edges[:-1, None] // outputs, -(-edges[1:, None] // outputs)
-    size = int(np.max(stops - starts))
-    positions = starts + np.arange(size)
-    if x.shape[axis] % outputs:
-        x = take_static(x, np.minimum(positions, stops - 1).ravel(), axis)
-    slide = Slide(axis, outputs * size, size, size, dilation=1, low=0, high=0, outputs=outputs)
-    return x, slide, positions < stops

@@ -1,17 +1,46 @@
 """Average pooling."""
 
+import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
-from fnops._sharding.explicit import replicate_axes
-from fnops.pooling._clipping import clipped
-from fnops.pooling._dispatch import window_sum
-from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, per_axis, resolve_window
+from fnops._tuning.choice import tuned
+from fnops.pooling._arguments import WINDOW_OPTIONS, Padding, Sizes, resolve_window
+from fnops.pooling._clipping import clip_window
+from fnops.pooling._cpu.unrolled import unrolled_sum
+from fnops.pooling._window import Window, reduce_window_args, replicate_spatial_axes
+
+
+def _avg_pool(x: Array, window: Window, count_include_pad: bool) -> Array:
+    clipped = clip_window(window)
+    sums = clipped.expand(window_sum(x, clipped.window))
+    return sums / _counts(sums, window, count_include_pad)
+
+
+def _reduce_window_sum(x: Array, window: Window) -> Array:
+    """The formula that "reference" and GPUs run. A CPU adds slices instead."""
+    return lax.reduce_window(x, np.zeros((), x.dtype), lax.add, **reduce_window_args(x, window))
+
+
+_fast_sum = functools.partial(unrolled_sum, fallback=_reduce_window_sum)
+window_sum = tuned(_reduce_window_sum, cpu=_fast_sum)
+
+
+def _counts(sums: Array, window: Window, include_padding: bool) -> Array:
+    """How many entries each of the `sums` has. It has size 1 along an axis where all are equal."""
+    total = jnp.ones((), sums.dtype)
+    for dim in window:
+        counts = dim.counts(include_padding)
+        if (counts == counts[0]).all():
+            counts = counts[:1]
+        total *= counts.reshape(dim.shape(-1, sums.ndim)).astype(sums.dtype)
+    return total
 
 
 @op(static=(*WINDOW_OPTIONS, "count_include_pad"))
@@ -42,14 +71,14 @@ def avg_pool(
         [5. 6.]
     """
     x = floating("x", x)
-    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = replicate_axes(x, *(slide.axis for slide in slides))
-    part = clipped(slides)
-    total = part.spread(window_sum(widen(x), part.window))
-    count = jnp.ones((), total.dtype)
-    for slide in slides:
-        counts = slide.counts(count_include_pad)
-        if (counts == counts[0]).all():
-            counts = counts[:1]
-        count *= counts.reshape(per_axis((slide,), [-1], [1] * x.ndim)).astype(total.dtype)
-    return (total / count).astype(x.dtype)
+    dims = resolve_window(
+        x.shape,
+        window,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        channel_axis=channel_axis,
+    )
+    x = replicate_spatial_axes(x, dims)
+    return _avg_pool(widen(x), dims, count_include_pad).astype(x.dtype)

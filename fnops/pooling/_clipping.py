@@ -10,96 +10,100 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError
-from fnops.pooling._window import Slide, Window
+from fnops.pooling._window import Window, WindowDim
 
-_MOST_PADDING = 4096  # What a clipped window may span beyond four times its axis.
+_MAX_EXTRA_SPAN = 4096  # A clipped window may span four times its axis, and this much more.
 
 
 class Repeat(NamedTuple):
-    """This `output` along `axis` stands for itself and `extra` more."""
+    """The `output` at this index along `axis` is followed by `extra` copies of itself."""
 
     axis: int
     output: int
     extra: int
 
 
-class Clipped(NamedTuple):
-    """Pooling by `window`, and then `spread`, is pooling by the original window."""
+class ClippedWindow(NamedTuple):
+    """Pooling by `window` and then calling `expand` equals pooling by the `original` window."""
 
     window: Window
     repeats: tuple[Repeat, ...]
     original: Window
 
-    def spread(self, y: Array) -> Array:
+    def expand(self, y: Array) -> Array:
+        """Repeats the merged outputs, and drops any that the original window lacks."""
         for axis, index, extra in self.repeats:
             before, one, after = lax.split(y, (index, 1, y.shape[axis] - index - 1), axis)
             copies = jnp.repeat(one, extra + 1, axis)
             y = lax.concatenate([before, copies, after], axis)
-        for slide in self.original:
-            if y.shape[slide.axis] != slide.outputs:
-                y = lax.slice_in_dim(y, 0, slide.outputs, axis=slide.axis)
+        for dim in self.original:
+            if y.shape[dim.axis] != dim.outputs:
+                y = lax.slice_in_dim(y, 0, dim.outputs, axis=dim.axis)
         return y
 
 
-def clipped(window: Window) -> Clipped:
-    slides, repeats = [], []
-    for slide in map(_without_idle_steps, window):
-        if isinstance(slide.length, int) and slide.span > slide.length:
-            if slide.dilation == 1:
-                slide, repeat = _merged(_with_short_stride(slide))
+def clip_window(window: Window) -> ClippedWindow:
+    """The same pooling by a smaller window. One that fits in its axis keeps its taps."""
+    dims, repeats = [], []
+    for dim in map(_drop_unused_steps, window):
+        if isinstance(dim.length, int) and dim.span > dim.length:
+            if dim.dilation == 1:
+                dim, repeat = _merge_full_windows(_shorten_stride(dim))
                 repeats += [repeat] if repeat.extra else []
-            slide = _without_idle_steps(_trimmed(slide))
-            _check_span(slide)
-        slides.append(slide)
-    return Clipped(tuple(slides), tuple(repeats), window)
+            dim = _drop_unused_steps(_trim_padding_taps(dim))
+            _check_span(dim)
+        dims.append(dim)
+    return ClippedWindow(tuple(dims), tuple(repeats), window)
 
 
-def _without_idle_steps(slide: Slide) -> Slide:
-    """A lone tap has no use for its dilation, nor a lone window for a stride beyond the axis."""
-    if slide.size == 1:
-        slide = slide._replace(dilation=1)
-    if slide.outputs == 1 and isinstance(slide.length, int):
-        slide = slide._replace(stride=min(slide.stride, slide.length))
-    return slide
+def _drop_unused_steps(dim: WindowDim) -> WindowDim:
+    """A single tap needs no dilation, and a single window needs no stride beyond the axis."""
+    if dim.size == 1:
+        dim = dim._replace(dilation=1)
+    if dim.outputs == 1 and isinstance(dim.length, int):
+        dim = dim._replace(stride=min(dim.stride, dim.length))
+    return dim
 
 
-def _with_short_stride(slide: Slide) -> Slide:
-    """At a stride beyond the axis, only the first window ends in it, and only the last starts."""
-    if slide.stride <= slide.length:
-        return slide
-    first_stop = min(slide.size - slide.low, slide.length)
-    last_start = max((slide.outputs - 1) * slide.stride - slide.low, 0)
-    low = (slide.outputs - 1) * slide.length - last_start
-    return slide._replace(size=low + first_stop, stride=slide.length, low=low)
+def _shorten_stride(dim: WindowDim) -> WindowDim:
+    """Cuts a stride that is longer than the axis down to the axis.
+
+    At such a stride only the first window can end inside the axis, and only the last can start
+    inside it. All the others cover it whole.
+    """
+    if dim.stride <= dim.length:
+        return dim
+    first_stop = min(dim.size - dim.low, dim.length)
+    last_start = max((dim.outputs - 1) * dim.stride - dim.low, 0)
+    low = (dim.outputs - 1) * dim.length - last_start
+    return dim._replace(size=low + first_stop, stride=dim.length, low=low)
 
 
-def _merged(slide: Slide) -> tuple[Slide, Repeat]:
+def _merge_full_windows(dim: WindowDim) -> tuple[WindowDim, Repeat]:
     """Keeps one of the windows that cover the whole axis."""
-    first = max(0, -((slide.size - slide.low - slide.length) // slide.stride))
-    last = min(slide.outputs - 1, slide.low // slide.stride)
+    first = max(0, -((dim.size - dim.low - dim.length) // dim.stride))
+    last = min(dim.outputs - 1, dim.low // dim.stride)
     extra = max(0, last - first)
-    shift = extra * slide.stride
-    slide = slide._replace(
-        size=slide.size - shift, low=slide.low - shift, outputs=slide.outputs - extra
-    )
-    return slide, Repeat(slide.axis, first, extra)
+    shift = extra * dim.stride
+    dim = dim._replace(size=dim.size - shift, low=dim.low - shift, outputs=dim.outputs - extra)
+    return dim, Repeat(dim.axis, first, extra)
 
 
-def _trimmed(slide: Slide) -> Slide:
+def _trim_padding_taps(dim: WindowDim) -> WindowDim:
     """Drops the taps that lie before the input in every window, and those that lie after it."""
-    travel = (slide.outputs - 1) * slide.stride
-    first = max(0, -((travel - slide.low) // slide.dilation))
-    last = min(slide.size - 1, (slide.low + slide.length - 1) // slide.dilation)
-    first = min(first, slide.low // slide.dilation)  # Padding cannot be negative.
-    slide = slide._replace(size=last - first + 1, low=slide.low - first * slide.dilation)
+    travel = (dim.outputs - 1) * dim.stride
+    first = max(0, -((travel - dim.low) // dim.dilation))
+    last = min(dim.size - 1, (dim.low + dim.length - 1) // dim.dilation)
+    first = min(first, dim.low // dim.dilation)  # Padding cannot be negative.
+    dim = dim._replace(size=last - first + 1, low=dim.low - first * dim.dilation)
     # A dilated window may now have room for more outputs, which XLA's window ops would give.
-    return slide._replace(outputs=slide.outputs + max(0, -slide.overhang) // slide.stride)
+    return dim._replace(outputs=dim.outputs + max(0, -dim.overhang) // dim.stride)
 
 
-def _check_span(slide: Slide) -> None:
-    """Only a dilated window can still be long."""
-    if slide.span > 4 * slide.length + _MOST_PADDING:
+def _check_span(dim: WindowDim) -> None:
+    """Refuses a window that is still mostly padding. Only a dilated one can be."""
+    if dim.span > 4 * dim.length + _MAX_EXTRA_SPAN:
         raise ArgumentError(
-            f"`window` with its `dilation` spans {slide.span} along axis {slide.axis}, which has "
-            f"only {slide.length} entries; use a smaller window or `dilation`, and less `padding`"
+            f"`window` with its `dilation` spans {dim.span} along axis {dim.axis}, which has "
+            f"only {dim.length} entries; use a smaller window or `dilation`, and less `padding`"
         )

@@ -10,12 +10,30 @@ from fnops._core.arguments import scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
-from fnops._sharding.explicit import replicate_axes
 from fnops._special.magnitudes import safe_divisor
-from fnops.pooling._clipping import clipped
-from fnops.pooling._dispatch import window_max, window_powers
-from fnops.pooling._passes import tidied
-from fnops.pooling._window import Padding, Sizes, resolve_window
+from fnops._tuning.choice import tuned
+from fnops.pooling._arguments import Padding, Sizes, resolve_window
+from fnops.pooling._clipping import clip_window
+from fnops.pooling._gpu.powers import fused_power_sum
+from fnops.pooling._max import window_max
+from fnops.pooling._powers import power_sum
+from fnops.pooling._tiles import as_single_tile
+from fnops.pooling._window import Window, replicate_spatial_axes
+
+
+def _lp_pool(x: Array, p: Array, window: Window) -> Array:
+    """`m * sum((|x| / m)**p)**(1 / p)`, where `m` is the window's largest magnitude."""
+    magnitude = nan_unless(p > 0, jnp.abs(x), "lp_pool: `p` must be above 0")
+    max_abs = window_max(masked(magnitude != 0, magnitude), window)  # A zero gets no gradient.
+    finite_p, m = jnp.where((p > 0) & (p < jnp.inf), p, 2), safe_divisor(max_abs)
+    tiled = tuple(map(as_single_tile, window))
+    total = _power_sum(masked(p != jnp.inf, magnitude), m, finite_p, tiled)  # sum((|x| / m)**p)
+    norm = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / finite_p)) * m
+    return jnp.where(p == jnp.inf, max_abs, norm)
+
+
+# A TPU keeps the plain loop. It launches no kernels, and it may write the GPU's view to memory.
+_power_sum = tuned(power_sum, gpu=fused_power_sum, tpu=power_sum, saves_inputs=True)
 
 
 @op(static=("window", "strides", "padding", "ceil_mode", "channel_axis"))
@@ -48,14 +66,9 @@ def lp_pool(
         [5. 2.]
     """
     x = floating("x", x)
-    slides = resolve_window(x.shape, window, strides, padding, 1, ceil_mode, channel_axis)
-    x = replicate_axes(x, *(slide.axis for slide in slides))
-    wide, part = widen(x), clipped(slides)
-    p = scalar("p", p, wide.dtype)
-    size = nan_unless(p > 0, jnp.abs(wide), "lp_pool: `p` must be above 0")
-    peak = window_max(masked(size != 0, size), part.window)
-    power, divisor = jnp.where((p > 0) & (p < jnp.inf), p, 2), safe_divisor(peak)
-    tiled = tuple(map(tidied, part.window))
-    total = window_powers(masked(p != jnp.inf, size), divisor, power, tiled)
-    y = masked(total != 0, jnp.where(total == 0, 1, total) ** (1 / power)) * divisor
-    return part.spread(jnp.where(p == jnp.inf, peak, y)).astype(x.dtype)
+    dims = resolve_window(
+        x.shape, window, strides, padding, ceil_mode=ceil_mode, channel_axis=channel_axis
+    )
+    wide, clipped = widen(replicate_spatial_axes(x, dims)), clip_window(dims)
+    y = _lp_pool(wide, scalar("p", p, wide.dtype), clipped.window)
+    return clipped.expand(y).astype(x.dtype)

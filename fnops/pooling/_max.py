@@ -1,5 +1,6 @@
 """Max and min pooling."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -11,10 +12,30 @@ from fnops._core.dtypes import real, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.integers import SIZE_LIMIT
 from fnops._core.op import op
-from fnops._sharding.explicit import replicate_axes
-from fnops.pooling._clipping import clipped
-from fnops.pooling._dispatch import window_argmax, window_max
-from fnops.pooling._window import WINDOW_OPTIONS, Padding, Sizes, Window, resolve_window
+from fnops._tuning.choice import tuned
+from fnops.pooling._argmax import reduce_window_argmax
+from fnops.pooling._arguments import WINDOW_OPTIONS, Padding, Sizes, resolve_window
+from fnops.pooling._clipping import clip_window
+from fnops.pooling._cpu.unrolled import unrolled_argmax, unrolled_max
+from fnops.pooling._max_derivative import with_argmax_derivative
+from fnops.pooling._window import Window, lowest, reduce_window_args, replicate_spatial_axes
+
+
+@with_argmax_derivative
+def _reduce_window_max(x: Array, window: Window) -> Array:
+    """The formula that "reference" runs. CPUs and GPUs take the maximum of slices instead."""
+    return lax.reduce_window(x, lowest(x.dtype), lax.max, **reduce_window_args(x, window))
+
+
+_fast_max = functools.partial(unrolled_max, fallback=_reduce_window_max)
+_fast_argmax = functools.partial(unrolled_argmax, window_max=_fast_max)
+window_max = tuned(_reduce_window_max, cpu=_fast_max, gpu=_fast_max)
+_window_argmax = tuned(reduce_window_argmax, cpu=_fast_argmax, gpu=_fast_argmax)
+
+
+def _max_pool(x: Array, window: Window) -> Array:
+    clipped = clip_window(window)
+    return clipped.expand(window_max(widen_floats(x), clipped.window)).astype(x.dtype)
 
 
 @op(static=WINDOW_OPTIONS, integers=("x",))
@@ -52,9 +73,17 @@ def max_pool(
         [5 3 4]
     """
     x = real("x", x)
-    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = replicate_axes(x, *(slide.axis for slide in slides))
-    return pooled_max(x, slides)
+    dims = resolve_window(
+        x.shape,
+        window,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        channel_axis=channel_axis,
+    )
+    x = replicate_spatial_axes(x, dims)
+    return _max_pool(x, dims)
 
 
 @op(static=WINDOW_OPTIONS, integers=("x",))
@@ -75,11 +104,19 @@ def min_pool(
         [1 2 4]
     """
     x = real("x", x)
-    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = replicate_axes(x, *(slide.axis for slide in slides))
-    # Negation would wrap around for unsigned integers, and for the least signed one.
-    reverse = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
-    return reverse(pooled_max(reverse(x), slides))
+    dims = resolve_window(
+        x.shape,
+        window,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        channel_axis=channel_axis,
+    )
+    x = replicate_spatial_axes(x, dims)
+    # Integers are inverted bitwise: negation wraps for unsigned ones, and for the least signed one.
+    negate = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
+    return negate(_max_pool(negate(x), dims))
 
 
 @op(static=WINDOW_OPTIONS, integers=("x",))
@@ -105,22 +142,25 @@ def max_pool_with_indices(
         [5 3] [1 2]
     """
     x = real("x", x)
-    slides = resolve_window(x.shape, window, strides, padding, dilation, ceil_mode, channel_axis)
-    x = replicate_axes(x, *(slide.axis for slide in slides))
-    if math.prod(slide.length for slide in slides) >= SIZE_LIMIT:
+    dims = resolve_window(
+        x.shape,
+        window,
+        strides,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        channel_axis=channel_axis,
+    )
+    x = replicate_spatial_axes(x, dims)
+    if math.prod(dim.length for dim in dims) >= SIZE_LIMIT:
         raise ArgumentError(
             f"`x` has shape {x.shape}; int32 indices need fewer than 2**31 positions"
         )
-    part = clipped(slides)
-    indices = window_argmax(widened(lax.stop_gradient(x)), part.window)
-    return pooled_max(x, slides), part.spread(indices)
+    clipped = clip_window(dims)
+    indices = _window_argmax(widen_floats(lax.stop_gradient(x)), clipped.window)
+    return _max_pool(x, dims), clipped.expand(indices)
 
 
-def pooled_max(x: Array, window: Window) -> Array:
-    part = clipped(window)
-    return part.spread(window_max(widened(x), part.window)).astype(x.dtype)
-
-
-def widened(x: Array) -> Array:
-    """So that the gradients of overlapping windows add up in float32. Integers stay exact."""
+def widen_floats(x: Array) -> Array:
+    """Makes the gradients of overlapping windows add up in float32. Integers stay exact."""
     return widen(x) if jnp.issubdtype(x.dtype, jnp.floating) else x

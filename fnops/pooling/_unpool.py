@@ -14,7 +14,20 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.op import op
 from fnops._core.values import nan_unless
 from fnops._sharding.explicit import replicate_axes
-from fnops.pooling._window import spatial_axes
+from fnops.pooling._arguments import spatial_axes
+
+
+def _unpool_plane(y: Array, indices: Array, shape: Sequence[int]) -> Array:
+    """`zeros(shape).at[indices].set(y)` for one channel, where the last of equal indices wins."""
+    size = math.prod(shape)
+    indices = indices.ravel() if indices.dtype.itemsize >= 4 else indices.ravel().astype(jnp.int32)
+    order = jnp.arange(y.size, dtype=jnp.int32)
+    last_writer = jnp.zeros(size, jnp.int32).at[indices].max(order, mode="clip")
+    is_last = last_writer.at[indices].get(mode="clip") == order
+    plane = jnp.zeros(size, y.dtype).at[indices].add(jnp.where(is_last, y.ravel(), 0), mode="clip")
+    message = f"max_unpool: `indices` must be from 0 to {size - 1} for `spatial_shape` {shape}"
+    valid = jnp.all((indices >= 0) & (indices < size))
+    return nan_unless(valid, plane, message).reshape(shape)
 
 
 @op(static=("spatial_shape", "channel_axis"), integers=("indices",))
@@ -47,20 +60,9 @@ def max_unpool(
         raise ArgumentError(f"`indices` has shape {indices.shape}; pass that of `y`, {y.shape}")
     axes = spatial_axes("spatial_shape", spatial_shape, y.shape, channel_axis)
     y, indices = replicate_axes(y, *axes), replicate_axes(indices, *axes)
-    unpool = functools.partial(_one_plane, shape=spatial_shape)
-    for axis in range(y.ndim):  # Innermost vmap first, so each sees the axes before it.
+    unpool = functools.partial(_unpool_plane, shape=spatial_shape)
+    for axis in range(y.ndim):  # The innermost vmap comes first, so each sees the axes before it.
         if axis not in axes:
             unpool = jax.vmap(unpool, axis, axis)
-    return unpool(y, indices + jnp.zeros_like(y, indices.dtype))  # Sharded alike, as vmap needs.
-
-
-def _one_plane(y: Array, indices: Array, shape: Sequence[int]) -> Array:
-    size = math.prod(shape)
-    indices = indices.ravel() if indices.dtype.itemsize >= 4 else indices.ravel().astype(jnp.int32)
-    order = jnp.arange(y.size, dtype=jnp.int32)
-    last_writer = jnp.zeros(size, jnp.int32).at[indices].max(order, mode="clip")
-    writes = last_writer.at[indices].get(mode="clip") == order
-    plane = jnp.zeros(size, y.dtype).at[indices].add(jnp.where(writes, y.ravel(), 0), mode="clip")
-    message = f"max_unpool: `indices` must be from 0 to {size - 1} for `spatial_shape` {shape}"
-    valid = jnp.all((indices >= 0) & (indices < size))
-    return nan_unless(valid, plane, message).reshape(shape)
+    # The sum gives `indices` the sharding of `y`, which vmap demands.
+    return unpool(y, indices + jnp.zeros_like(y, indices.dtype))

@@ -1,1 +1,1 @@
-"""The one routine for means and variances, under `moments` and every normalization."""
+"""Means and variances, for `moments` and the normalizations. Start at `statistics.py`."""

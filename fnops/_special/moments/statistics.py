@@ -1,82 +1,45 @@
-"""The one statistics routine under `moments` and every normalization."""
+"""The mean and variance, by the shifted-data algorithm."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._core.dtypes import wide_dtype, widen
-from fnops._core.values import masked
-from fnops._sharding.collectives import AxisName, count_kept, sum_shards
+from fnops._core.dtypes import wide_dtype
+from fnops._special.moments.axes import MomentAxes
+from fnops._special.moments.pivot import estimate_mean
 from fnops._special.moments.power_sums import power_sums
-from fnops._special.moments.samples import an_eighth, small_sample
-from fnops._tuning.choice import tuned
 
 
-class Statistics(NamedTuple):
-    """Moments that broadcast against their data. With nothing kept, all are 0.
+class Moments(NamedTuple):
+    """Moments that broadcast against their data. With no entries kept, all are 0.
 
-    The mean comes in two parts. Far from the origin it is not representable to within a small
-    share of the spread, whereas `(x - pivot) - excess` is accurate.
+    The mean comes in two parts. Far from the origin, rounding it to one number would cost a large
+    share of the standard deviation, whereas `(x - pivot) - residual` stays accurate.
     """
 
-    pivot: Array  # A first estimate of the mean, which carries no gradient.
-    excess: Array  # The mean of x - pivot.
+    pivot: Array  # A first estimate of the mean. It carries no gradient.
+    residual: Array  # The mean of `x - pivot`.
     variance: Array
-    kept: Array  # How many entries count.
+    num_kept: Array
 
     @property
     def mean(self) -> Array:
-        return self.pivot + self.excess
+        return self.pivot + self.residual
 
 
-def statistics(
-    x: Array,
-    axes: tuple[int, ...],
-    where: Array | None,
-    axis_name: AxisName,
-    *,
-    centred: bool = True,
-    merge: Callable[[Array], Array] = lambda sums: sums,
-) -> Statistics:
-    """Mean and biased variance of `x` over `axes`, in at least float32.
+def compute_moments(x: Array, over: MomentAxes) -> Moments:
+    """The mean and the biased variance of `x`, in at least float32."""
+    pivot = estimate_mean(lax.stop_gradient(x), over)
+    sums, square_sums = power_sums(x, pivot, over.where, over.axes)
+    residual = over.mean_from_sums(sums, x)
+    variance = over.mean_from_sums(square_sums, x) - residual * residual
+    variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may take it below 0.
+    return Moments(pivot, residual, variance, over.count(x))
 
-    These are moments about a first estimate of the mean, corrected for that estimate's error.
-    Without `centred`, the mean is taken to be 0. `merge` may add up sums and counts further, as
-    over the channels of a group.
-    """
-    dtype = wide_dtype(x.dtype)
 
-    def count(x: Array) -> Array:
-        return merge(count_kept(x.shape, axes, where, axis_name, dtype))
-
-    def mean(sums: Array, x: Array) -> Array:
-        return merge(sum_shards(sums, axis_name)) / jnp.maximum(count(x), 1)
-
-    if not centred:
-        zero = jnp.zeros((1,) * x.ndim, dtype)
-        return Statistics(zero, zero, mean(power_sums(x, zero, where, axes)[1], x), count(x))
-
-    # The pivot is finite, so that an infinite mean is not NaN.
-    def mean_if_finite(x: Array) -> Array:
-        pivot = mean(jnp.sum(masked(where, widen(x)), axes, keepdims=True), x)
-        return masked(jnp.isfinite(pivot), pivot)
-
-    def mean_of_finite(x: Array) -> Array:
-        """Nothing follows its sum, which saves a GPU a kernel."""
-        shares = masked(jnp.isfinite(x), widen(x)) / jnp.maximum(count(x), 1)
-        return merge(sum_shards(jnp.sum(shares, axes, keepdims=True), axis_name))
-
-    estimate = mean_if_finite
-    if where is None:
-        estimate = tuned(
-            mean_if_finite,
-            cpu=lambda x: mean_if_finite(an_eighth(x, axes)),
-            gpu=lambda x: mean_of_finite(small_sample(x, axes)),
-        )
-    pivot = estimate(lax.stop_gradient(x))
-    excess, square = (mean(sums, x) for sums in power_sums(x, pivot, where, axes))
-    variance = square - excess * excess
-    variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Rounding may dip below 0.
-    return Statistics(pivot, excess, variance, count(x))
+def uncentered_moments(x: Array, over: MomentAxes) -> Moments:
+    """The moments of RMS norm: the mean is taken to be 0, so the variance is `mean(x**2)`."""
+    zero = jnp.zeros((1,) * x.ndim, wide_dtype(x.dtype))
+    _, square_sums = power_sums(x, zero, over.where, over.axes)
+    return Moments(zero, zero, over.mean_from_sums(square_sums, x), over.count(x))

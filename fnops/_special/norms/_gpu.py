@@ -8,37 +8,36 @@ from jax import Array
 
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_squares import (
-    as_reduced,
+    fused_square_sums,
+    renormalize,
     root_in_range,
-    three_sums,
-    three_sums_in_one_loop,
+    square_sums,
 )
 from fnops._tuning.placement import on_one_device
 
-_SMALL = 2**15  # Entries that take less time to read than a kernel takes to launch.
+_SMALL_SIZE = 2**15  # Reading this many entries takes less time than launching a kernel.
 
 
-def in_one_pass(reduction: Reduction, arrays: list[Array]) -> tuple[Array, Array]:
-    """A `Norm`'s `scaled` and `scale`."""
+def one_pass_norm(reduction: Reduction, arrays: list[Array]) -> tuple[Array, Array]:
+    """The norm times a scale, and that scale."""
 
-    def sums(x: Array) -> list[Array]:
-        axes = tuple(range(x.ndim)) if reduction.axes is None else reduction.axes
-        plain, gpu = (functools.partial(f, axes=axes) for f in (three_sums, three_sums_in_one_loop))
-        totals = on_one_device(plain, x, gpu=gpu)
-        return totals if reduction.axes is None else [jnp.expand_dims(t, axes) for t in totals]
+    def sums_of(x: Array) -> list[Array]:
+        axes = reduction.axes_of(x)
+        separate = functools.partial(square_sums, axes=axes)
+        sums = on_one_device(separate, x, gpu=functools.partial(fused_square_sums, axes=axes))
+        return sums if reduction.axes is None else [jnp.expand_dims(s, axes) for s in sums]
 
-    reduction, arrays = _with_small_ones_joined(reduction, arrays)
-    return as_reduced(*root_in_range(*map(reduction.sum, zip(*map(sums, arrays), strict=True))))
+    reduction, arrays = _concatenate_small(reduction, arrays)
+    sums_by_scale = zip(*map(sums_of, arrays), strict=True)
+    return renormalize(*root_in_range(*map(reduction.sum, sums_by_scale)))
 
 
-def _with_small_ones_joined(
-    reduction: Reduction, arrays: list[Array]
-) -> tuple[Reduction, list[Array]]:
-    """A tree's biases and scales as one array, unless a mesh or a named axis may split them."""
+def _concatenate_small(reduction: Reduction, arrays: list[Array]) -> tuple[Reduction, list[Array]]:
+    """Joins a tree's biases and scales into one array, unless a mesh or an axis may split them."""
 
     def is_small(x: Array) -> bool:
-        is_local = jax.typeof(x).sharding.mesh.empty and not jnp.iscomplexobj(x)
-        return is_local and isinstance(x.size, int) and x.size <= _SMALL
+        can_join = jax.typeof(x).sharding.mesh.empty and not jnp.iscomplexobj(x)
+        return can_join and isinstance(x.size, int) and x.size <= _SMALL_SIZE
 
     small = [x.ravel() for x in arrays if is_small(x)]
     if reduction.axes is not None or any(reduction.splits) or len(small) < 2:

@@ -14,10 +14,10 @@ from fnops._sharding.varying import tracks_varying, varying_axes
 
 @dataclasses.dataclass(frozen=True)
 class Reduction:
-    """Reductions over one term per array. Along `axes` they keep size 1, and None gives scalars.
+    """Sums and maxima over several arrays at once. Each method takes one term per array.
 
     Attributes:
-        axes: The axes of each array, or None for all.
+        axes: The axes of each array, which stay with size 1. None means all, and gives scalars.
         splits: For each array, the named axes across which it is split.
     """
 
@@ -40,26 +40,33 @@ class Reduction:
         pairs = zip(arrays, self.splits, strict=True)
         return jnp.asarray(1.0 * sum(math.prod(x.shape) * shard_count(s or None) for x, s in pairs))
 
+    def axes_of(self, x: Array) -> tuple[int, ...]:
+        return tuple(range(x.ndim)) if self.axes is None else self.axes
+
     def sum(self, terms: Iterable[Array]) -> Array:
-        groups = self._grouped(jnp.sum(x, self.axes, keepdims=self._keeps) for x in terms)
-        totals = (sum_shards(functools.reduce(jnp.add, xs), s or None) for s, xs in groups.items())
+        groups = self._by_split(jnp.sum(x, self.axes, keepdims=self._keepdims) for x in terms)
+        totals = (
+            sum_shards(functools.reduce(jnp.add, sums), split or None)
+            for split, sums in groups.items()
+        )
         return functools.reduce(jnp.add, totals)
 
-    def max(self, sizes: Iterable[Array]) -> Array:
-        """The largest of magnitudes, as a constant. It may overlook a NaN."""
-        sizes = map(lax.stop_gradient, sizes)
-        groups = self._grouped(
-            jnp.max(x, self.axes, keepdims=self._keeps, initial=0) for x in sizes
+    def max(self, magnitudes: Iterable[Array]) -> Array:
+        """The largest of the magnitudes, as a constant. It may overlook a NaN."""
+        constants = map(lax.stop_gradient, magnitudes)
+        groups = self._by_split(
+            jnp.max(x, self.axes, keepdims=self._keepdims, initial=0) for x in constants
         )
-        peaks = {split: functools.reduce(jnp.maximum, xs) for split, xs in groups.items()}
-        return functools.reduce(jnp.maximum, (lax.pmax(x, s) if s else x for s, x in peaks.items()))
+        local = {split: functools.reduce(jnp.maximum, xs) for split, xs in groups.items()}
+        maxima = (lax.pmax(x, split) if split else x for split, x in local.items())
+        return functools.reduce(jnp.maximum, maxima)
 
     @property
-    def _keeps(self) -> bool:
+    def _keepdims(self) -> bool:
         return self.axes is not None
 
-    def _grouped(self, parts: Iterable[Array]) -> dict[tuple, list[Array]]:
-        """Arrays that are split alike share one collective."""
+    def _by_split(self, parts: Iterable[Array]) -> dict[tuple, list[Array]]:
+        """Groups the arrays that are split alike, so that they share one collective."""
         groups: dict[tuple, list[Array]] = {}
         for part, split in zip(parts, self.splits, strict=True):
             groups.setdefault(split, []).append(part)

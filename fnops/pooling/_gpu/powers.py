@@ -12,59 +12,59 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
 from fnops._sharding.reshapes import merge_axes, split_by_shard
 from fnops._tuning.transforms import sparse_jvp
-from fnops.pooling._powers import relative_power, window_powers
-from fnops.pooling._reference import geometry
-from fnops.pooling._tiles import is_tap, padded_tiles
-from fnops.pooling._window import Window
+from fnops.pooling._powers import power_sum, relative_power
+from fnops.pooling._tiles import padded_tiles, tap_mask
+from fnops.pooling._window import Window, reduce_window_args
 
 
-def powers_at_once(x: Array, divisor: Array, p: Array, window: Window) -> Array:
-    """`window_powers`, for a window without dilation."""
-    has_one_shift = all(len(is_tap(slide)) == 1 for slide in window)
-    return (window_powers if has_one_shift else _axis_by_axis)(x, divisor, p, window)
+def fused_power_sum(x: Array, divisor: Array, p: Array, window: Window) -> Array:
+    """`power_sum`, for a window without dilation."""
+    has_one_shift = all(len(tap_mask(dim)) == 1 for dim in window)
+    return (power_sum if has_one_shift else _axis_by_axis)(x, divisor, p, window)
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(3,))
 def _axis_by_axis(x: Array, divisor: Array, p: Array, window: Window) -> Array:
-    """Each part of a window has its largest entry, and its sum of powers relative to that."""
+    """Each part of a window carries its largest entry, and its sum of powers relative to that."""
 
-    def merged(a: tuple, b: tuple) -> tuple:
-        is_less = a[0] < b[0]
-        low, high = lax.select(is_less, a[0], b[0]), lax.select(is_less, b[0], a[0])
-        minor, major = lax.select(is_less, a[1], b[1]), lax.select(is_less, b[1], a[1])
-        p = lax.max(a[2], b[2])  # A reducer cannot close over it.
-        minor = lax.select(low == high, minor, minor * (low / high) ** p)
-        return lax.max(low, high), major + minor, p
+    def merge(a: tuple, b: tuple) -> tuple:
+        (a_max, a_sum, a_p), (b_max, b_sum, b_p) = a, b
+        is_less = a_max < b_max
+        low, high = lax.select(is_less, a_max, b_max), lax.select(is_less, b_max, a_max)
+        low_sum, high_sum = lax.select(is_less, a_sum, b_sum), lax.select(is_less, b_sum, a_sum)
+        p = lax.max(a_p, b_p)  # A reducer cannot close over `p`, so it is a third operand.
+        low_sum = lax.select(low == high, low_sum, low_sum * (low / high) ** p)
+        return lax.max(low, high), high_sum + low_sum, p
 
-    peak, total, zeros = x, jnp.ones_like(x), (np.zeros((), x.dtype),) * 3
-    for slide in window:
-        parts = peak, total, jnp.zeros_like(peak) + p
-        peak, total, _ = lax.reduce_window(parts, zeros, merged, **geometry(x, (slide,)))
-    return total * (peak / divisor) ** p
+    maxima, sums, zeros = x, jnp.ones_like(x), (np.zeros((), x.dtype),) * 3
+    for dim in window:
+        parts = maxima, sums, jnp.zeros_like(maxima) + p
+        maxima, sums, _ = lax.reduce_window(parts, zeros, merge, **reduce_window_args(x, (dim,)))
+    return sums * (maxima / divisor) ** p
 
 
 @functools.partial(_axis_by_axis.defjvp, symbolic_zeros=True)
 def _axis_by_axis_jvp(window: Window, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # With a second gradient to read it, XLA would store the view. So a learned `p` takes the loop.
-    method = _from_view if isinstance(tangents[2], SymbolicZero) else window_powers
+    # XLA would store the view if two gradients read it. A learned `p` therefore takes the loop.
+    method = _from_view if isinstance(tangents[2], SymbolicZero) else power_sum
     _, tangent = sparse_jvp(functools.partial(method, window=window), primals, tangents)
     return _axis_by_axis(*primals, window), tangent
 
 
 def _from_view(x: Array, divisor: Array, p: Array, window: Window) -> Array:
-    """The form whose gradient XLA makes one kernel of."""
+    """`power_sum` over a view of every window. XLA compiles its gradient to one kernel."""
     # Each spatial axis becomes three: the shift, the output and the phase.
-    firsts = [slide.axis + 2 * i for i, slide in enumerate(window)]
-    summed = [axis for first in firsts for axis in (first, first + 2)]
+    shift_axes = [dim.axis + 2 * i for i, dim in enumerate(window)]
+    summed = [axis for shift_axis in shift_axes for axis in (shift_axis, shift_axis + 2)]
 
     @checkpoint
     def total(x: Array, divisor: Array, p: Array) -> Array:
         view = padded_tiles(x, window)
-        for slide, first in zip(window, firsts, strict=True):
-            view = _sliding_view(view, first, slide.outputs)
-        for slide, first in zip(window, firsts, strict=True):
-            others = [axis for axis in range(view.ndim) if axis not in (first, first + 2)]
-            view = masked(jnp.expand_dims(is_tap(slide), others), view)
+        for dim, shift_axis in zip(window, shift_axes, strict=True):
+            view = _sliding_view(view, shift_axis, dim.outputs)
+        for dim, shift_axis in zip(window, shift_axes, strict=True):
+            others = [axis for axis in range(view.ndim) if axis not in (shift_axis, shift_axis + 2)]
+            view = masked(jnp.expand_dims(tap_mask(dim), others), view)
         return jnp.sum(relative_power(view, jnp.expand_dims(divisor, summed), p), summed)
 
     return total(x, divisor, p)

@@ -1,4 +1,4 @@
-"""Slicing and padding along the axes of a window."""
+"""Boxes of positions along the axes of a window, to slice out and to pad back."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array, lax
 
-from fnops.pooling._window import Window, per_axis
+from fnops.pooling._window import Window, pad, per_axis
 
-MAX_EDGES = 2
+_MAX_EDGES = 2
 
 
 class Region(NamedTuple):
-    """A box of positions: along each axis of the window, a range within a size."""
+    """A box of positions. Along each axis of the window, it is one range out of the full size."""
 
     window: Window
     ranges: Sequence[range]
     sizes: Sequence[int]
 
-    def of(self, x: Array) -> Array:
+    def slice(self, x: Array) -> Array:
         """The part of `x` in the box."""
         bounds = [(r.start, r.stop, r.step) for r in self.ranges]
         box = per_axis(self.window, bounds, [(0, n, 1) for n in x.shape])
@@ -31,13 +31,6 @@ class Region(NamedTuple):
         return pad(part, self.window, pads, fill)
 
 
-def pad(x: Array, window: Window, pads: Sequence[tuple[int, int]], fill: np.ndarray) -> Array:
-    """Pads the window's axes by `(low, high)` each. A negative amount crops."""
-    if not any(map(any, pads)):
-        return x
-    return lax.pad(x, fill, per_axis(window, [(*pair, 0) for pair in pads], [(0, 0, 0)] * x.ndim))
-
-
 def has_few_edges(
     window: Window, ranges: Sequence[Sequence[range]], sizes: Sequence[int], ndim: int
 ) -> bool:
@@ -47,10 +40,10 @@ def has_few_edges(
     edge. The loop stays vectorized only with a few, and with none along the innermost axis.
     """
     edges = {
-        (slide.axis, edge)
-        for slide, axis, size in zip(window, ranges, sizes, strict=True)
-        for covered in axis
+        (dim.axis, edge)
+        for dim, axis_ranges, size in zip(window, ranges, sizes, strict=True)
+        for covered in axis_ranges
         for edge in (covered.start, covered.stop)
         if covered and 0 < edge < size
     }
-    return len(edges) <= MAX_EDGES and all(axis < ndim - 1 for axis, _ in edges)
+    return len(edges) <= _MAX_EDGES and all(axis < ndim - 1 for axis, _ in edges)
