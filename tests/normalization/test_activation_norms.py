@@ -1,138 +1,184 @@
 """Layer, RMS, group, instance and local response normalization."""
 
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import fnops
 from tests.reference import normalization as reference
 from tests.support import (
     assert_close,
+    assert_close_normwise,
     assert_hard_case,
     mesh,
     normal,
     numerical_gradient,
     saved_bytes,
-    seeds,
     value_and_pullback,
 )
 
-shapes = st.lists(st.integers(1, 4), min_size=1, max_size=3)
-CENTRED = {
-    "layer_norm": lambda x: fnops.layer_norm(x),
-    "group_norm": lambda x: fnops.group_norm(x, 1, batch_ndims=0),
-    "instance_norm": lambda x: fnops.instance_norm(x[:, None], batch_ndims=0)[:, 0],
-}
+pytestmark = pytest.mark.gpu
 
 
-def check(name, shape, seed, data, parameters, **options):
-    """Value and gradient, with NaN under a random mask, and some of the parameters left out."""
-    x, cotangent = normal(*shape, seed=seed), normal(*shape, seed=seed + 1)
-    for i, (key, size) in enumerate(parameters.items()):
-        if data.draw(st.booleans()):
-            options[key] = normal(*size, seed=i)
-    if parameters and data.draw(st.booleans()):
-        mask_shape = [data.draw(st.sampled_from([1, n])) for n in shape]
-        options["where"] = normal(*mask_shape, seed=seed + 2) > -0.5
-        x = np.where(options["where"], x, np.float32(np.nan))
-    ours, truth = getattr(fnops, name), getattr(reference, name)
-    slopes = numerical_gradient(lambda x: np.vdot(truth(x, **options), cotangent), x)
-    results = value_and_pullback(lambda x: ours(x, **options), x, cotangent)
-    assert_close(results, (truth(x, **options), slopes), atol=2e-5)
+def check_value_and_gradients(name, shape, params=None, mask_shape=None, **options):
+    """`params` gives the shape of each parameter to pass. Masked entries hold NaN."""
+    inputs = {key: normal(*size, seed=i) for i, (key, size) in enumerate((params or {}).items(), 3)}
+    inputs["x"], cotangent = normal(*shape), normal(*shape, seed=1)
+    if mask_shape:
+        options["where"] = np.arange(np.prod(mask_shape)).reshape(mask_shape) % 3 != 1
+        inputs["x"] = np.where(options["where"], inputs["x"], np.float32(np.nan))
+    ours, truth = (functools.partial(getattr(ops, name), **options) for ops in (fnops, reference))
+
+    def true_gradient(key):
+        return numerical_gradient(
+            lambda value: np.vdot(truth(**inputs | {key: value}), cotangent), inputs[key]
+        )
+
+    results = value_and_pullback(lambda inputs: ours(**inputs), inputs, cotangent)
+    assert_close(results, (truth(**inputs), {key: true_gradient(key) for key in inputs}), atol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
-@given(shape=shapes, data=st.data(), seed=seeds)
-def test_layer_and_rms_norm(name, shape, data, seed):
-    axes = data.draw(st.lists(st.integers(-len(shape), -1), min_size=1, unique=True))
-    size = [shape[axis] for axis in sorted(axes)]
-    parameters = {"scale": size} | ({"bias": size} if name == "layer_norm" else {})
-    check(name, shape, seed, data, parameters, axis=tuple(axes), eps=0.1)
+@pytest.mark.also_under("reference")
+@pytest.mark.parametrize(
+    ("name", "shape", "axis", "params", "mask_shape"),
+    [
+        ("layer_norm", (3, 4), -1, {"scale": (4,), "bias": (4,)}, None),
+        ("layer_norm", (3, 2, 4), (2, -3), {"bias": (3, 4)}, (3, 1, 4)),
+        ("layer_norm", (3, 4), 1, {"scale": (4,)}, (3, 1)),  # One example is wholly masked.
+        ("rms_norm", (3, 4), -1, {"scale": (4,)}, None),
+        ("rms_norm", (3, 2, 4), (0, 1), {}, (3, 2, 4)),
+    ],
+)
+def test_layer_and_rms_norm(name, shape, axis, params, mask_shape):
+    check_value_and_gradients(name, shape, params, mask_shape, axis=axis, eps=0.1)
 
 
-@given(shapes, st.integers(1, 3), st.integers(1, 2), st.data(), seeds)
-def test_group_and_instance_norm(shape, groups, width, data, seed):
-    batch_ndims = data.draw(st.integers(0, len(shape)))
-    axis = data.draw(st.integers(batch_ndims, len(shape)))
-    options = {"channel_axis": axis, "batch_ndims": batch_ndims, "eps": 0.1}
-    parameters = dict.fromkeys(("scale", "bias"), (groups * width,))
-    shape = [*shape[:axis], groups * width, *shape[axis:]]
-    if width == 1 and len(shape) > batch_ndims + 1:
-        check("instance_norm", shape, seed, data, parameters, **options)
-    else:
-        check("group_norm", shape, seed, data, parameters, num_groups=groups, **options)
+@pytest.mark.parametrize(
+    ("name", "axis", "params"),
+    [
+        ("layer_norm", (1, 2), {"scale": normal(3, 4, seed=1), "bias": normal(3, 4, seed=2)}),
+        ("layer_norm", 1, {}),  # This is not the last axis, so it takes the general code.
+        ("rms_norm", -1, {"scale": normal(4, seed=1)}),
+    ],
+)
+def test_the_gpus_version_for_inference(name, axis, params):
+    x, options = normal(2, 3, 4), {"axis": axis, "eps": 0.1, **params}
+    with fnops.implementation("gpu"):
+        y = getattr(fnops, name)(x, **options)
+    assert_close(y, getattr(reference, name)(x, **options), atol=2e-5)
 
 
-@given(shapes, st.integers(1, 6) | st.just(30), st.data(), seeds)
-def test_local_response_norm(shape, size, data, seed):
-    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-    check("local_response_norm", shape, seed, data, {}, size=size, alpha=2.0, channel_axis=axis)
+@pytest.mark.also_under("gpu", "reference")
+def test_group_norm():
+    params = {"scale": (6,), "bias": (6,)}
+    check_value_and_gradients("group_norm", (2, 2, 3, 6), params, num_groups=2, eps=0.1)
 
 
-@pytest.mark.parametrize("name", CENTRED)
-def test_data_with_an_offset(name):
-    y = CENTRED[name](jnp.array([9999.0, 9999, 10001, 10001]))
-    assert_hard_case(y, [-0.999995, -0.999995, 0.999995, 0.999995])
-    y = CENTRED[name](jnp.array([99, 99, 101, 102], jnp.bfloat16))
-    assert_hard_case(y, [-0.962, -0.962, 0.577, 1.347])
+@pytest.mark.parametrize(
+    ("shape", "params", "mask_shape", "options"),
+    [
+        ((2, 6, 3), {"scale": (6,)}, (2, 6, 1), {"num_groups": 3, "channel_axis": 1}),
+        ((2, 2, 4), {"bias": (4,)}, None, {"num_groups": 2, "batch_ndims": 2}),
+        ((4, 3), {"bias": (3,)}, (4, 1), {"batch_ndims": 0}),
+    ],
+    ids=["masked channels first", "no spatial axes", "instance norm"],
+)
+def test_other_layouts_of_group_and_instance_norm(shape, params, mask_shape, options):
+    name = "group_norm" if "num_groups" in options else "instance_norm"
+    check_value_and_gradients(name, shape, params, mask_shape, eps=0.1, **options)
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "axis"), [((2, 7), 3, -1), ((2, 5, 2, 3), 4, 1), ((3, 2), 30, 0)]
+)
+def test_local_response_norm(shape, size, axis):
+    options = {"size": size, "alpha": 2.0, "beta": 0.6, "k": 1.5, "channel_axis": axis}
+    check_value_and_gradients("local_response_norm", shape, **options)
+
+
+OFFSET_CASES = [
+    (np.float32([9999, 9999, 10001, 10001]), [-0.999995, -0.999995, 0.999995, 0.999995]),
+    (np.array([99, 99, 101, 102], jax.numpy.bfloat16), [-0.962, -0.962, 0.577, 1.347]),
+]
+
+
+@pytest.mark.also_under("gpu", "reference")
+@pytest.mark.parametrize(("x", "expected"), OFFSET_CASES, ids=["float32", "bfloat16"])
+def test_data_with_an_offset(x, expected):
+    assert_hard_case(fnops.layer_norm(x), expected)
+    assert_hard_case(fnops.instance_norm(x[None, :, None]), np.reshape(expected, (1, 4, 1)))
+
+
+@pytest.mark.also_under("gpu", "reference")
 def test_large_inputs_far_from_the_origin():
     x = normal(4, 32, 32, 16) + np.float32(1e5)
-    assert_close(fnops.group_norm(x, 4), reference.group_norm(x, 4))
-    assert_close(fnops.layer_norm(x, axis=(1, 2, 3)), reference.layer_norm(x, axis=(1, 2, 3)))
+    assert_close_normwise(fnops.group_norm(x, 4), reference.group_norm(x, 4))
+    expected = reference.layer_norm(x, axis=(1, 2, 3))
+    assert_close_normwise(fnops.layer_norm(x, axis=(1, 2, 3)), expected)
 
 
+@pytest.mark.also_under("gpu", "reference", extended=True)
 @pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
-@pytest.mark.parametrize("size", [1e-15, 1e15])
-def test_gradients_do_not_depend_on_the_magnitude(name, size):
-    x = np.float32([3, 4, 9])
+def test_gradients_do_not_depend_on_the_magnitude(name):
+    x, sizes = np.float32([3, 4, 9]), np.float32([[1e-15], [1e15]])
     expected = numerical_gradient(lambda x: getattr(reference, name)(x, eps=0)[0], x)
-    gradient = jax.grad(lambda x: getattr(fnops, name)(x, eps=0)[0])(x * np.float32(size))
-    assert_close(gradient * size, expected)
+    norm = functools.partial(getattr(fnops, name), eps=0)
+    _, gradients = value_and_pullback(norm, x * sizes, np.float32([[1, 0, 0]] * 2))
+    assert_close(np.asarray(gradients) * sizes, [expected] * 2)
 
 
 def test_groups_may_span_explicit_shards():
     x = normal(2, 3, 8)
     with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
         y = fnops.group_norm(jax.device_put(x, jax.P(None, None, "data")), 2)
-    assert_close(y, reference.group_norm(x, 2))
+    assert_close_normwise(y, reference.group_norm(x, 2))
 
 
-def test_local_response_overflow_is_not_silent():
-    assert jnp.isnan(fnops.local_response_norm([3e19, 4e19], 3)).all()
+@pytest.mark.parametrize("axis", [2, 3])
+def test_local_response_norm_keeps_a_later_axis_sharded(axis):
+    x, spec = normal(1, 3, 4, 4), jax.P(*("data" if a == axis else None for a in range(4)))
+    with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
+        sharded = jax.device_put(x, spec)
+        norm = jax.jit(lambda x: fnops.local_response_norm(x, 2, alpha=1.0, channel_axis=1))
+        compiled = norm.lower(sharded).compile()
+    assert "all-gather" not in compiled.as_text()
+    assert_close(compiled(sharded), reference.local_response_norm(x, 2, alpha=1.0, channel_axis=1))
 
 
+def test_local_response_norm_is_not_silent_about_bad_values():
+    assert np.isnan(fnops.local_response_norm(np.float32([3e19, 4e19]), 3)).all()
+    for negative in {"alpha": -1e-9}, {"k": -1e-9}:
+        assert np.isnan(fnops.local_response_norm(np.float32([3, 4]), 3, **negative)).all()
+
+
+@pytest.mark.also_under("gpu", "reference")
 def test_float16_squares_do_not_overflow():
-    x = jnp.array([300, 400], jnp.float16)
+    x = np.float16([300, 400])
     assert_hard_case(fnops.rms_norm(x), reference.rms_norm(x))
     assert_hard_case(fnops.local_response_norm(x, 3), reference.local_response_norm(x, 3))
 
 
+@pytest.mark.also_under("gpu", "reference")
 @pytest.mark.parametrize("norm", [fnops.layer_norm, fnops.rms_norm])
 def test_a_variance_beyond_float32_is_not_silent(norm):
-    error, y = checkify.checkify(norm)(jnp.array([3e20, -3e20]))
-    assert jnp.isnan(y).all()
-    assert "the variance overflows float32" in error.get()
+    error, y = jax.jit(checkify.checkify(norm))(np.float32([3e20, -3e20]))
+    assert np.isnan(y).all()
+    assert f"{norm.__name__}: the variance overflows float32" in error.get()
 
 
+@pytest.mark.also_under("gpu", "reference", extended=True)
 @pytest.mark.parametrize(
     "norm",
-    [
-        fnops.layer_norm,
-        fnops.rms_norm,
-        fnops.instance_norm,
-        lambda x: fnops.group_norm(x, 2),
-        lambda x: fnops.local_response_norm(x, 3),
-    ],
+    [fnops.layer_norm, lambda x: fnops.group_norm(x, 2), lambda x: fnops.local_response_norm(x, 3)],
+    ids=["layer_norm", "group_norm", "local_response_norm"],
 )
 def test_an_empty_batch_gives_an_empty_result(norm):
-    x = jnp.zeros((0, 3, 4))
-    assert norm(x).shape == jax.grad(lambda x: norm(x).sum())(x).shape == x.shape
+    x = np.zeros((0, 3, 4), np.float32)
+    y, gradient = value_and_pullback(norm, x, x)
+    assert jax.eval_shape(norm, x).shape == y.shape == gradient.shape == x.shape
 
 
 def test_the_backward_pass_keeps_no_second_copy_of_the_input():

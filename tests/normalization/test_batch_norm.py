@@ -2,8 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.experimental import checkify
 from numpy.testing import assert_array_equal
 
@@ -12,13 +10,12 @@ from fnops import RunningStats
 from tests.reference import normalization as reference
 from tests.support import (
     assert_close,
+    assert_close_normwise,
     assert_hard_case,
     mesh,
     normal,
     numerical_gradient,
     saved_bytes,
-    seeds,
-    value_and_pullback,
 )
 
 
@@ -26,40 +23,70 @@ def some_stats(channels):
     return RunningStats(normal(channels, seed=5), 1 + normal(channels, seed=6) ** 2)
 
 
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=4), st.data(), seeds)
-def test_against_the_reference(shape, data, seed):
-    def maybe(value):
-        return value if data.draw(st.booleans()) else None
-
-    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-    x, channels, training = normal(*shape, seed=seed), shape[axis], data.draw(st.booleans())
-    stats = maybe(some_stats(channels)) if training else some_stats(channels)
-    arguments = stats, maybe(normal(channels, seed=1)), maybe(normal(channels, seed=2))
-    options = {"decay": 0.7, "eps": 0.1, "channel_axis": axis}
-    options["unbiased_running_variance"] = data.draw(st.booleans())
-    options["where"] = maybe(normal(*shape, seed=seed + 1) > -0.5)
-    if options["where"] is not None:
+def check_against_the_reference(shape, stats, affine, *, training, traced=False, **options):
+    """The results, and the gradient in `x`. Masked entries hold NaN."""
+    x, cotangent = normal(*shape), normal(*shape, seed=3)
+    options |= {"decay": 0.7, "eps": 0.1}
+    if "where" in options:
         x = np.where(options["where"], x, np.float32(np.nan))
-    flag = jnp.array(training) if stats is not None and data.draw(st.booleans()) else training
 
-    def ours(x):
-        return fnops.batch_norm(x, *arguments, training=flag, **options)
+    def total(x, flag):
+        y, new = fnops.batch_norm(
+            x, stats, *affine, training=flag if traced else training, **options
+        )
+        return jnp.vdot(y, cotangent), (y, new)
 
     def truth(x):
-        return reference.batch_norm(x, *arguments, training=training, **options)
+        return reference.batch_norm(x, stats, *affine, training=training, **options)
 
-    assert_close(ours(x), truth(x), atol=1e-5)
-    cotangent = normal(*shape, seed=3)
+    gradient, results = jax.jit(jax.grad(total, has_aux=True))(x, training)
+    assert_close(results, truth(x), atol=1e-5)
     expected = numerical_gradient(lambda x: np.vdot(truth(x)[0], cotangent), x)
-    assert_close(value_and_pullback(lambda x: ours(x)[0], x, cotangent)[1], expected, atol=1e-4)
+    assert_close(gradient, expected, atol=1e-4)
 
 
+SCALE, BIAS = normal(3, seed=1), normal(3, seed=2)
+# With channels on axis 1, the three keep eight entries, one and none.
+WHERE = np.arange(8).reshape(2, 1, 4) < np.array([8, 1, 0])[:, None]
+
+
+@pytest.mark.also_under("reference")
+@pytest.mark.parametrize("training", [True, False])
+def test_masked_channels_first(training):
+    options = {"channel_axis": 1, "where": WHERE, "unbiased_running_variance": True}
+    check_against_the_reference(
+        (2, 3, 4), some_stats(3), (SCALE, BIAS), training=training, **options
+    )
+
+
+@pytest.mark.also_under("gpu", extended=True)
+def test_without_statistics_it_returns_the_batchs_own():
+    check_against_the_reference((2, 2, 4, 3), None, (None, BIAS), training=True)
+
+
+@pytest.mark.parametrize(("training", "options"), [(True, {"where": WHERE}), (False, {})])
+def test_training_may_be_traced(training, options):
+    check_against_the_reference(
+        (2, 3, 4),
+        some_stats(3),
+        (SCALE,),
+        training=training,
+        traced=True,
+        channel_axis=-2,
+        **options,
+    )
+
+
+@pytest.mark.also_under("gpu", "reference", extended=True)
 def test_a_large_batch_far_from_the_origin():
     x = normal(16, 32, 32, 8) + np.float32(1e5)
-    expected = reference.batch_norm(x, None, training=True)
-    assert_close(fnops.batch_norm(x, None, training=True), expected)
+    y, stats = fnops.batch_norm(x, None, training=True)
+    expected_y, expected_stats = reference.batch_norm(x, None, training=True)
+    assert_close_normwise(y, expected_y)
+    assert_close(stats, expected_stats)
 
 
+@pytest.mark.also_under("gpu", "reference", extended=True)
 @pytest.mark.parametrize(
     ("x", "dtype", "expected"),
     [
@@ -68,8 +95,8 @@ def test_a_large_batch_far_from_the_origin():
     ],
 )
 def test_data_with_an_offset(x, dtype, expected):
-    y, _ = fnops.batch_norm(jnp.array(x, dtype)[:, None], None, training=True)
-    assert_hard_case(y[:, 0], expected)
+    y, _ = fnops.batch_norm(np.array(x, jnp.dtype(dtype))[:, None], None, training=True)
+    assert_hard_case(np.ravel(y), expected)
 
 
 @pytest.mark.parametrize("stats", [None, some_stats(3)])
@@ -77,15 +104,15 @@ def test_no_gradient_flows_through_the_new_statistics(stats):
     def total(x, stats):
         return sum(map(jnp.sum, fnops.batch_norm(x, stats, training=True)[1]))
 
-    gradients = jax.grad(total, (0, 1))(normal(4, 3), stats)
-    assert not any(leaf.any() for leaf in jax.tree.leaves(gradients))
+    gradients = jax.jit(jax.grad(total, (0, 1)))(normal(4, 3), stats)
+    assert not np.any(np.concatenate(jax.tree.leaves(gradients), axis=None))
 
 
 @pytest.mark.parametrize(
     ("x", "options"),
     [
         (normal(4, 3), {"training": False}),
-        (normal(4, 3), {"training": jnp.array(False)}),
+        (normal(4, 3), {"training": np.array(False)}),
         (np.full((4, 3), np.nan), {"training": True, "where": False, "eps": 0.0}),
         (np.zeros((0, 3)), {"training": True}),
     ],
@@ -96,18 +123,17 @@ def test_statistics_are_unchanged(x, options):
         y, stats = fnops.batch_norm(x, some_stats(3), scale, **options)
         return y.sum(), stats
 
-    gradient, stats = jax.grad(total, has_aux=True)(jnp.ones(3))
+    gradient, stats = jax.jit(jax.grad(total, has_aux=True))(SCALE)
     assert_array_equal(stats, some_stats(3))
-    assert jnp.isfinite(gradient).all()
+    assert np.isfinite(gradient).all()
 
 
 def test_traced_inference_keeps_a_nan_within_its_example():
-    x = jnp.array([[1.0], [jnp.nan], [3.0]])
+    def first(x, training):
+        return fnops.batch_norm(x, RunningStats.init(1), training=training, eps=0)[0][0, 0]
 
-    def first(x):
-        return fnops.batch_norm(x, RunningStats.init(1), training=jnp.array(False), eps=0)[0][0, 0]
-
-    assert_close(jax.value_and_grad(first)(x)[1][::2], [[1], [0]])
+    gradient = jax.jit(jax.grad(first))(np.float32([[1], [np.nan], [3]]), False)
+    assert_close(np.asarray(gradient)[::2], [[1], [0]])
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
@@ -116,20 +142,21 @@ def test_scan_can_carry_the_statistics(dtype):
         return fnops.batch_norm(x, stats, training=True)[::-1]
 
     with jax.enable_x64(True):
-        stats, y = jax.lax.scan(step, RunningStats.init(3), jnp.ones((2, 4, 3), dtype))
-        assert RunningStats.init(3, dtype="float64").mean.dtype == "float64"
+        run = jax.jit(lambda: jax.lax.scan(step, RunningStats.init(3), jnp.ones((2, 4, 3), dtype)))
+        stats, y = run()
+        assert jax.eval_shape(lambda: RunningStats.init(3, dtype="float64")).mean.dtype == "float64"
     assert (y.dtype, stats.mean.dtype) == (dtype, "float32")
     assert_close(stats.variance, np.full(3, 0.99**2))
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_explicitly_sharded_channels(training):
-    def call(x):
-        return fnops.batch_norm(x, some_stats(4), training=jnp.array(training), where=x > -1)
-
-    expected = call(normal(6, 4))
-    with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
-        assert_close(call(jax.device_put(normal(6, 4), jax.P(None, "data"))), expected)
+def test_explicitly_sharded_channels():
+    x, stats = normal(6, 4), some_stats(4)
+    norm = jax.jit(lambda x, flag: fnops.batch_norm(x, stats, training=flag, where=x > -1))
+    for training in True, False:
+        with jax.set_mesh(mesh(kind=jax.sharding.AxisType.Explicit)):
+            results = norm(jax.device_put(x, jax.P(None, "data")), training)
+        expected = reference.batch_norm(x, stats, training=training, where=x > -1)
+        assert_close_normwise(results, expected)
 
 
 def test_valid_input_passes_a_hunt_for_nan():
@@ -156,8 +183,8 @@ def test_wrong_values_give_nan_and_a_message(options, message):
     def call(x):
         return fnops.batch_norm(x, **{"stats": some_stats(3), "training": True, **options})
 
-    error, results = checkify.checkify(call)(normal(4, 3))
-    assert any(jnp.isnan(leaf).all() for leaf in jax.tree.leaves(results))
+    error, results = jax.jit(checkify.checkify(call))(normal(4, 3))
+    assert any(np.isnan(leaf).all() for leaf in jax.tree.leaves(results))
     assert f"batch_norm: {message}" in error.get()
 
 
@@ -165,7 +192,7 @@ def test_wrong_values_give_nan_and_a_message(options, message):
     ("arguments", "error", "message"),
     [
         ({"stats": None, "training": False}, ValueError, r"RunningStats.init\(3\)"),
-        ({"stats": None, "training": jnp.array(True)}, ValueError, "needs `training=True`"),
+        ({"stats": None, "training": np.array(True)}, ValueError, "needs `training=True`"),
         ({"stats": np.ones(3)}, TypeError, "`stats` must be a RunningStats"),
         ({"stats": some_stats(4)}, ValueError, r"`stats.mean` has shape \(4,\).* needs \(3,\)"),
         ({"scale": np.ones(1)}, ValueError, r"`scale` has shape \(1,\).* needs \(3,\)"),

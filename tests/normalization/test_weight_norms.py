@@ -4,35 +4,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import fnops
 from tests.reference import normalization as reference
-from tests.support import assert_close, mesh, normal, numerical_gradient, seeds, value_and_pullback
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    mesh,
+    normal,
+    numerical_gradient,
+    value_and_pullback,
+)
 
-shapes = st.lists(st.integers(1, 4), min_size=1, max_size=3)
-sizes = st.sampled_from([1e-30, 1, 1e30]).map(np.float32)
+SIZES = np.float32([1e-30, 1, 1e30])
 
 
-@given(shapes, st.sampled_from([0, -1]), sizes, seeds)
-def test_weight_norm(shape, axis, size, seed):
-    direction, gain = normal(*shape, seed=seed) * size, normal(shape[axis])
-    expected = reference.weight_norm(direction, gain, channel_axis=axis)
-    assert_close(fnops.weight_norm(direction, gain, channel_axis=axis), expected)
+@pytest.mark.parametrize(("shape", "axis"), [((2, 3, 4), -1), ((3, 2), 0), ((3,), 0)])
+def test_weight_norm(shape, axis):
+    for seed, size in enumerate(SIZES, 1):
+        direction, gain = normal(*shape, seed=seed) * size, normal(shape[axis])
+        expected = reference.weight_norm(direction, gain, channel_axis=axis)
+        assert_close(fnops.weight_norm(direction, gain, channel_axis=axis), expected)
 
 
 def test_a_zero_direction_stays_zero():
     results = value_and_pullback(
-        lambda w: fnops.weight_norm(w, [2.0]), jnp.zeros((3, 1)), np.ones((3, 1))
+        lambda w: fnops.weight_norm(w, [2.0]), np.zeros((3, 1), "f4"), np.ones((3, 1))
     )
     assert not np.any(results)
 
 
-@given(st.integers(1, 4), st.floats(0.125, 8), seeds)
-def test_weight_norm_init_standardizes_each_channel(channels, scale, seed):
-    x, where = 5 + 3 * normal(6, 5, channels, seed=seed), (np.arange(6) < 4)[:, None, None]
+def test_weight_norm_init_standardizes_each_channel():
+    channels, scale = 3, 2.5
+    x, where = 5 + 3 * normal(6, 5, channels), (np.arange(6) < 4)[:, None, None]
     x[4:] = np.nan
     gain, bias = fnops.weight_norm_init(x, scale=scale, where=where)
     assert_close((gain, bias), reference.weight_norm_init(x, scale=scale, where=where))
@@ -42,18 +47,21 @@ def test_weight_norm_init_standardizes_each_channel(channels, scale, seed):
     assert_close(fnops.weight_norm_init(x[:4].T, scale=scale, channel_axis=0), (gain, bias))
 
 
-@given(shapes, st.integers(0, 3), sizes, seeds)
-def test_spectral_norm(shape, steps, size, seed):
-    weight, u = normal(*shape, seed=seed) * size, normal(shape[-1], seed=seed + 1)
-    expected = reference.spectral_norm(weight, u, steps=steps)
-    assert_close(fnops.spectral_norm(weight, u, steps=steps), expected, 1e-4)
+@pytest.mark.parametrize(
+    ("shape", "features", "steps"), [((4, 3), 3, 1), ((3, 2, 2), 4, 3), ((3,), 3, 0)]
+)
+def test_spectral_norm(shape, features, steps):
+    for seed, size in enumerate(SIZES, 1):
+        weight, u = normal(*shape, seed=seed) * size, normal(features)
+        expected = reference.spectral_norm(weight, u, steps=steps)
+        assert_close(fnops.spectral_norm(weight, u, steps=steps), expected, 1e-4)
 
 
 def test_carrying_u_converges_to_the_largest_singular_value():
     weight, u = normal(3, 3, 4, 6), normal(6)
     for _ in range(200):
         normalized, u = fnops.spectral_norm(weight, u)
-    assert_close(np.linalg.norm(normalized.reshape(-1, 6), 2), 1, 1e-4)
+    assert_close(np.linalg.norm(np.asarray(normalized).reshape(-1, 6), 2), 1, 1e-4)
 
 
 def test_no_gradient_flows_through_the_iteration():
@@ -65,7 +73,7 @@ def test_no_gradient_flows_through_the_iteration():
         normalized, u = fnops.spectral_norm(weight, u)
         return jnp.vdot(normalized, cotangent) + u.sum()
 
-    assert_close(jax.grad(total, (0, 1))(weight, u), (expected, np.zeros(3)))
+    assert_close(jax.jit(jax.grad(total, (0, 1)))(weight, u), (expected, np.zeros(3)))
 
 
 @pytest.mark.parametrize("spec", [jax.P(None, "data"), jax.P(None, None, "data")])
@@ -77,18 +85,17 @@ def test_an_explicitly_sharded_kernel(spec):
 
 
 def test_a_zero_weight_keeps_u():
-    weight, u = np.zeros((2, 3)), normal(3)
+    weight, u = np.zeros((4, 3), "f4"), normal(3)
     assert_close(fnops.spectral_norm(weight, u), (weight, u), 0)
 
 
-@given(st.integers(1, 5), seeds)
-def test_folding_matches_inference(channels, seed):
-    x, (mean, spread, scale, bias) = normal(3, channels), normal(4, channels, seed=seed)
-    stats = fnops.RunningStats(mean, spread**2)
+def test_folding_matches_inference():
+    x, (mean, std, scale, bias) = normal(3, 5), normal(4, 5, seed=1)
+    stats = fnops.RunningStats(mean, std**2)
     multiplier, shift = fnops.fold_batch_norm(stats, scale, bias)
     assert_close((multiplier, shift), reference.fold_batch_norm(stats, scale, bias))
     y, _ = fnops.batch_norm(x, stats, scale, bias, training=False)
-    assert_close(x * np.asarray(multiplier) + np.asarray(shift), y)
+    assert_close_normwise(x * np.asarray(multiplier) + np.asarray(shift), y)
 
 
 @pytest.mark.parametrize(
@@ -100,8 +107,8 @@ def test_folding_matches_inference(channels, seed):
     ],
 )
 def test_wrong_values_give_nan_and_a_message(call, message):
-    error, results = checkify.checkify(call)(normal(2, 3))
-    assert jnp.isnan(results[0]).all()
+    error, results = jax.jit(checkify.checkify(call))(normal(2, 3))
+    assert np.isnan(results[0]).all()
     assert message in error.get()
 
 

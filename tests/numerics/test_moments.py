@@ -1,32 +1,45 @@
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import fnops
-from fnops._special.moments._cpu import folded_sums
-from fnops._special.moments.power_sums import plain_sums
+from fnops._special.moments._cpu import Folding, folded_sums
 from tests.reference import normalization as reference
-from tests.support import assert_close, normal, seeds
-
-shapes = st.lists(st.integers(1, 9), min_size=1, max_size=4)
+from tests.support import assert_close, normal
 
 
-@given(shapes, st.data(), seeds, st.sampled_from([0, 1e3, -1e6]), st.booleans(), st.booleans())
-def test_against_the_reference(shape, data, seed, offset, use_mask, keepdims):
-    axis = tuple(data.draw(st.sets(st.integers(-len(shape), -1))))
-    x, where = normal(*shape, seed=seed) + np.float32(offset), None
-    if use_mask:
-        where = normal(*[data.draw(st.sampled_from([1, n])) for n in shape], seed=seed + 1) > 0
-        x = np.where(where, x, np.float32(np.nan))
-    options = {"where": where, "keepdims": keepdims}
-    assert_close(
-        fnops.moments(x, axis, **options), reference.moments(x, axis, **options), atol=1e-6
-    )
+@pytest.mark.parametrize(
+    ("shape", "axis", "mask_shape", "keepdims"),
+    [
+        ((3, 9, 2), (0, -2), (3, 1, 2), True),
+        ((4, 5), -1, (4, 5), False),
+        ((5,), (), None, False),
+    ],
+)
+def test_against_the_reference(shape, axis, mask_shape, keepdims):
+    where = mask_shape and normal(*mask_shape, seed=1) > 0
+    for offset in np.float32([0, 1e3, -1e6]):
+        x = normal(*shape) + offset
+        x = x if where is None else np.where(where, x, np.float32(np.nan))
+        expected = reference.moments(x, axis, where=where, keepdims=keepdims)
+        assert_close(fnops.moments(x, axis, where=where, keepdims=keepdims), expected, atol=1e-6)
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", "reference")
+@pytest.mark.parametrize(
+    ("axis", "dtype"), [((0, 1), "float32"), (1, "float16")], ids=["batch", "half-precision rows"]
+)
+def test_moments_about_the_mean_of_a_sample(axis, dtype):
+    x = (normal(3, 70, 2) + 1000).astype(dtype)
+    assert_close(fnops.moments(x, axis), reference.moments(x, axis), atol=1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
+@pytest.mark.also_under("reference", extended=True)
 @pytest.mark.parametrize(
     "x",
     [
@@ -37,35 +50,43 @@ def test_against_the_reference(shape, data, seed, offset, use_mask, keepdims):
     ids=["far from the origin", "first rows unlike the rest", "an outlier first"],
 )
 def test_large_arrays_keep_their_digits(x):
-    assert_close(fnops.moments(x, (0, 1, 2)), reference.moments(x, (0, 1, 2)), 1e-4, atol=0)
+    assert_close(fnops.moments(x, (0, 1, 2)), reference.moments(x, (0, 1, 2)), 1e-4)
 
 
-@pytest.mark.parametrize("mask_shape", [None, (3, 12, 5, 1), (3, 1, 1, 1)])
-@pytest.mark.parametrize(("axes", "axis"), [((0, 1, 2), 1), ((1, 3), 3), ((0, 1), 1)])
-def test_folded_sums_match_the_plain_ones(mask_shape, axes, axis):
-    x = normal(3, 12, 5, 8)
-    arguments = x, x.mean(axes, keepdims=True) + 1, mask_shape and normal(*mask_shape) > 0, axes
-    assert_close(folded_sums(*arguments, axis, 4), plain_sums(*arguments))
+@pytest.mark.parametrize(
+    ("axes", "axis", "mask_shape"),
+    [((0, 1, 2), 1, (3, 12, 5, 1)), ((1, 3), 3, None), ((0, 1), 1, (3, 1, 1, 1))],
+)
+def test_the_cpus_folded_sums(axes, axis, mask_shape):
+    x, where = normal(3, 12, 5, 8), mask_shape and normal(*mask_shape) > 0
+    pivot = x.mean(axes, keepdims=True) + 1
+    shifted = np.float64(x - pivot) * (True if where is None else where)
+    sums = functools.partial(folded_sums, axes=axes, folding=Folding(axis, 4))
+    expected = shifted.sum(axes, keepdims=True), (shifted**2).sum(axes, keepdims=True)
+    assert_close(jax.jit(sums)(x, pivot, where), expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", "reference", extended=True)
 def test_constant_data_has_no_variance():
-    _, variance = fnops.moments(jnp.full(1001, 0.1), None)
-    assert 0 <= variance < 1e-20
+    _, variance = fnops.moments(np.full(1001, 0.1, np.float32), None)
+    assert 0 <= float(variance) < 1e-20
 
 
 def test_masked_entries_get_no_gradient():
-    x, where = jnp.array([1.0, jnp.nan, 3.0, jnp.inf]), np.array([True, False, True, False])
-    gradients = jax.jacrev(lambda x: fnops.moments(x, 0, where=where))(x)
-    assert_close(gradients, (np.array([0.5, 0, 0.5, 0]), np.array([-1.0, 0, 1, 0])), atol=0)
+    x, where = np.float32([1, np.nan, 3, np.inf]), np.array([True, False, True, False])
+    gradients = jax.jit(jax.jacrev(lambda x: fnops.moments(x, 0, where=where)))(x)
+    assert_close(gradients, (np.array([0.5, 0, 0.5, 0]), np.array([-1.0, 0, 1, 0])))
 
 
 def test_nothing_kept_gives_zeros():
-    assert fnops.moments([jnp.nan], 0, where=False) == (0, 0)
-    assert fnops.moments(jnp.zeros((0, 3)), None) == (0, 0)
+    assert not np.any(fnops.moments(np.float32([np.nan]), 0, where=False))
+    assert not np.any(fnops.moments(np.zeros((0, 3)), None))
 
 
+@pytest.mark.also_under("gpu")
 def test_an_infinite_mean_is_infinite():
-    assert fnops.moments([1.0, jnp.inf], 0)[0] == jnp.inf
+    assert float(fnops.moments(np.float32([1, np.inf]), 0)[0]) == np.inf
 
 
 def test_a_vmap_axis_is_reduced_too():

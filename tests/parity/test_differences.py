@@ -157,8 +157,8 @@ def test_torch_counts_a_maximum_once_for_each_window_that_chose_it():
     output, gradient = with_gradient(
         lambda x: fnops.max_unpool(*pool(x), x.shape[2:], channel_axis=1), x
     )
-    windows = jax.grad(lambda x: pool(x)[0].sum())(x)
+    windows = np.asarray(jax.jit(jax.grad(lambda x: pool(x)[0].sum()))(x))
     assert windows.max() > 1
     assert_close(output, case["outputs"][0], 0)
     assert_close(gradient, (windows > 0) * cotangent(x.shape), 0)
-    assert_close(windows * gradient, case["gradients"][0], 0)
+    assert_close(windows * np.asarray(gradient), case["gradients"][0], 0)

@@ -38,5 +38,8 @@ def test_values_and_gradients(name):
 @pytest.mark.parametrize("x", [X, 300 * X], ids=["small", "large"])
 def test_batch_norm(x):
     layer = nn.BatchNorm(use_running_average=False)
-    y, state = layer.apply(layer.init(jax.random.key(0), x), x, mutable="batch_stats")
+    apply = jax.jit(
+        lambda x: layer.apply(layer.init(jax.random.key(0), x), x, mutable="batch_stats")
+    )
+    y, state = apply(x)
     assert_close(fnops.batch_norm(x, fnops.RunningStats.init(6), training=True), (y, state))

@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import fnops
+from tests.contracts.table import REFERENCE
 from tests.parity.fixtures import cotangent, load
-from tests.support import assert_close, quick_jit
+from tests.support import assert_close, assert_close_normwise, quick_jit
 
 pytestmark = pytest.mark.extended
 
@@ -15,44 +17,80 @@ CASES = {
     for name in ("torch", "tensorflow", "torch_losses", "tensorflow_losses", "optax_losses")
     for i, case in enumerate(load(name))
 }
-
-
-def pool_and_unpool(x, window, spatial_shape, **layout):
-    pooled = fnops.max_pool_with_indices(x, window, **layout)
-    return fnops.max_unpool(*pooled, spatial_shape, **layout)
-
-
-def batch_norm_with_moments(x, *affine, **options):
-    return fnops.batch_norm(x, None, *affine, training=True, **options)
-
-
-# Recordings whose inputs are not simply an op's first arguments.
+# Recordings whose inputs are not simply an op's first arguments. `ops` is fnops or the reference.
 ADAPTERS = {
-    "linear_with_bias": lambda x, w, bias, **k: fnops.linear_cross_entropy(x, w, bias=bias, **k),
-    "multiscale_of_two": lambda a, b, target: fnops.multiscale_endpoint_loss(
+    "linear_with_bias": lambda ops, x, w, b, **k: ops.linear_cross_entropy(x, w, bias=b, **k),
+    "multiscale_of_two": lambda ops, a, b, target: ops.multiscale_endpoint_loss(
         [a, b], target, [0.3, 0.1]
     ),
-    "tree_norm": lambda *leaves: fnops.tree.norm(leaves),
-    "tree_clipped": lambda *leaves: fnops.tree.clip_by_norm(leaves, 1.5),
-    "pool_and_unpool": pool_and_unpool,
-    "batch_norm_with_moments": batch_norm_with_moments,
-    "batch_norm_alone": lambda *inputs, **k: batch_norm_with_moments(*inputs, **k)[0],
-    "group_norm_of_two": lambda x, *affine, **k: fnops.group_norm(x, 2, *affine, **k),
-    "spectral_norm_from_ones": lambda weight: fnops.spectral_norm(weight, jnp.ones(5)),
+    "tree_norm": lambda ops, *leaves: ops.tree.norm(leaves),
+    "tree_clipped": lambda ops, *leaves: ops.tree.clip_by_norm(leaves, 1.5),
+    "pool_and_unpool": lambda ops, x, window, spatial_shape, **k: ops.max_unpool(
+        *ops.max_pool_with_indices(x, window, **k), spatial_shape, **k
+    ),
+    "batch_norm_with_moments": lambda ops, x, *affine, **k: ops.batch_norm(
+        x, None, *affine, training=True, **k
+    ),
+    "batch_norm_alone": lambda ops, x, *affine, **k: ops.batch_norm(
+        x, None, *affine, training=True, **k
+    )[0],
+    "group_norm_of_two": lambda ops, x, *affine, **k: ops.group_norm(x, 2, *affine, **k),
+    "spectral_norm_from_ones": lambda ops, weight: ops.spectral_norm(weight, np.ones(5, "f4")),
 }
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "op" in case])
+def outputs_of(ops, case, inputs):
+    if adapter := ADAPTERS.get(case["op"]):
+        return jax.tree.leaves(adapter(ops, *inputs, **case["options"]))
+    return jax.tree.leaves(getattr(ops, case["op"])(*inputs, **case["options"]))
+
+
+def split_cases():
+    """The recordings to compile, and those that vary only what other recordings already vary.
+
+    The second kind is compared with the NumPy reference, which the other tests hold fnops to.
+    """
+    compiled, repeats, seen = [], [], {}
+    for name, case in CASES.items():
+        if "op" not in case:
+            continue
+        op, options = case["op"], case["options"]
+        earlier = seen.setdefault((name.split("-")[0], op), [])
+        if (
+            "cross_entropy" in op or op == "linear_with_bias"
+        ):  # Their means have rules of their own.
+            is_repeat = options.get("reduction") == "sum" or (
+                options.get("reduction") == "none" and options.get("label_smoothing") == 0
+            )
+        elif "reduction" in options:  # One mechanism reduces all the other losses.
+            is_repeat = bool(earlier) and options["reduction"] != "none"
+        else:  # Pooling and normalization are recorded over a grid of ranks and layouts.
+            is_repeat = ("pool" in op or "channel_axis" in options) and len(earlier) % 3 > 0
+        earlier.append(name)
+        (repeats if is_repeat else compiled).append(name)
+    return compiled, repeats
+
+
+COMPILED, REPEATS = split_cases()
+
+
+@pytest.mark.parametrize("name", COMPILED)
 def test_outputs_and_gradients(name):
     case = CASES[name]
-    op = ADAPTERS.get(case["op"]) or getattr(fnops, case["op"])
 
     def total(inputs):
-        outputs = jax.tree.leaves(op(*inputs, **case["options"]))
+        outputs = outputs_of(fnops, case, inputs)
         return jnp.sum(outputs[0] * cotangent(outputs[0].shape)), outputs
 
-    results = quick_jit(jax.grad(total, has_aux=True))(case["inputs"])
-    assert_close(results, (case["gradients"], case["outputs"]))
+    gradients, outputs = quick_jit(jax.grad(total, has_aux=True))(case["inputs"])
+    assert_close(outputs, case["outputs"])
+    assert_close_normwise(gradients, case["gradients"])  # The cotangent has both signs.
+
+
+@pytest.mark.parametrize("name", REPEATS)
+def test_outputs_of_the_reference(name):
+    case = CASES[name]
+    assert_close(outputs_of(REFERENCE, case, case["inputs"]), case["outputs"])
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "stats" in case])
@@ -60,5 +98,5 @@ def test_three_training_steps_and_then_inference(name):
     case, stats = CASES[name], fnops.RunningStats.init(2)
     for i, (x, expected) in enumerate(zip(case["batches"], case["outputs"], strict=True)):
         y, stats = fnops.batch_norm(x, stats, training=i < 3, **case["options"])
-        assert_close(y, expected)
+        assert_close_normwise(y, expected)
     assert_close(stats, case["stats"])

@@ -1,4 +1,4 @@
-"""Random pooling settings."""
+"""Random pooling geometry and data."""
 
 import numpy as np
 from hypothesis import assume
@@ -8,7 +8,7 @@ from tests.reference import pooling as reference
 
 
 @st.composite
-def settings(draw, max_size=4, max_rank=3, dilated=True):
+def geometries(draw, max_size=4, max_rank=3, dilated=True):
     """An input shape, and arguments under which every window holds an element."""
     rank = draw(st.integers(1, max_rank))
 
@@ -35,8 +35,8 @@ def settings(draw, max_size=4, max_rank=3, dilated=True):
     return tuple(shape), options
 
 
-def awkward(shape, seed):
-    """Values with many ties, and some infinities and NaN."""
+def with_ties(shape, seed):
+    """Values with many ties. An odd seed also gives infinities and NaN."""
     values = [-np.inf, -1, 0, 1, 2, np.inf, np.nan]
     odds = [[0, 0.25, 0.25, 0.25, 0.25, 0, 0], [0.8, 0.05, 0.05, 0.02, 0.02, 0.03, 0.03]][seed % 2]
     return np.random.default_rng(seed).choice(values, shape, p=odds).astype(np.float32)

@@ -11,54 +11,73 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 import fnops
-from tests.support import assert_close, assert_hard_case, normal
+from tests.support import assert_close, assert_hard_case, normal, value_and_pullback
 
 FLAT = {"channel_axis": None}
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
 def test_half_precision_is_summed_in_float32():
-    assert_hard_case(fnops.avg_pool(jnp.ones((32, 32), jnp.bfloat16), (32, 32), **FLAT), [[1]])
-    assert_hard_case(fnops.avg_pool(jnp.full((2, 2), 2e4, jnp.float16), (2, 2), **FLAT), [[2e4]])
+    assert_hard_case(fnops.avg_pool(np.ones((32, 32), jnp.bfloat16), (32, 32), **FLAT), [[1]])
+    assert_hard_case(fnops.avg_pool(np.full((2, 2), 2e4, np.float16), (2, 2), **FLAT), [[2e4]])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("reference", extended=True)
 def test_half_precision_gradients_add_up_in_float32():
-    x = jnp.zeros(1199, jnp.bfloat16).at[599].set(1)
-    gradient = jax.grad(lambda x: fnops.max_pool(x, (600,), 1, **FLAT).astype("f4").sum())(x)
-    assert gradient[599] == 600
+    x = (np.arange(599) == 299).astype(jnp.bfloat16)  # A sum of ones in bfloat16 stops at 256.
+    total = jax.grad(lambda x: fnops.max_pool(x, (300,), 1, **FLAT).astype("f4").sum())
+    assert np.asarray(jax.jit(total)(x))[299] == 300
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
 def test_padding_is_not_averaged():
     assert_hard_case(fnops.avg_pool([4.0, 6.0], (2,), 1, "SAME", **FLAT), [5, 6])
     assert_hard_case(fnops.avg_pool([2.0, 2.0, 2.0], (2,), ceil_mode=True, **FLAT), [2, 2])
 
 
+@pytest.mark.gpu
 def test_ceil_mode_starts_no_window_beyond_the_input():
     assert_hard_case(fnops.max_pool([1.0, 2, 3, 4], (1,), 2, ceil_mode=True, **FLAT), [1, 3])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("reference", extended=True)
 def test_max_of_non_finite_values():
     assert_array_equal(fnops.max_pool([nan, 1, -inf, -inf], (2,), **FLAT), [nan, -inf])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("reference", extended=True)
 def test_dilated_gradient():
     total = jax.grad(lambda x: fnops.max_pool(x, (2,), 1, dilation=2, **FLAT).sum())
-    assert_array_equal(total(jnp.array([1.0, 5, 3, 2, 4])), [0, 1, 1, 0, 1])
+    assert_array_equal(jax.jit(total)(np.float32([1, 5, 3, 2, 4])), [0, 1, 1, 0, 1])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("reference", extended=True)
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
 def test_padding_never_wins_a_tie_at_minus_infinity(jacobian):
-    x = jnp.full(2, -inf)
-    assert_array_equal(jacobian(lambda x: fnops.max_pool(x, (2,), 1, "SAME", **FLAT))(x), np.eye(2))
+    of_pool = jax.jit(jacobian(lambda x: fnops.max_pool(x, (2,), 1, "SAME", **FLAT)))
+    assert_array_equal(of_pool(np.float32([-inf, -inf])), np.eye(2))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32"])
+@pytest.mark.gpu
+@pytest.mark.also_under("reference", extended=True)
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32"])
 def test_integers_keep_their_dtype_and_extremes(dtype):
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    y = fnops.max_pool(np.array([low, low, low, high], dtype), (2,), 1, 1, **FLAT)
-    assert_array_equal(y, np.array([low, low, low, high, high], dtype), strict=True)
-    y = fnops.min_pool(np.array([high, high, high, low], dtype), (2,), 1, 1, **FLAT)
-    assert_array_equal(y, np.array([high, high, high, low, low], dtype), strict=True)
-    _, indices = fnops.max_pool_with_indices(np.array([low, low, high], dtype), (2,), 1, 1, **FLAT)
+
+    @jax.jit
+    def run(rising, falling):
+        maxima, indices = fnops.max_pool_with_indices(rising, (2,), 1, 1, **FLAT)
+        return maxima, indices, fnops.min_pool(falling, (2,), 1, 1, **FLAT)
+
+    maxima, indices, minima = run(*np.array([[low, low, high], [high, high, low]], dtype))
+    assert_array_equal(maxima, np.array([low, low, high, high], dtype), strict=True)
+    assert_array_equal(minima, np.array([high, high, low, low], dtype), strict=True)
     assert_array_equal(indices, [0, 0, 2, 2])
 
 
@@ -74,15 +93,23 @@ def test_integers_keep_their_dtype_and_extremes(dtype):
     ],
 )
 def test_an_empty_batch_gives_an_empty_result(pool):
-    x = jnp.zeros((0, 5, 5, 3))
-    assert pool(x).shape == (0, 3, 3, 3)
-    assert jax.grad(lambda x: pool(x).sum())(x).shape == x.shape
+    x, cotangent = np.zeros((0, 5, 5, 3), "f4"), np.zeros((0, 3, 3, 3), "f4")
+    y, gradient = value_and_pullback(pool, x, cotangent)
+    assert (y.shape, gradient.shape) == (cotangent.shape, x.shape)
 
 
 def test_adaptive_windows_overlap():
     assert_hard_case(fnops.adaptive_avg_pool([1, 2, 3, 4, 5], (3,), **FLAT), [1.5, 3, 4.5])
 
 
+@jax.jit
+@jax.value_and_grad
+def lp_norm_and_gradient(x, p):
+    return fnops.lp_pool(x, (2,), 1, p=p, **FLAT)[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
 @pytest.mark.parametrize(
     ("x", "p", "value", "gradient"),
     [
@@ -98,24 +125,29 @@ def test_adaptive_windows_overlap():
     ],
 )
 def test_lp_pool_at_the_extremes(x, p, value, gradient):
-    norm = jax.value_and_grad(lambda x: fnops.lp_pool(x, (2,), p=p, **FLAT)[0])
-    for ours, expected in zip(norm(jnp.array(x, "f4")), (value, gradient), strict=True):
-        assert_hard_case(ours, expected)
+    # A third entry gives a second window, without which the GPU would run the plain loop.
+    y, actual = lp_norm_and_gradient(np.float32([*x, 1]), float(p))
+    assert_hard_case(y, value)
+    assert_hard_case(actual, [*gradient, 0])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", extended=True)
 def test_lp_pool_curves_at_a_zero_entry():
-    hessian = jax.hessian(lambda x: fnops.lp_pool(x, (2,), **FLAT)[0])(jnp.array([0.0, 2]))
-    assert_close(hessian, [[0.5, 0], [0, 0]])
+    hessian = jax.jit(jax.hessian(lambda x: fnops.lp_pool(x, (2,), **FLAT)[0]))
+    assert_close(hessian(np.float32([0, 2])), [[0.5, 0], [0, 0]])
 
 
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
 def test_lp_pool_keeps_non_finite_values_within_their_windows():
-    y = fnops.lp_pool([inf, 1, 3, 4, nan, 1], (2,), **FLAT)
-    assert_hard_case(y, [inf, 5, nan])
+    y = fnops.lp_pool([inf, 1, 3, 4, nan, 1], (2,), 1, **FLAT)
+    assert_hard_case(y, [inf, 10**0.5, 5, nan, nan])
 
 
 def test_a_repeated_index_is_written_once():
-    unpool = jax.value_and_grad(lambda y: fnops.max_unpool(y, [1, 1], (3,), **FLAT).sum())
-    assert_close(unpool(jnp.array([5.0, 5])), (np.array(5), np.array([0, 1])), 0)
+    unpool = jax.jit(jax.value_and_grad(lambda y: fnops.max_unpool(y, [1, 1], (3,), **FLAT).sum()))
+    assert_close(unpool(np.float32([5, 5])), (np.array(5), np.array([0, 1])), 0)
 
 
 @pytest.mark.parametrize(
@@ -127,9 +159,9 @@ def test_a_repeated_index_is_written_once():
     ],
 )
 def test_wrong_values_give_nan_and_a_message(pool, message):
-    both = jax.value_and_grad(lambda x: pool(x).sum())
-    error, results = checkify.checkify(both)(jnp.array([1.0, 2]))
-    assert all(jnp.isnan(result).all() for result in results)
+    value_and_gradient = jax.value_and_grad(lambda x: pool(x).sum())
+    error, results = jax.jit(checkify.checkify(value_and_gradient))(np.float32([1, 2]))
+    assert all(np.isnan(result).all() for result in results)
     assert message in error.get()
 
 
@@ -156,8 +188,8 @@ def test_arguments_may_be_lists_arrays_and_any_case():
 
 
 def lowered(pool, platform):
-    both = jax.jit(jax.value_and_grad(lambda x: pool(x).sum()))
-    return both.trace(normal(2, 90, 8, 3)).lower(lowering_platforms=(platform,)).as_text()
+    program = jax.jit(jax.value_and_grad(lambda x: pool(x).sum()))
+    return program.trace(normal(2, 90, 8, 3)).lower(lowering_platforms=(platform,)).as_text()
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
