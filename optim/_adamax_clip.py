@@ -8,11 +8,38 @@ from jax import Array
 
 from fnops._core.errors import error_context
 from fnops._core.trees.paths import PyTree
+from fnops._core.values import flush_subnormals
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._leaves import Leaves, wide_zeros
-from optim._moments import settled
-from optim._rules import apply_rule, next_count, transform
+from optim._moments import bias_correction_factor, one_if_zero
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+
+
+class _Hyperparameters(NamedTuple):
+    lr: Array  # It includes the bias correction.
+    alpha1: Scalar  # 1 - b1. Subtracting before the cast to float32 keeps its digits.
+    b2: Scalar
+    eps: Scalar
+    clip_multiplier: Scalar | None
+    clip_eps: Scalar
+
+
+def _rule(g: Array, m: Array, v: Array, hp: _Hyperparameters) -> tuple[Array, Array, Array]:
+    """One step of AdaMax with clipping on one leaf: the update, and the new `m` and `v`."""
+    if hp.clip_multiplier is None:
+        v = jnp.maximum(hp.b2 * v, jnp.abs(g))
+    else:
+        bound = hp.clip_multiplier * v + hp.clip_eps
+        v = jnp.maximum(hp.b2 * v, jnp.minimum(jnp.abs(g), bound))
+        # With a multiplier of at least `b2`, clipping to the new `v` gives the same `g`. Then `m`
+        # does not depend on the old `v`, which XLA can overwrite in place.
+        bound = jnp.where(hp.clip_multiplier >= hp.b2, v, bound)
+        g = jnp.clip(g, -bound, bound)
+    # On a GPU, an idle `m` would stall just above 0, and the weight would never come to rest.
+    m = flush_subnormals((1 - hp.alpha1) * m + hp.alpha1 * g)
+    return -hp.lr * m / one_if_zero(v + hp.eps), m, v
 
 
 class AdamaxClipState(NamedTuple):
@@ -34,7 +61,7 @@ class AdamaxClipState(NamedTuple):
 
 
 def adamax_clip(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     b1: Scalar = 0.9,
     b2: Scalar = 0.999,
@@ -70,51 +97,29 @@ def adamax_clip(
         [0.25 0.5 ]
     """
     with error_context("adamax_clip"):
-        rate_at, b1 = check.schedule(learning_rate), check.decay_rate("b1", b1)
+        schedule = check.schedule(learning_rate)
+        b1 = check.decay_rate("b1", b1)
         if clip_multiplier is not None:
             clip_multiplier = check.positive("clip_multiplier", clip_multiplier)
-        constants = {
-            "m_share": 1 - b1,
-            "b2": check.decay_rate("b2", b2),
-            "eps": check.non_negative("eps", eps),
-            "growth": clip_multiplier,
-            "floor": check.positive("clip_eps", clip_eps),
-        }
+        b2 = check.decay_rate("b2", b2)
+        eps = check.non_negative("eps", eps)
+        clip_eps = check.positive("clip_eps", clip_eps)
+        alpha1 = 1 - b1
 
     def init(params: PyTree) -> AdamaxClipState:
-        return AdamaxClipState(jnp.zeros((), jnp.int32), wide_zeros(params), wide_zeros(params))
+        return AdamaxClipState(init_count(), wide_zeros(params), wide_zeros(params))
 
     def update(
         updates: PyTree, state: AdamaxClipState, params: PyTree
     ) -> tuple[PyTree, AdamaxClipState]:
         leaves, count = Leaves(state.mu), next_count(state.count)
         gradients = leaves.gradients(updates, real=True)
-        leaves.check(params)
-        rate = rate_at(state.count) * (check.bias_factor(b1, count) if bias_correction else 1)
-        updates, *new = apply_rule(_rule, leaves, gradients, state[1:], {**constants, "rate": rate})
-        return updates, AdamaxClipState(count, *new)
+        leaves.check_optional(params)
+        lr = schedule(state.count) * (bias_correction_factor(b1, count) if bias_correction else 1)
+        hp = _Hyperparameters(
+            lr=lr, alpha1=alpha1, b2=b2, eps=eps, clip_multiplier=clip_multiplier, clip_eps=clip_eps
+        )
+        updates, mu, nu = apply_rule(_rule, leaves, gradients, state=(state.mu, state.nu), hp=hp)
+        return updates, AdamaxClipState(count, mu, nu)
 
-    return transform("adamax_clip", AdamaxClipState, init, update)
-
-
-def _rule(
-    g: Array,
-    m: Array,
-    v: Array,
-    *,
-    rate: Array,
-    m_share: Array,
-    b2: Array,
-    eps: Array,
-    growth: Array | None,
-    floor: Array,
-) -> tuple[Array, ...]:
-    bound = None if growth is None else growth * v + floor
-    v = jnp.maximum(b2 * v, jnp.abs(g) if bound is None else jnp.minimum(jnp.abs(g), bound))
-    if growth is not None and bound is not None:
-        # For any usual multiplier the new v clips just as the bound does. Then m does not need the
-        # old v, which can be overwritten in place.
-        bound = jnp.where(growth >= b2, v, bound)
-        g = jnp.clip(g, -bound, bound)
-    m = settled((1 - m_share) * m + m_share * g)
-    return -rate * m / jnp.where(v + eps == 0, 1, v + eps), m, v
+    return make_transform("adamax_clip", AdamaxClipState, init, update)

@@ -16,7 +16,7 @@ from optim._lamb import LambState
 from optim._lars import LarsState
 from optim._scaling import TrustRatioState
 
-_WITH_RATIOS = (LambState, LarsState, TrustRatioState)
+_STATES_WITH_RATIOS = (LambState, LarsState, TrustRatioState)
 
 
 @allows_scalar_transfers
@@ -32,17 +32,17 @@ def trust_ratios(state: PyTree) -> PyTree:
         >>> print(f"{optim.trust_ratios(state)['w']:.2f}")
         2.00
     """
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, _WITH_RATIOS))
-    found = [_ratios_of(node) for node in nodes if isinstance(node, _WITH_RATIOS)]
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, _STATES_WITH_RATIOS))
+    ratio_trees = [_ratios_of(node) for node in nodes if isinstance(node, _STATES_WITH_RATIOS)]
     with error_context("trust_ratios"):
-        if not found:
+        if not ratio_trees:
             raise ArgumentError(
                 "`state` holds no trust ratios; pass a state that contains that of `optim.lamb`, "
                 "`optim.lars` or `optim.scale_by_trust_ratio`"
             )
-        merged = functools.reduce(_merge, found)
+        merged = functools.reduce(_merge, ratio_trees)
     return jax.tree.map(
-        lambda r: jnp.ones((), jnp.float32) if _is_hole(r) else r, merged, is_leaf=_is_hole
+        lambda r: jnp.ones((), jnp.float32) if _is_masked(r) else r, merged, is_leaf=_is_masked
     )
 
 
@@ -65,22 +65,24 @@ def describe(params: PyTree, **masks: Mask) -> str:
 
 
 def _ratios_of(state: Any) -> PyTree:
-    """With the parameters' own flax annotations, if the state has a tree that keeps them."""
-    return restructure_like(
-        state.trust_ratios, state[0 if isinstance(state, TrustRatioState) else 1]
-    )
+    """The ratios, with the parameters' flax annotations if another tree of the state has them."""
+    if isinstance(state, TrustRatioState):
+        return state.trust_ratios
+    like_params = state.mu if isinstance(state, LambState) else state.velocity
+    return restructure_like(state.trust_ratios, like_params)
 
 
-def _is_hole(node: Any) -> bool:
+def _is_masked(node: Any) -> bool:
     return isinstance(node, optax.MaskedNode)
 
 
 def _merge(first: PyTree, second: PyTree) -> PyTree:
-    """Fills each tree's holes, which may stand for whole subtrees, from the other."""
-    if _is_hole(first) or _is_hole(second):
-        return second if _is_hole(first) else first
+    """Fills each tree's masked nodes from the other tree. One may stand for a whole subtree."""
+    if _is_masked(first) or _is_masked(second):
+        return second if _is_masked(first) else first
     if jax.tree_util.all_leaves([first]):
         raise ArgumentError("`state` holds two ratios for one leaf; pass the part that you mean")
+    # This descends by one level: every child of `first` counts as a leaf.
     return jax.tree.map(
         _merge, first, second, is_leaf=lambda node: node is not first and node is not None
     )

@@ -8,16 +8,44 @@ import optax
 from jax import Array
 
 from fnops._core.errors import error_context
+from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.masks import Mask
 from fnops._core.trees.paths import PyTree
+from fnops._core.values import flush_subnormals
 from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
+from optim._layers import Layer, LayerOptions, records_trust_ratio
 from optim._leaves import Leaves, wide_zeros
-from optim._moments import settled, squarable
-from optim._rules import apply_rule, next_count, transform
-from optim._splits import Layout, Split, checked_layout
-from optim._trust import LayerMasks, layer_norms, ratio_limit, trust_ratio
+from optim._moments import bias_correction_factor, clip_for_squaring, one_if_zero
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+from optim._trust_ratio import trust_ratio
+
+
+class _Hyperparameters(NamedTuple):
+    lr: Array
+    alpha1: Scalar  # 1 - b1. Subtracting before the cast to float32 keeps its digits.
+    alpha2: Scalar  # 1 - b2
+    m_correction: Scalar  # 1 / (1 - b1**steps)
+    sqrt_v_correction: Scalar  # 1 / sqrt(1 - b2**steps)
+    eps: Scalar
+    weight_decay: Scalar
+    max_ratio: Scalar
+
+
+@records_trust_ratio
+def _rule(g: Array, m: Array, v: Array, layer: Layer, hp: _Hyperparameters) -> tuple:
+    """One step of LAMB on one leaf: the update, the new moments, and the trust ratio."""
+    w, g = layer.weights, clip_for_squaring(g)
+    # On a GPU, an idle `m` would stall just above 0, and the ratio would scale it to full steps.
+    m = flush_subnormals((1 - hp.alpha1) * m + hp.alpha1 * g)
+    v = (1 - hp.alpha2) * v + (hp.alpha2 * g * g.conj()).real
+    sqrt_v_hat, m_hat = safe_sqrt(v) * hp.sqrt_v_correction, m * hp.m_correction
+    weight_decay = jnp.where(layer.has_weight_decay, hp.weight_decay, 0)
+    u = m_hat / one_if_zero(sqrt_v_hat + hp.eps) + weight_decay * w
+    ratio = trust_ratio(layer.norm(w), layer.norm(u), layer.has_trust_ratio, max_ratio=hp.max_ratio)
+    return ratio.times(u, -hp.lr), m, v, ratio
 
 
 class LambState(NamedTuple):
@@ -26,8 +54,8 @@ class LambState(NamedTuple):
     Attributes:
         count: Steps taken, as int32.
         mu: The moving average of the gradients.
-        nu: That of their squares.
-        trust_ratios: Those of the last step: a scalar per leaf, or one per stacked layer.
+        nu: The moving average of their squares.
+        trust_ratios: The last step's ratios: a scalar per leaf, or one per stacked layer.
 
     Examples:
         >>> print(optim.lamb(0.1).init(jnp.ones(2, jnp.bfloat16)).nu.dtype)
@@ -41,7 +69,7 @@ class LambState(NamedTuple):
 
 
 def lamb(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     b1: Scalar = 0.9,
     b2: Scalar = 0.999,
@@ -52,7 +80,7 @@ def lamb(
     stacked_mask: Mask = False,
     bias_correction: bool = True,
     max_trust_ratio: Scalar | None = None,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """LAMB, from You et al., "Large Batch Optimization for Deep Learning" (arXiv:1904.00962).
 
@@ -91,67 +119,43 @@ def lamb(
         2.536 3.814
     """
     with error_context("lamb"):
-        rate_at = check.schedule(learning_rate)
+        schedule = check.schedule(learning_rate)
         b1, b2 = check.decay_rate("b1", b1), check.decay_rate("b2", b2)
-        constants = {
-            "m_share": 1 - b1,
-            "v_share": 1 - b2,
-            "eps": check.non_negative("eps", eps),
-            "weight_decay": check.non_negative("weight_decay", weight_decay),
-            "limit": ratio_limit(max_trust_ratio),
-        }
-        masks = LayerMasks(
-            weight_decay_mask, trust_ratio_mask, stacked_mask, checked_layout(axis_name)
+        eps = check.non_negative("eps", eps)
+        weight_decay = check.non_negative("weight_decay", weight_decay)
+        max_ratio = check.max_trust_ratio(max_trust_ratio)
+        options = LayerOptions(
+            weight_decay_mask=weight_decay_mask,
+            trust_ratio_mask=trust_ratio_mask,
+            stacked_mask=stacked_mask,
+            layout=check.layout(axis_name),
         )
+        alpha1, alpha2 = 1 - b1, 1 - b2
 
     def init(params: PyTree) -> LambState:
         mu, nu = wide_zeros(params), jax.tree.map(jnp.real, wide_zeros(params))
-        return LambState(jnp.zeros((), jnp.int32), mu, nu, masks.unit_ratios(params))
+        return LambState(init_count(), mu, nu, options.init_ratios(params))
 
     def update(updates: PyTree, state: LambState, params: PyTree) -> tuple[PyTree, LambState]:
         leaves, count = Leaves(state.mu), next_count(state.count)
         gradients = leaves.gradients(updates)
-        weights = leaves.float_weights(params, gradients)
-        per_leaf = masks.per_leaf(leaves, weights, state.trust_ratios)
-        shared = {
-            **constants,
-            "rate": rate_at(state.count),
-            "m_unbias": check.bias_factor(b1, count) if bias_correction else 1.0,
-            "rms_unbias": jnp.sqrt(check.bias_factor(b2, count)) if bias_correction else 1.0,
-        }
-        updates, *new = apply_rule(
-            _rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
+        layers = options.layers(leaves, params, gradients, state.trust_ratios)
+        hp = _Hyperparameters(
+            lr=schedule(state.count),
+            alpha1=alpha1,
+            alpha2=alpha2,
+            m_correction=bias_correction_factor(b1, count) if bias_correction else 1.0,
+            sqrt_v_correction=jnp.sqrt(bias_correction_factor(b2, count))
+            if bias_correction
+            else 1.0,
+            eps=eps,
+            weight_decay=weight_decay,
+            max_ratio=max_ratio,
         )
-        return updates, LambState(count, *new)
+        trees = state.mu, state.nu, state.trust_ratios
+        updates, mu, nu, ratios = apply_rule(
+            _rule, leaves, gradients, state=trees, hp=hp, per_leaf=layers, sequential=True
+        )
+        return updates, LambState(count, mu, nu, ratios)
 
-    return transform("lamb", LambState, init, update)
-
-
-def _rule(
-    g: Array,
-    m: Array,
-    v: Array,
-    ratio: Array,
-    *,
-    w: Array,
-    decayed: Array,
-    trusted: Array,
-    split: Split,
-    rate: Array,
-    m_share: Array,
-    v_share: Array,
-    m_unbias: Array,
-    rms_unbias: Array,
-    eps: Array,
-    weight_decay: Array,
-    limit: Array,
-) -> tuple[Array, ...]:
-    g = squarable(g)
-    m = settled((1 - m_share) * m + m_share * g)
-    v = (1 - v_share) * v + (v_share * g * g.conj()).real
-    scale = safe_sqrt(v) * rms_unbias + eps
-    u = m * m_unbias / jnp.where(scale == 0, 1, scale) + jnp.where(decayed, weight_decay, 0) * w
-    trust = trust_ratio(
-        layer_norms(w, ratio, split), layer_norms(u, ratio, split), trusted, limit=limit
-    )
-    return trust.scale(u, -rate), m, v, trust.record(ratio)
+    return make_transform("lamb", LambState, init, update)

@@ -1,25 +1,70 @@
 """LARS: momentum SGD, scaled per layer to the size of the weights."""
 
-import functools
+import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from fnops._core.arguments import option
 from fnops._core.errors import error_context
+from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.masks import Mask
 from fnops._core.trees.paths import PyTree
+from fnops._core.values import flush_subnormals
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
+from optim._layers import Layer, LayerOptions, nan_if_ratio_is_ambiguous, records_trust_ratio
 from optim._leaves import Leaves, wide_zeros
-from optim._moments import settled
-from optim._rules import apply_rule, next_count, transform
-from optim._splits import Layout, Split, checked_layout
-from optim._trust import LayerMasks, layer_norms, trust_ratio, unless_miscounted
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+from optim._trust_ratio import TrustRatio, trust_ratio
 
-VARIANTS = ("classic", "paper", "post_momentum")
+
+@records_trust_ratio
+def _rule(g: Array, v: Array, layer: Layer, hp: "_Hyperparameters") -> tuple:
+    """One step of LARS on one leaf: the update, the new velocity, and the trust ratio."""
+    w, weight_decay = layer.weights, jnp.where(layer.has_weight_decay, hp.weight_decay, 0)
+    w_norm = layer.norm(w)
+    d = g + weight_decay * w
+
+    def ratio_to(x: Array, eps: Scalar) -> TrustRatio:
+        """`trust_coefficient * |w| / (|x| + eps)`."""
+        return trust_ratio(
+            w_norm, layer.norm(x), layer.has_trust_ratio, coefficient=hp.trust_coefficient, eps=eps
+        )
+
+    if hp.variant == "post_momentum":
+        u, v = _momentum(d, v, hp)
+        ratio = ratio_to(u, hp.eps)
+        return ratio.times(u, -hp.lr), v, ratio
+    if hp.variant == "paper":
+        ratio = ratio_to(g, w_norm.times(weight_decay) + hp.eps)
+    else:
+        ratio = ratio_to(d, hp.eps)
+    step, v = _momentum(ratio.times(d, hp.lr), v, hp)
+    return -step, v, ratio
+
+
+def _momentum(s: Array, v: Array, hp: "_Hyperparameters") -> tuple[Array, Array]:
+    """The momentum of `s`, and the new velocity."""
+    # On a GPU, an idle `v` would stall just above 0, and a ratio would scale it to full steps.
+    v = flush_subnormals(hp.momentum * v + s)
+    return hp.momentum * v + s if hp.nesterov else v, v
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Hyperparameters:
+    lr: Array
+    momentum: Scalar
+    weight_decay: Scalar
+    trust_coefficient: Scalar
+    eps: Scalar
+    variant: str = dataclasses.field(metadata={"static": True})
+    nesterov: bool = dataclasses.field(metadata={"static": True})
 
 
 class LarsState(NamedTuple):
@@ -28,7 +73,7 @@ class LarsState(NamedTuple):
     Attributes:
         count: Steps taken, as int32.
         velocity: The momentum, shaped as the parameters.
-        trust_ratios: Those of the last step: a scalar per leaf, or one per stacked layer.
+        trust_ratios: The last step's ratios: a scalar per leaf, or one per stacked layer.
 
     Examples:
         >>> print(optim.lars(0.1).init({"w": jnp.ones(2)}).velocity["w"])
@@ -41,7 +86,7 @@ class LarsState(NamedTuple):
 
 
 def lars(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     momentum: Scalar = 0.9,
     weight_decay: Scalar = 0.0,
@@ -52,7 +97,7 @@ def lars(
     weight_decay_mask: Mask = True,
     trust_ratio_mask: Mask = True,
     stacked_mask: Mask = False,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """LARS, from You et al., "Large Batch Training of Convolutional Networks" (arXiv:1708.03888).
 
@@ -73,68 +118,44 @@ def lars(
         3.000 3.500
     """
     with error_context("lars"):
-        rate_at = check.schedule(learning_rate)
-        rule = _RULES[option("variant", variant, VARIANTS), bool(nesterov)]
-        constants = {
-            "momentum": check.decay_rate("momentum", momentum),
-            "weight_decay": check.non_negative("weight_decay", weight_decay),
-            "coefficient": check.positive("trust_coefficient", trust_coefficient),
-            "eps": check.non_negative("eps", eps),
-        }
-        masks = LayerMasks(
-            weight_decay_mask, trust_ratio_mask, stacked_mask, checked_layout(axis_name)
+        schedule = check.schedule(learning_rate)
+        variant = option("variant", variant, ("classic", "paper", "post_momentum"))
+        nesterov = bool(nesterov)
+        momentum = check.decay_rate("momentum", momentum)
+        weight_decay = check.non_negative("weight_decay", weight_decay)
+        trust_coefficient = check.positive("trust_coefficient", trust_coefficient)
+        eps = check.non_negative("eps", eps)
+        options = LayerOptions(
+            weight_decay_mask=weight_decay_mask,
+            trust_ratio_mask=trust_ratio_mask,
+            stacked_mask=stacked_mask,
+            layout=check.layout(axis_name),
         )
 
     def init(params: PyTree) -> LarsState:
-        ratios = masks.unit_ratios(params)
-        return LarsState(jnp.zeros((), jnp.int32), wide_zeros(params), ratios)
+        ratios = options.init_ratios(params)
+        return LarsState(init_count(), wide_zeros(params), ratios)
 
     def update(updates: PyTree, state: LarsState, params: PyTree) -> tuple[PyTree, LarsState]:
         leaves = Leaves(state.velocity)
         gradients = leaves.gradients(updates)
-        weights = leaves.float_weights(params, gradients)
-        per_leaf = masks.per_leaf(leaves, weights, state.trust_ratios)
-        gradients = unless_miscounted("lars", masks.layout, gradients, per_leaf, constants["eps"])
-        shared = {**constants, "rate": rate_at(state.count)}
-        updates, *new = apply_rule(
-            rule, leaves, gradients, state[1:], shared, per_leaf, in_turn=True
+        layers = options.layers(leaves, params, gradients, state.trust_ratios)
+        gradients = nan_if_ratio_is_ambiguous(
+            "lars", gradients, layers, layout=options.layout, eps=eps
         )
-        return updates, LarsState(next_count(state.count), *new)
+        hp = _Hyperparameters(
+            lr=schedule(state.count),
+            momentum=momentum,
+            weight_decay=weight_decay,
+            trust_coefficient=trust_coefficient,
+            eps=eps,
+            variant=variant,
+            nesterov=nesterov,
+        )
+        trees = state.velocity, state.trust_ratios
+        updates, velocity, ratios = apply_rule(
+            _rule, leaves, gradients, state=trees, hp=hp, per_leaf=layers, sequential=True
+        )
+        return updates, LarsState(next_count(state.count), velocity, ratios)
 
-    return transform("lars", LarsState, init, update)
-
-
-def _rule(
-    variant: str,
-    nesterov: bool,
-    g: Array,
-    v: Array,
-    ratio: Array,
-    *,
-    w: Array,
-    decayed: Array,
-    trusted: Array,
-    split: Split,
-    rate: Array,
-    momentum: Array,
-    weight_decay: Array,
-    coefficient: Array,
-    eps: Array,
-) -> tuple[Array, ...]:
-    def with_momentum(s: Array) -> tuple[Array, Array]:
-        new = settled(momentum * v + s)
-        return momentum * new + s if nesterov else new, new
-
-    decay, w_norm = jnp.where(decayed, weight_decay, 0), layer_norms(w, ratio, split)
-    d = g + decay * w
-    if variant == "post_momentum":
-        u, v = with_momentum(d)
-        trust = trust_ratio(w_norm, layer_norms(u, ratio, split), trusted, coefficient, eps)
-        return trust.scale(u, -rate), v, trust.record(ratio)
-    measured, eps = (g, w_norm.times(decay) + eps) if variant == "paper" else (d, eps)
-    trust = trust_ratio(w_norm, layer_norms(measured, ratio, split), trusted, coefficient, eps)
-    step, v = with_momentum(trust.scale(d, rate))
-    return -step, v, trust.record(ratio)
-
-
-_RULES = {(v, n): functools.partial(_rule, v, n) for v in VARIANTS for n in (False, True)}
+    return make_transform("lars", LarsState, init, update)

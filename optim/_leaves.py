@@ -11,42 +11,51 @@ from jax.core import Tracer
 from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.trees.leaves import numeric_leaf, numeric_tree
-from fnops._core.trees.masks import Mask, leaf_mask
 from fnops._core.trees.paths import PyTree, describe_difference, paths
 
 
 def wide_zeros(params: PyTree) -> PyTree:
     """Zeros shaped and sharded like `params`, in at least float32."""
-    leaves, structure = jax.tree.flatten(numeric_tree("params", params))
-    return structure.unflatten(map(_zeros_beside, leaves))
+    return jax.tree.map(_wide_zeros_like, numeric_tree("params", params))
 
 
-def _zeros_beside(w: Array) -> Array:
+def _wide_zeros_like(w: Array) -> Array:
     zeros = jnp.zeros_like(w, wide_dtype(jnp.result_type(w)))
     if not isinstance(w, Tracer):
         return zeros
-    # With Auto mesh axes, only what is computed from an array takes its sharding.
+    # With Auto mesh axes, an array takes the sharding of `w` only if it is computed from `w`.
     return jnp.where(False, lax.stop_gradient(w).astype(zeros.dtype), zeros)
 
 
 class Leaves:
-    """The leaves that an optimizer works on: those of `template`, a tree from its state.
+    """Flattens gradients and parameters in the order of a template, and checks that they match it.
 
-    A transform that keeps no such tree passes the gradients, and says so in `origin`. Where
-    `template` has None, other trees may hold anything, so a whole equinox model can stand for its
-    filtered parameters. Without `shaped`, only the structure of `template` is binding.
+    Where the template has None, other trees may hold anything. A whole equinox model can therefore
+    stand for its filtered parameters.
+
+    Args:
+        template: A tree of the state that is shaped as the parameters. A transform without one
+            passes the gradients.
+        template_name: What error messages call the template.
+        check_shapes: Whether leaves must have the template's shapes as well as its structure.
     """
 
     def __init__(
-        self, template: PyTree, origin: str = "the parameters that `init` saw", shaped: bool = True
+        self,
+        template: PyTree,
+        template_name: str = "the parameters that `init` saw",
+        *,
+        check_shapes: bool = True,
     ) -> None:
-        self._slots, self._structure = jax.tree.flatten(template, is_leaf=lambda x: x is None)
-        self._origin, self._shaped = origin, shaped
+        # A slot is a leaf of the template, or None.
+        self._slots, self._treedef = jax.tree.flatten(template, is_leaf=lambda x: x is None)
+        self._template_name, self._check_shapes = template_name, check_shapes
         self.paths = paths(template)
 
     def gradients(self, updates: PyTree, *, real: bool = False) -> list[Array | None]:
-        """The gradients. None marks a frozen leaf."""
-        gradients, kind = self._of("updates", updates), jnp.floating if real else jnp.inexact
+        """The flat gradients, where None marks a frozen leaf. `real` refuses complex ones."""
+        gradients = self._flatten("updates", updates)
+        kind = jnp.floating if real else jnp.inexact
         for path, g in zip(self.paths, gradients, strict=True):
             if g is not None and not jnp.issubdtype(jnp.result_type(g), kind):
                 raise ArgumentTypeError(
@@ -56,13 +65,14 @@ class Leaves:
         return gradients
 
     def weights(self, params: PyTree) -> list[Array]:
+        """The flat parameters, for a transform that needs them."""
         if params is None and self.paths:
             raise ArgumentError("`params` is missing; call `update(gradients, state, params)`")
-        weights = self._of("params", params)
+        weights = self._flatten("params", params)
         return [numeric_leaf("params", *pair) for pair in zip(self.paths, weights, strict=True)]
 
     def float_weights(self, params: PyTree, gradients: list[Array | None]) -> list[Array]:
-        """`weights`, for a rule that takes their norms."""
+        """As `weights`, but each leaf that has a gradient must be a float or complex array."""
         weights = self.weights(params)
         for path, w, g in zip(self.paths, weights, gradients, strict=True):
             if g is not None and not jnp.issubdtype(jnp.result_type(w), jnp.inexact):
@@ -72,40 +82,40 @@ class Leaves:
                 )
         return weights
 
-    def check(self, params: PyTree) -> None:
-        """For a transform that needs no parameters: any that it is given must still match."""
+    def check_optional(self, params: PyTree) -> None:
+        """Checks the parameters, if any were passed, for a transform that does not need them."""
         if params is not None:
-            self._of("params", params)
+            self._flatten("params", params)
 
-    def flags(self, name: str, mask: Mask, weights: list[Array]) -> list[bool | Array]:
-        return leaf_mask(name, mask, self.tree(weights))
+    def unflatten(self, leaves: Iterable[Any]) -> PyTree:
+        """A tree like the template with these leaves."""
+        remaining = iter(leaves)
+        return self._treedef.unflatten(
+            None if slot is None else next(remaining) for slot in self._slots
+        )
 
-    def tree(self, leaves: Iterable[Any]) -> PyTree:
-        """A tree like `template` with these leaves."""
-        rest = iter(leaves)
-        return self._structure.unflatten(None if s is None else next(rest) for s in self._slots)
-
-    def _of(self, name: str, tree: PyTree) -> list[Any]:
+    def _flatten(self, name: str, tree: PyTree) -> list[Any]:
+        """What the argument `name` holds at each leaf of the template."""
         if tree is None and not self.paths:
             return []
         try:
-            nodes = self._structure.flatten_up_to(tree)
+            nodes = self._treedef.flatten_up_to(tree)
         except (ValueError, TypeError):
-            raise self._mismatch(name, tree) from None
-        pairs = [pair for pair in zip(nodes, self._slots, strict=True) if pair[1] is not None]
+            raise self._structure_error(name, tree) from None
+        pairs = [(x, slot) for x, slot in zip(nodes, self._slots, strict=True) if slot is not None]
         if not jax.tree_util.all_leaves(leaf for leaf, _ in pairs if leaf is not None):
-            raise self._mismatch(name, tree)
-        for path, (leaf, own) in zip(self.paths, pairs, strict=True):
-            shapes = getattr(leaf, "shape", ()), getattr(own, "shape", ())
-            if self._shaped and leaf is not None and shapes[0] != shapes[1]:
+            raise self._structure_error(name, tree)
+        for path, (leaf, slot) in zip(self.paths, pairs, strict=True):
+            shape, expected = getattr(leaf, "shape", ()), getattr(slot, "shape", ())
+            if self._check_shapes and leaf is not None and shape != expected:
                 raise ArgumentError(
-                    f"`{name}` has shape {shapes[0]} at {path!r}; "
-                    f"pass {shapes[1]}, as in {self._origin}"
+                    f"`{name}` has shape {shape} at {path!r}; "
+                    f"pass {expected}, as in {self._template_name}"
                 )
         return [leaf for leaf, _ in pairs]
 
-    def _mismatch(self, name: str, tree: PyTree) -> ArgumentError:
+    def _structure_error(self, name: str, tree: PyTree) -> ArgumentError:
         return ArgumentError(
-            f"`{name}` {describe_difference(tree, self._structure.unflatten(self._slots))}; "
-            f"pass a tree with the structure of {self._origin}"
+            f"`{name}` {describe_difference(tree, self._treedef.unflatten(self._slots))}; "
+            f"pass a tree with the structure of {self._template_name}"
         )

@@ -12,7 +12,22 @@ from fnops._core.errors import error_context
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
 from optim._leaves import Leaves, wide_zeros
-from optim._rules import as_transform, check_state
+from optim._transform import as_transform, checked_state
+
+
+def _apply_step(
+    gradient: Array | None, step: Array | None, w: Array, master: Array
+) -> tuple[Array | None, Array]:
+    """Adds `step` to one master copy. Returns the update that rounds `w` to it, and the copy."""
+    if gradient is None or step is None:
+        return None, master
+    master = master + _cast_like(step, master)
+    if _is_half_precision(w):
+        # XLA may skip a cast to half precision and back, but it keeps `reduce_precision`.
+        exponent_bits, mantissa_bits = jnp.finfo(master.dtype).nexp, jnp.finfo(w.dtype).nmant
+        rounded = jax.lax.reduce_precision(master, exponent_bits, mantissa_bits)
+        step = rounded - _cast_like(w, master)
+    return _cast_like(step, gradient), master
 
 
 class MasterWeightsState(NamedTuple):
@@ -20,7 +35,7 @@ class MasterWeightsState(NamedTuple):
 
     Attributes:
         weights: The parameters, in at least float32.
-        inner_state: That of the wrapped transform.
+        inner_state: The state of the wrapped transform.
 
     Examples:
         >>> print(optim.with_master_weights(optax.sgd(0.1)).init(jnp.float16(1)).weights.dtype)
@@ -55,51 +70,47 @@ def with_master_weights(
 
     @allows_scalar_transfers
     def init(params: PyTree) -> MasterWeightsState:
-        with error_context(
-            "with_master_weights"
-        ):  # A sum, so never the same buffer, which may be donated.
-            copies = jax.tree.map(lambda zero, w: zero + _like(w, zero), wide_zeros(params), params)
-        return MasterWeightsState(copies, inner.init(copies))
+        with error_context("with_master_weights"):
+            # Adding to zeros makes a new buffer, so the caller can donate both state and params.
+            masters = jax.tree.map(
+                lambda zeros, w: zeros + _cast_like(w, zeros), wide_zeros(params), params
+            )
+        return MasterWeightsState(masters, inner.init(masters))
 
     @allows_scalar_transfers
     def update(
         updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any
     ) -> tuple[PyTree, MasterWeightsState]:
         with error_context("with_master_weights"):
-            leaves = Leaves(check_state(state, MasterWeightsState).weights)
+            leaves = Leaves(checked_state(state, MasterWeightsState).weights)
             gradients, weights = leaves.gradients(updates), leaves.weights(params)
-        # A parameter that is wide itself needs no help, and may have been changed since.
-        pairs = zip(weights, jax.tree.leaves(state.weights), strict=True)
-        copies = [copy if _is_narrow(w) else _like(w, copy) for w, copy in pairs]
-        wide = [None if g is None else _like(g, c) for g, c in zip(gradients, copies, strict=True)]
+        # A full-precision parameter is its own master, since the caller may have changed it.
+        masters = [
+            master if _is_half_precision(w) else _cast_like(w, master)
+            for w, master in zip(weights, jax.tree.leaves(state.weights), strict=True)
+        ]
+        wide_gradients = [
+            None if g is None else _cast_like(g, master)
+            for g, master in zip(gradients, masters, strict=True)
+        ]
         steps, inner_state = inner.update(
-            leaves.tree(wide), state.inner_state, leaves.tree(copies), **extra_args
+            leaves.unflatten(wide_gradients),
+            state.inner_state,
+            leaves.unflatten(masters),
+            **extra_args,
         )
-        results = list(map(_follow, gradients, leaves.gradients(steps), weights, copies))
-        updates, copies = (leaves.tree(result[i] for result in results) for i in range(2))
-        return updates, MasterWeightsState(copies, inner_state)
+        results = list(map(_apply_step, gradients, leaves.gradients(steps), weights, masters))
+        updates = leaves.unflatten(update for update, _ in results)
+        new_masters = leaves.unflatten(master for _, master in results)
+        return updates, MasterWeightsState(new_masters, inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _follow(
-    gradient: Array | None, step: Array | None, w: Array, copy: Array
-) -> tuple[Array | None, Array]:
-    if gradient is None or step is None:
-        return None, copy
-    copy = copy + _like(step, copy)
-    if _is_narrow(w):
-        # `reduce_precision`, because XLA may skip a cast to half precision and back.
-        info = jnp.finfo(w.dtype)
-        rounded = jax.lax.reduce_precision(copy, jnp.finfo(copy.dtype).nexp, info.nmant)
-        step = rounded - _like(w, copy)
-    return _like(step, gradient), copy
-
-
-def _is_narrow(w: Array) -> bool:
+def _is_half_precision(w: Array) -> bool:
     dtype = jnp.result_type(w)
     return jnp.issubdtype(dtype, jnp.floating) and dtype != wide_dtype(dtype)
 
 
-def _like(x: Array, other: Array) -> Array:
+def _cast_like(x: Array, other: Array) -> Array:
     return jnp.asarray(x).astype(jnp.result_type(other))

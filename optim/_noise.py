@@ -1,9 +1,8 @@
-"""Streams of Gaussian noise, kept in optimizer states as plain uint32 data."""
+"""Streams of Gaussian noise. A stream is four uint32 words, kept in an optimizer's state."""
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,129 +14,129 @@ from jax.typing import DTypeLike
 
 from fnops._core.dtypes import wide_dtype
 from fnops._core.keys import mappable_key
-from fnops._core.trees.paths import PyTree
+from fnops._core.trees.layout import Layout, SplitAxes
 from fnops._sharding.explicit import with_auto_axes
+from fnops._sharding.varying import varying_axes
 from fnops._tuning.choice import tuned
 from fnops._tuning.hints import materialize, split_for_fusion
 from optim import _hyperparameters as check
 from optim._gpu import threefry
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves
-from optim._rules import Rule, apply_rule
-from optim._splits import Layout, Split, splits, unnamed_splits
 
-# Part of the saved format. On a CPU it draws four times as fast as JAX's default generator.
+# The generator is part of the saved format. On a CPU it is four times as fast as JAX's default.
 # Philox is faster still, but jax 0.10.2 cannot compile it for several devices.
-GENERATOR = "threefry4x32"
-SMALL = 4096  # Leaves up to this size share a draw. Changing it changes the noise of a saved run.
+_PRNG_IMPL = "threefry4x32"
+# Leaves up to this size share one draw. Changing it would change the noise of a saved run.
+_MAX_SHARED_SIZE = 4096
+
+
+def langevin_variance_per_lr(temperature: Scalar, num_data: Scalar) -> Scalar:
+    """The variance of Langevin noise over the learning rate: `2 * temperature / num_data`."""
+    return 2 * check.non_negative("temperature", temperature) / check.num_data(num_data)
 
 
 def new_stream(key: Array, batch_shape: tuple[int, ...] = ()) -> Array:
-    """The data of a stream that is independent of the streams of other keys."""
+    """A stream that is independent of the streams of other keys."""
     return jax.random.bits(mappable_key(key), (*batch_shape, 4), jnp.uint32)
 
 
-def _advance(stream: Array, count: int) -> tuple[Array, list[Array]]:
-    """The stream's next data, and the data of `count` fresh keys."""
-    # Not `split`, which for this generator compiles to a very slow kernel on the CPU.
-    following, *keys = jax.random.bits(_as_key(stream), (count + 1, 4), jnp.uint32)
-    return following, keys
-
-
-def _as_key(data: Array) -> Array:
-    # XLA does not fuse a remainder into what repeats it. So the key is an argument of the long
-    # kernel that uses it rather than a part, and leaves of one shape compile only one.
-    return jax.random.wrap_key_data(lax.rem(data, np.uint32(2**32 - 1)), impl=GENERATOR)
-
-
-def _normal(data: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """The same draws in every implementation."""
-
-    def plain(data: Array) -> Array:
-        return jax.random.normal(_as_key(data), shape, dtype)
-
-    def fused(data: Array) -> Array:
-        return threefry.normal(data, shape)
-
-    size = math.prod(shape)
-    suits = dtype == jnp.float32 and isinstance(size, int) and size <= threefry.MOST
-    return tuned(plain, gpu=fused if suits else plain, tpu=plain)(data)
-
-
-def heat(temperature: Scalar, num_data: Scalar) -> Scalar:
-    """The variance of the noise per unit of learning rate."""
-    return 2 * check.non_negative("temperature", temperature) / check.data_size(num_data)
-
-
-def apply_noisy_rule(
-    rule: Rule,
-    leaves: Leaves,
-    updates: PyTree,
-    params: PyTree,
-    stream: Array,
-    state: Sequence[PyTree],
-    shared: Mapping[str, Any],
-    layout: Layout,
-) -> tuple[PyTree, list[Any]]:
-    """`apply_rule` for a rule that takes `noise`: the updates, and the next stream and state."""
-    gradients = leaves.gradients(updates, real=True)
-    leaves.check(params)
-    # A frozen leaf has no gradient, and any array can stand for it.
-    tree = leaves.tree(stream if g is None else g for g in gradients)
-    split_over = unnamed_splits(stream, tree) if layout == () else splits(layout, tree)
-    stream, noise = _draw_like(stream, gradients, split_over)
-    updates, *new = apply_rule(rule, leaves, gradients, state, shared, {"noise": noise})
-    return updates, [stream, *new]
-
-
-def _draw_like(
-    stream: Array, gradients: Sequence[Array | None], split_over: Sequence[Split]
+def draw_noise(
+    stream: Array, leaves: Leaves, gradients: Sequence[Array | None], layout: Layout
 ) -> tuple[Array, list[Array | None]]:
-    """The stream's next data, and standard normal noise for each gradient, in at least float32.
+    """The advanced stream, and standard normal noise for each gradient, in at least float32.
 
-    Small leaves share one draw, since each draw is a long kernel to compile.
+    Replicas of a leaf get the same noise, and its shards get independent noise. Each large leaf
+    has a key of its own. Small leaves share one draw, because each draw is slow to compile.
     """
+    splits = _split_axes(stream, leaves, gradients, layout)
     arrays = {i: jnp.asarray(g) for i, g in enumerate(gradients) if g is not None}
-    small = [i for i, g in arrays.items() if _is_small(g)]
+    small = [i for i, g in arrays.items() if _shares_a_draw(g)]
     large = sorted(arrays.keys() - set(small))
-    stream, (shared_key, *keys) = _advance(stream, 1 + len(large))
-    pairs = zip(large, keys, strict=True)
-    noise = {i: _normal_like(_own_key(key, split_over[i]), arrays[i]) for i, key in pairs}
-    for split in dict.fromkeys(split_over[i] for i in small):
-        group = [i for i in small if split_over[i] == split]
-        sizes = [arrays[i].size for i in group]
-        draw = _normal(_own_key(shared_key, split), (sum(sizes),), jnp.float32)
-        parts = split_for_fusion(materialize(draw), sizes)
-        noise |= {i: _whole_like(part, arrays[i]) for i, part in zip(group, parts, strict=True)}
+    stream, shared_key, *keys = _split_key(stream, 2 + len(large))
+    noise = {
+        i: _normal_like(_fold_in_shard(key, splits[i]), arrays[i])
+        for i, key in zip(large, keys, strict=True)
+    }
+    for split in dict.fromkeys(splits[i] for i in small):
+        group = [i for i in small if splits[i] == split]
+        parts = _shared_normal(_fold_in_shard(shared_key, split), [arrays[i] for i in group])
+        noise.update(zip(group, parts, strict=True))
     return stream, [noise.get(i) for i in range(len(gradients))]
 
 
-def _whole_like(part: Array, g: Array) -> Array:
-    """Each device draws all of a small leaf's noise, which beats sending pieces around."""
-    part, mesh = part.reshape(g.shape), jax.typeof(g).sharding.mesh
-    if not mesh.auto_axes:
-        return part
+def _split_axes(
+    stream: Array, leaves: Leaves, gradients: Sequence[Array | None], layout: Layout
+) -> list[SplitAxes]:
+    """For each leaf, the `shard_map` axes along which its noise must be made to differ."""
+    # A frozen leaf draws no noise, so any array can hold its place.
+    arrays = [stream if g is None else g for g in gradients]
+    if layout != Layout():
+        return layout.split_axes(leaves.unflatten(arrays))
+    # Without `axis_name`, these are the axes along which the leaf varies and the stream does not.
+    extra_axes = (varying_axes(jnp.asarray(x)) - varying_axes(stream) for x in arrays)
+    return [SplitAxes(sorted(axes, key=str)) for axes in extra_axes]
+
+
+def _shares_a_draw(g: Array) -> bool:
+    return g.size <= _MAX_SHARED_SIZE and wide_dtype(g.dtype) == jnp.float32
+
+
+def _shared_normal(key_data: Array, arrays: list[Array]) -> list[Array]:
+    """Noise for each of several small arrays, cut from one draw."""
+    sizes = [x.size for x in arrays]
+    parts = split_for_fusion(materialize(_normal(key_data, (sum(sizes),), jnp.float32)), sizes)
+    return [_replicate(part.reshape(x.shape), x) for part, x in zip(parts, arrays, strict=True)]
+
+
+def _replicate(noise: Array, g: Array) -> Array:
+    """Makes each device draw all of a small leaf's noise, which is cheaper than sending parts."""
+    mesh = jax.typeof(g).sharding.mesh
     # Outside `jit`, a constraint refuses an array that is not on the mesh yet.
-    if not isinstance(g, Tracer):
-        return part
-    return lax.with_sharding_constraint(part, NamedSharding(mesh, jax.P()))
-
-
-def _own_key(data: Array, split: Split) -> Array:
-    """Key data that differs between the shards of `split`, and from that of any other split."""
-    for name in sorted(split, key=str):
-        row = lax.axis_index(name).astype(jnp.uint32) + np.uint32(zlib.crc32(str(name).encode()))
-        data = jax.random.bits(_as_key(data.at[0].add(row)), (4,), jnp.uint32)
-    return data
-
-
-def _is_small(g: Array) -> bool:
-    return g.size <= SMALL and wide_dtype(g.dtype) == jnp.float32
+    if not mesh.auto_axes or not isinstance(g, Tracer):
+        return noise
+    return lax.with_sharding_constraint(noise, NamedSharding(mesh, jax.P()))
 
 
 @jax.jit
-def _normal_like(key: Array, g: Array) -> Array:
-    def draw(key: Array, g: Array) -> Array:
-        return _normal(key, g.shape, wide_dtype(g.dtype))
+def _normal_like(key_data: Array, g: Array) -> Array:
+    """Noise that is sharded as `g` is. Each device draws only its own part."""
 
-    return with_auto_axes(draw, lambda _, g: g, key, g)  # Each device draws only its part.
+    def draw(key_data: Array, g: Array) -> Array:
+        return _normal(key_data, g.shape, wide_dtype(g.dtype))
+
+    return with_auto_axes(draw, lambda _, g: g, key_data, g)
+
+
+def _normal(key_data: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Standard normal draws, which are the same in every implementation."""
+
+    def reference(key_data: Array) -> Array:
+        return jax.random.normal(_wrap_key(key_data), shape, dtype)
+
+    def fused(key_data: Array) -> Array:
+        return threefry.normal(key_data, shape)
+
+    size = math.prod(shape)
+    can_fuse = dtype == jnp.float32 and isinstance(size, int) and size <= threefry.MAX_SIZE
+    return tuned(reference, gpu=fused if can_fuse else reference, tpu=reference)(key_data)
+
+
+def _split_key(key_data: Array, count: int) -> Array:
+    # For this generator, `jax.random.split` compiles to a very slow kernel on the CPU.
+    return jax.random.bits(_wrap_key(key_data), (count, 4), jnp.uint32)
+
+
+def _fold_in_shard(key_data: Array, split: SplitAxes) -> Array:
+    """Key data that differs between the shards of `split`, and from that of any other split."""
+    for name in sorted(split, key=str):
+        salt = lax.axis_index(name).astype(jnp.uint32) + np.uint32(zlib.crc32(str(name).encode()))
+        key_data = jax.random.bits(_wrap_key(key_data.at[0].add(salt)), (4,), jnp.uint32)
+    return key_data
+
+
+def _wrap_key(key_data: Array) -> Array:
+    # The remainder is a fusion barrier: XLA does not fuse it into a kernel that reads it many
+    # times. The key is then an argument of the generator's long kernel, and leaves of one shape
+    # compile that kernel only once.
+    return jax.random.wrap_key_data(lax.rem(key_data, np.uint32(2**32 - 1)), impl=_PRNG_IMPL)

@@ -8,9 +8,9 @@ from jax import Array, lax
 
 
 def progress_bar(steps: int, mesh_axes: tuple = ()) -> Callable[[Array], None]:
-    """A function to call inside the loop with the number of steps done.
+    """Returns a function that the loop calls with the number of steps done.
 
-    Of the shards along `mesh_axes`, only the first reports.
+    Only the first shard along `mesh_axes` reports.
     """
     try:
         from tqdm.auto import tqdm

@@ -9,15 +9,32 @@ from jax import Array, lax
 
 from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
+from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
 from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._leaves import Leaves, wide_zeros
-from optim._moments import squarable
-from optim._noise import apply_noisy_rule, heat, new_stream
-from optim._rules import next_count, transform
-from optim._splits import Layout, checked_layout
+from optim._moments import clip_for_squaring
+from optim._noise import draw_noise, langevin_variance_per_lr, new_stream
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+
+
+class _Hyperparameters(NamedTuple):
+    lr: Array
+    noise_std: Array  # sqrt(2 * lr * temperature / num_data)
+    alpha: Scalar  # 1 - decay. Subtracting before the cast to float32 keeps its digits.
+    eps: Scalar
+    is_adapting: Array  # False once `adapt_steps` steps have been taken.
+
+
+def _rule(g: Array, v: Array, noise: Array, hp: _Hyperparameters) -> tuple[Array, Array]:
+    """One step of pSGLD on one leaf: the update and the new `v`. `noise` is standard normal."""
+    g = jnp.where(hp.is_adapting, clip_for_squaring(g), g)
+    v = jnp.where(hp.is_adapting, (1 - hp.alpha) * v + hp.alpha * g * g, v)
+    preconditioner = lax.rsqrt(jnp.maximum(v + hp.eps, jnp.finfo(v.dtype).tiny))
+    return -hp.lr * preconditioner * g + hp.noise_std * jnp.sqrt(preconditioner) * noise, v
 
 
 class PsgldState(NamedTuple):
@@ -39,7 +56,7 @@ class PsgldState(NamedTuple):
 
 
 def psgld(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     key: Array,
     decay: Scalar = 0.99,
@@ -47,7 +64,7 @@ def psgld(
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
     adapt_steps: int | None = None,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Preconditioned SGLD, after Li et al. (arXiv:1512.07666).
 
@@ -72,46 +89,32 @@ def psgld(
         5.0 5.0
     """
     with error_context("psgld"):
-        rate_at, key = check.schedule(learning_rate), checked_key(key)
-        layout = checked_layout(axis_name)
-        share, eps = 1 - check.decay_rate("decay", decay), check.non_negative("eps", eps)
-        variance_per_rate = heat(temperature, num_data)
-        last = check.non_negative("adapt_steps", jnp.inf if adapt_steps is None else adapt_steps)
+        schedule, key = check.schedule(learning_rate), checked_key(key)
+        layout = check.layout(axis_name)
+        alpha = 1 - check.decay_rate("decay", decay)
+        eps = check.non_negative("eps", eps)
+        variance_per_lr = langevin_variance_per_lr(temperature, num_data)
+        freeze_at = check.non_negative(
+            "adapt_steps", jnp.inf if adapt_steps is None else adapt_steps
+        )
 
     def init(params: PyTree) -> PsgldState:
         ones = jax.tree.map(lambda zeros: zeros + 1, wide_zeros(params))
-        return PsgldState(jnp.zeros((), jnp.int32), new_stream(key), ones)
+        return PsgldState(init_count(), new_stream(key), ones)
 
     def update(updates: PyTree, state: PsgldState, params: PyTree) -> tuple[PyTree, PsgldState]:
-        leaves = Leaves(state.nu)
-        rate = rate_at(state.count)
-        shared = {
-            "rate": rate,
-            "std": safe_sqrt(rate * variance_per_rate),
-            "share": share,
-            "adapts": jnp.asarray(state.count, float) < last,
-            "eps": eps,
-        }
-        updates, new = apply_noisy_rule(
-            _rule, leaves, updates, params, state.key, [state.nu], shared, layout
+        leaves, lr = Leaves(state.nu), schedule(state.count)
+        hp = _Hyperparameters(
+            lr=lr,
+            noise_std=safe_sqrt(lr * variance_per_lr),
+            alpha=alpha,
+            eps=eps,
+            is_adapting=jnp.asarray(state.count, float) < freeze_at,
         )
-        return updates, PsgldState(next_count(state.count), *new)
+        gradients = leaves.gradients(updates, real=True)
+        leaves.check_optional(params)
+        stream, noise = draw_noise(state.key, leaves, gradients, layout)
+        updates, nu = apply_rule(_rule, leaves, gradients, state=[state.nu], hp=hp, per_leaf=noise)
+        return updates, PsgldState(next_count(state.count), stream, nu)
 
-    return transform("psgld", PsgldState, init, update)
-
-
-def _rule(
-    g: Array,
-    v: Array,
-    *,
-    noise: Array,
-    rate: Array,
-    std: Array,
-    share: Array,
-    adapts: Array,
-    eps: Array,
-) -> tuple[Array, Array]:
-    g = jnp.where(adapts, squarable(g), g)
-    v = jnp.where(adapts, (1 - share) * v + share * g * g, v)
-    preconditioner = lax.rsqrt(jnp.maximum(v + eps, jnp.finfo(v.dtype).tiny))
-    return -rate * preconditioner * g + std * jnp.sqrt(preconditioner) * noise, v
+    return make_transform("psgld", PsgldState, init, update)

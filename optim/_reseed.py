@@ -17,7 +17,7 @@ from optim._psgld import PsgldState
 from optim._sghmc import SghmcState
 from optim._sgld import LangevinState
 
-_OURS = (LangevinState, PsgldState, SghmcState)
+_SAMPLER_STATES = (LangevinState, PsgldState, SghmcState)
 
 
 @allows_scalar_transfers
@@ -42,8 +42,9 @@ def reseed(state: PyTree, key: Array) -> PyTree:
             raise ArgumentTypeError("`state` is the sampler itself; pass what its `init` returned")
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
-    def fresh(node: Any) -> Any:
-        if isinstance(node, _OURS):
+    def reseed_node(node: Any) -> Any:
+        if isinstance(node, _SAMPLER_STATES):
+            # A flax box may wrap the stream, so it is mapped as a tree.
             return node._replace(
                 key=jax.tree.map(lambda old: new_stream(next(keys), old.shape[:-1]), node.key)
             )
@@ -52,11 +53,12 @@ def reseed(state: PyTree, key: Array) -> PyTree:
         return node
 
     return jax.tree.map(
-        fresh, state, is_leaf=lambda x: isinstance(x, (*_OURS, optax.AddNoiseState))
+        reseed_node, state, is_leaf=lambda x: isinstance(x, (*_SAMPLER_STATES, optax.AddNoiseState))
     )
 
 
 def _key_like(old: Array, key: Array) -> Array:
+    """A new key, derived from `key`, with the shape and the type of `old`."""
     data = jax.random.bits(key, jax.random.key_data(old).shape, jnp.uint32)
     if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(old))

@@ -2,20 +2,32 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
+from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
 from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._leaves import Leaves, wide_zeros
-from optim._noise import apply_noisy_rule, heat, new_stream
-from optim._rules import next_count, transform
-from optim._splits import Layout, checked_layout
+from optim._noise import draw_noise, langevin_variance_per_lr, new_stream
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+
+
+class _Hyperparameters(NamedTuple):
+    lr: Array
+    momentum: Scalar
+    noise_std: Array  # sqrt(2 * (1 - momentum) * lr * temperature / num_data)
+
+
+def _rule(g: Array, v: Array, noise: Array, hp: _Hyperparameters) -> tuple[Array, Array]:
+    """One step of SGHMC on one leaf. The new velocity is also the update."""
+    v = hp.momentum * v - hp.lr * g + hp.noise_std * noise
+    return v, v
 
 
 class SghmcState(NamedTuple):
@@ -37,13 +49,13 @@ class SghmcState(NamedTuple):
 
 
 def sghmc(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     key: Array,
     momentum: Scalar = 0.9,
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Stochastic gradient Hamiltonian Monte Carlo, after Chen, Fox and Guestrin (2014).
 
@@ -59,28 +71,23 @@ def sghmc(
         -1.0 -1.5
     """
     with error_context("sghmc"):
-        rate_at, key = check.schedule(learning_rate), checked_key(key)
-        layout = checked_layout(axis_name)
+        schedule, key = check.schedule(learning_rate), checked_key(key)
+        layout = check.layout(axis_name)
         momentum = check.decay_rate("momentum", momentum)
-        variance_per_rate = (1 - momentum) * heat(temperature, num_data)
+        variance_per_lr = (1 - momentum) * langevin_variance_per_lr(temperature, num_data)
 
     def init(params: PyTree) -> SghmcState:
-        return SghmcState(jnp.zeros((), jnp.int32), new_stream(key), wide_zeros(params))
+        return SghmcState(init_count(), new_stream(key), wide_zeros(params))
 
     def update(updates: PyTree, state: SghmcState, params: PyTree) -> tuple[PyTree, SghmcState]:
-        leaves = Leaves(state.velocity)
-        rate = rate_at(state.count)
-        shared = {"rate": rate, "std": safe_sqrt(rate * variance_per_rate), "momentum": momentum}
-        updates, new = apply_noisy_rule(
-            _rule, leaves, updates, params, state.key, [state.velocity], shared, layout
+        leaves, lr = Leaves(state.velocity), schedule(state.count)
+        hp = _Hyperparameters(lr=lr, momentum=momentum, noise_std=safe_sqrt(lr * variance_per_lr))
+        gradients = leaves.gradients(updates, real=True)
+        leaves.check_optional(params)
+        stream, noise = draw_noise(state.key, leaves, gradients, layout)
+        updates, velocity = apply_rule(
+            _rule, leaves, gradients, state=[state.velocity], hp=hp, per_leaf=noise
         )
-        return updates, SghmcState(next_count(state.count), *new)
+        return updates, SghmcState(next_count(state.count), stream, velocity)
 
-    return transform("sghmc", SghmcState, init, update)
-
-
-def _rule(
-    g: Array, v: Array, *, noise: Array, rate: Array, std: Array, momentum: Array
-) -> tuple[Array, Array]:
-    v = momentum * v - rate * g + std * noise
-    return v, v
+    return make_transform("sghmc", SghmcState, init, update)

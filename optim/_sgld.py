@@ -2,20 +2,30 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
+from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
 from fnops._special.squares import safe_sqrt
 from optim import _hyperparameters as check
-from optim._hyperparameters import Rate, Scalar
+from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._leaves import Leaves
-from optim._noise import apply_noisy_rule, heat, new_stream
-from optim._rules import next_count, transform
-from optim._splits import Layout, checked_layout
+from optim._noise import draw_noise, langevin_variance_per_lr, new_stream
+from optim._rules import apply_rule
+from optim._transform import init_count, make_transform, next_count
+
+
+class _Hyperparameters(NamedTuple):
+    lr: Scalar
+    noise_std: Array  # sqrt(2 * lr * temperature / num_data)
+
+
+def _rule(g: Array, noise: Array, hp: _Hyperparameters) -> tuple[Array]:
+    """The update of SGLD for one leaf. `noise` is standard normal."""
+    return (-hp.lr * g + hp.noise_std * noise,)
 
 
 class LangevinState(NamedTuple):
@@ -35,12 +45,12 @@ class LangevinState(NamedTuple):
 
 
 def sgld(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     key: Array,
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Stochastic gradient Langevin dynamics, after Welling and Teh (2011).
 
@@ -65,16 +75,23 @@ def sgld(
         >>> print(f"{updates.mean():.1f} {updates.std():.1f}")
         -2.0 1.0
     """
-    return _langevin("sgld", learning_rate, key, temperature, num_data, axis_name, descends=True)
+    return _langevin(
+        "sgld",
+        learning_rate,
+        key=key,
+        temperature=temperature,
+        num_data=num_data,
+        axis_name=axis_name,
+    )
 
 
 def add_langevin_noise(
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
     *,
     key: Array,
     temperature: Scalar = 1.0,
     num_data: Scalar = 1,
-    axis_name: Layout = None,
+    axis_name: AxisNameOrSpecs = None,
 ) -> optax.GradientTransformationExtraArgs:
     """Adds `sgld`'s noise to finished updates. Chain it after an optimizer with the same rate.
 
@@ -85,40 +102,46 @@ def add_langevin_noise(
         4.0 1.0
     """
     return _langevin(
-        "add_langevin_noise", learning_rate, key, temperature, num_data, axis_name, descends=False
+        "add_langevin_noise",
+        learning_rate,
+        key=key,
+        temperature=temperature,
+        num_data=num_data,
+        axis_name=axis_name,
+        noise_only=True,
     )
 
 
 def _langevin(
     name: str,
-    learning_rate: Rate,
+    learning_rate: ScalarOrSchedule,
+    *,
     key: Array,
     temperature: Scalar,
     num_data: Scalar,
-    axis_name: Layout,
-    descends: bool,
+    axis_name: AxisNameOrSpecs,
+    noise_only: bool = False,
 ) -> optax.GradientTransformationExtraArgs:
     with error_context(name):
-        rate_at, key = check.schedule(learning_rate), checked_key(key)
-        layout = checked_layout(axis_name)
-        variance_per_rate = heat(temperature, num_data)
+        schedule, key = check.schedule(learning_rate), checked_key(key)
+        layout = check.layout(axis_name)
+        variance_per_lr = langevin_variance_per_lr(temperature, num_data)
 
     def init(params: PyTree) -> LangevinState:
-        return LangevinState(jnp.zeros((), jnp.int32), new_stream(key))
+        return LangevinState(init_count(), new_stream(key))
 
     def update(
         updates: PyTree, state: LangevinState, params: PyTree
     ) -> tuple[PyTree, LangevinState]:
-        leaves = Leaves(updates, "`updates`")
-        rate = rate_at(state.count)
-        shared = {"gain": -rate if descends else 1.0, "std": safe_sqrt(rate * variance_per_rate)}
-        updates, new = apply_noisy_rule(
-            _rule, leaves, updates, params, state.key, (), shared, layout
+        leaves, lr = Leaves(updates, "`updates`"), schedule(state.count)
+        # Given a rate of -1, the rule passes finished updates through and only adds the noise.
+        hp = _Hyperparameters(
+            lr=-1.0 if noise_only else lr, noise_std=safe_sqrt(lr * variance_per_lr)
         )
-        return updates, LangevinState(next_count(state.count), *new)
+        gradients = leaves.gradients(updates, real=True)
+        leaves.check_optional(params)
+        stream, noise = draw_noise(state.key, leaves, gradients, layout)
+        (updates,) = apply_rule(_rule, leaves, gradients, hp=hp, per_leaf=noise)
+        return updates, LangevinState(next_count(state.count), stream)
 
-    return transform(name, LangevinState, init, update)
-
-
-def _rule(g: Array, *, noise: Array, gain: Array, std: Array) -> tuple[Array]:
-    return (gain * g + std * noise,)
+    return make_transform(name, LangevinState, init, update)

@@ -1,4 +1,4 @@
-"""Sizes of a whole pytree, over all its leaves at once."""
+"""Norms of a whole pytree, over all its leaves at once."""
 
 import math
 
@@ -10,18 +10,19 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import inexact, widen_alike
 from fnops._core.errors import ArgumentError, error_context
 from fnops._core.op import op
-from fnops._core.trees.layout import FrozenLayout, Layout
+from fnops._core.trees.layout import AxisNameOrSpecs, Layout
 from fnops._core.trees.leaves import numeric_leaf, numeric_tree
 from fnops._core.trees.paths import PyTree, paths
-from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous, unchecked_axes
+from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import as_order, clip_limit, scaled_norm
 
-_SPLIT_TREE = {"tree": numeric_tree, "axis_name": FrozenLayout.of}
+# Inside these ops, `axis_name` is a `Layout`.
+_TREE_AND_LAYOUT = {"tree": numeric_tree, "axis_name": Layout.parse}
 
 
-@op(prepare={**_SPLIT_TREE, "ord": as_order})
-def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: Layout = None) -> Array:
+@op(prepare={**_TREE_AND_LAYOUT, "ord": as_order})
+def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: AxisNameOrSpecs = None) -> Array:
     """`fnops.norm` of all entries of all leaves, real or complex: a scalar in at least float32.
 
     Unlike `optax.global_norm`, it neither overflows nor underflows, and has the gradient 0 at 0.
@@ -39,15 +40,17 @@ def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: Layout = None) -> Array
         500.0
     """
     arrays = _wide_leaves(tree)
-    value = scaled_norm(arrays, _extent(tree, arrays, axis_name), ord).value
-    if (axes := unchecked_axes(axis_name.names)) and not (isinstance(ord, str) and ord == "inf"):
-        doubt = may_be_replicated(arrays, axes).any() & (isinstance(ord, str) or jnp.isfinite(ord))
-        value = nan_if_ambiguous("tree.norm", doubt, value)
+    value = scaled_norm(arrays, _reduction(tree, axis_name), ord).value
+    # The largest entry is the same however often a leaf is counted. A string `ord` is static.
+    is_static = isinstance(ord, str)
+    if (axes := axis_name.unchecked_axes()) and not (is_static and ord == "inf"):
+        ambiguous = may_be_replicated(arrays, axes).any() & (is_static or jnp.isfinite(ord))
+        value = nan_if_ambiguous("tree.norm", ambiguous, value)
     return value
 
 
-@op(prepare=_SPLIT_TREE)
-def rms(tree: PyTree, *, axis_name: Layout = None) -> Array:
+@op(prepare=_TREE_AND_LAYOUT)
+def rms(tree: PyTree, *, axis_name: AxisNameOrSpecs = None) -> Array:
     """`sqrt(mean(|x|**2))` over all entries of all leaves, and 0 if there are none. See `norm`.
 
     Examples:
@@ -55,20 +58,21 @@ def rms(tree: PyTree, *, axis_name: Layout = None) -> Array:
         3.0
     """
     arrays = _wide_leaves(tree)
-    reduction = _extent(tree, arrays, axis_name)
-    total = scaled_norm(arrays, reduction)
-    root = jnp.sqrt(jnp.maximum(reduction.count(arrays), 1)).astype(total.value.dtype)
-    if (axes := unchecked_axes(axis_name.names)) and len(arrays) > 1:
-        doubt = may_be_replicated(arrays, axes, unless_zero=False).any() & (total.scaled != 0)
-        root = nan_if_ambiguous("tree.rms", doubt, root)
-    overflows = total.value == jnp.inf
-    return jnp.where(overflows, total.scaled, total.value) / jnp.where(
-        overflows, total.scale * root, root
-    )
+    reduction = _reduction(tree, axis_name)
+    l2 = scaled_norm(arrays, reduction)
+    sqrt_count = jnp.sqrt(jnp.maximum(reduction.count(arrays), 1)).astype(l2.value.dtype)
+    # A single leaf has the same mean however often it is counted.
+    if (axes := axis_name.unchecked_axes()) and len(arrays) > 1:
+        ambiguous = may_be_replicated(arrays, axes, unless_zero=False).any() & (l2.scaled != 0)
+        sqrt_count = nan_if_ambiguous("tree.rms", ambiguous, sqrt_count)
+    # The result is `l2.value / sqrt_count`, which may be finite although the norm overflows.
+    overflows = l2.value == jnp.inf
+    numerator = jnp.where(overflows, l2.scaled, l2.value)
+    return numerator / jnp.where(overflows, l2.scale * sqrt_count, sqrt_count)
 
 
-@op(prepare=_SPLIT_TREE)
-def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: Layout = None) -> PyTree:
+@op(prepare=_TREE_AND_LAYOUT)
+def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: AxisNameOrSpecs = None) -> PyTree:
     """Multiplies every leaf by `min(1, max_norm / norm(tree))`, keeping its float dtype.
 
     This is `optax.clip_by_global_norm`, except that a norm which overflows does not zero the tree.
@@ -79,13 +83,15 @@ def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: Layout = None)
         0.6 0.8
     """
     arrays = _wide_leaves(tree)
-    total = scaled_norm(arrays, _extent(tree, arrays, axis_name))
-    limit, wide = clip_limit("tree.clip_by_norm", max_norm, total.value.dtype), iter(arrays)
-    if axes := unchecked_axes(axis_name.names):
-        doubt = may_be_replicated(arrays, axes).any() & (total.value > limit)
-        limit = nan_if_ambiguous("tree.clip_by_norm", doubt, limit)
-    return jax.tree.map(
-        lambda x: total.clip(next(wide), limit).astype(inexact("tree", x).dtype), tree
+    l2 = scaled_norm(arrays, _reduction(tree, axis_name))
+    limit = clip_limit("tree.clip_by_norm", max_norm, l2.value.dtype)
+    if axes := axis_name.unchecked_axes():
+        ambiguous = may_be_replicated(arrays, axes).any() & (l2.value > limit)
+        limit = nan_if_ambiguous("tree.clip_by_norm", ambiguous, limit)
+    leaves, treedef = jax.tree.flatten(tree)
+    return treedef.unflatten(
+        l2.clip(wide, limit).astype(inexact("tree", leaf).dtype)
+        for leaf, wide in zip(leaves, arrays, strict=False)
     )
 
 
@@ -131,13 +137,12 @@ def size(tree: PyTree) -> int:
         )
 
 
-def _extent(tree: PyTree, arrays: list[Array], layout: FrozenLayout) -> Reduction:
-    if layout.specs:
-        return Reduction(None, tuple(layout.splits(tree)) or ((),))
-    return Reduction.whole(arrays, layout.names)
+def _reduction(tree: PyTree, layout: Layout) -> Reduction:
+    """The reduction over all entries of `_wide_leaves(tree)`, on all shards."""
+    return Reduction(None, tuple(map(tuple, layout.split_axes(tree))) or ((),))
 
 
 def _wide_leaves(tree: PyTree) -> list[Array]:
-    """The leaves, equally precise. An empty array stands in for none."""
+    """The leaves in one precision of at least float32. An empty tree gives one empty array."""
     leaves = jax.tree.leaves(tree) or [jnp.zeros(0, jnp.float32)]
     return widen_alike(*map(jnp.asarray, leaves))

@@ -25,7 +25,7 @@ class Selector(PathSelector):
     def mask(self, params: PyTree) -> PyTree:
         """A tree like `params` with a bool for each leaf. Pass this method to optax as a mask."""
         with error_context("Selector.mask"):
-            return jax.tree.unflatten(jax.tree.structure(params), self._choose(paths(params)))
+            return jax.tree.unflatten(jax.tree.structure(params), self._select(paths(params)))
 
     def __and__(self, other: "Selector") -> "Selector":
         return _Pair(self, "&", other) if isinstance(other, Selector) else NotImplemented
@@ -53,7 +53,7 @@ def include(*patterns: str, strict: bool = True) -> Selector:
         {'bias': False, 'kernel': True}
     """
     with error_context("include"):
-        return _Matching(_checked(patterns), strict)
+        return _Matching(_checked_patterns(patterns), strict)
 
 
 def exclude(*patterns: str, strict: bool = True) -> Selector:
@@ -64,10 +64,10 @@ def exclude(*patterns: str, strict: bool = True) -> Selector:
         {'bias': False, 'kernel': True}
     """
     with error_context("exclude"):
-        return ~_Matching(_checked(patterns), strict)
+        return ~_Matching(_checked_patterns(patterns), strict)
 
 
-def _checked(patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _checked_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in patterns:
         if not isinstance(pattern, str | re.Pattern):
             raise ArgumentTypeError(
@@ -83,23 +83,26 @@ def _checked(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return patterns
 
 
+# Pickled selectors hold the names and fields of the three classes below.
+
+
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _Matching(Selector):
     patterns: tuple[str, ...]
     strict: bool
 
-    def _choose(self, names: list[str]) -> list[bool]:
-        chosen = set()
+    def _select(self, leaf_paths: list[str]) -> list[bool]:
+        selected = set()
         for pattern in self.patterns:
-            found = {name for name in names if re.search(pattern, name)}
-            if self.strict and names and not found:
+            matches = {path for path in leaf_paths if re.search(pattern, path)}
+            if self.strict and leaf_paths and not matches:
                 raise ArgumentError(
                     f"the pattern {pattern!r} matches no leaf; correct it or pass `strict=False`. "
-                    f"The paths are {format_paths(names)}"
+                    f"The paths are {format_paths(leaf_paths)}"
                 )
-            chosen |= found
-        return [name in chosen for name in names]
+            selected |= matches
+        return [path in selected for path in leaf_paths]
 
     def __repr__(self) -> str:
         arguments = [*map(repr, self.patterns), *([] if self.strict else ["strict=False"])]
@@ -111,8 +114,8 @@ class _Matching(Selector):
 class _Not(Selector):
     inner: Selector
 
-    def _choose(self, names: list[str]) -> list[bool]:
-        return [not chosen for chosen in self.inner._choose(names)]
+    def _select(self, leaf_paths: list[str]) -> list[bool]:
+        return [not selected for selected in self.inner._select(leaf_paths)]
 
     def __repr__(self) -> str:
         return f"~{self.inner!r}"
@@ -125,8 +128,8 @@ class _Pair(Selector):
     symbol: str
     right: Selector
 
-    def _choose(self, names: list[str]) -> list[bool]:
-        pairs = zip(self.left._choose(names), self.right._choose(names), strict=True)
+    def _select(self, leaf_paths: list[str]) -> list[bool]:
+        pairs = zip(self.left._select(leaf_paths), self.right._select(leaf_paths), strict=True)
         return list(map(all if self.symbol == "&" else any, pairs))
 
     def __repr__(self) -> str:

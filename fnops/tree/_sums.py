@@ -32,7 +32,7 @@ def add_n(trees: Sequence[PyTree]) -> PyTree:
         >>> print(fnops.tree.add_n([{"w": 1.0}, {"w": 2.0}, {"w": 4.0}])["w"])
         7.0
     """
-    return _combined(None, trees)
+    return _linear_combination(None, trees)
 
 
 @op(prepare={"trees": _as_trees})
@@ -48,13 +48,14 @@ def weighted_sum(weights: ArrayLike | Sequence[ArrayLike], trees: Sequence[PyTre
         raise ArgumentError(
             f"`weights` has shape {weights.shape}; pass one number for each of {len(trees)} trees"
         )
-    return _combined(replicate_axes(weights, 0), trees)
+    return _linear_combination(replicate_axes(weights, 0), trees)
 
 
-def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
-    first, structure = trees[0], jax.tree.structure(trees[0])
+def _linear_combination(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
+    """Sums the trees, each times its weight if there are weights."""
+    first, treedef = trees[0], jax.tree.structure(trees[0])
     for i, tree in enumerate(trees):
-        if jax.tree.structure(tree) != structure:
+        if jax.tree.structure(tree) != treedef:
             raise ArgumentError(
                 f"`trees[{i}]` {describe_difference(tree, first)}; pass the structure of `trees[0]`"
             )
@@ -70,4 +71,4 @@ def _combined(weights: Array | None, trees: Sequence[PyTree]) -> PyTree:
             terms = [weights[i].astype(x.dtype) * x for i, x in enumerate(terms)]
         return functools.reduce(jnp.add, terms).astype(common_dtype(*arrays))
 
-    return structure.unflatten(map(combine, paths(first), *map(jax.tree.leaves, trees)))
+    return treedef.unflatten(map(combine, paths(first), *map(jax.tree.leaves, trees)))

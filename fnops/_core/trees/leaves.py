@@ -13,7 +13,7 @@ from fnops._core.trees.paths import PyTree, paths
 
 
 def numeric_leaf(name: str, path: str, leaf: Any) -> Any:
-    """The leaf at `path` of the argument `name`, which must be a number or an array of them."""
+    """Checks that the leaf at `path` of the argument `name` is a number or an array of numbers."""
     if _is_numeric(leaf):
         return as_real(name, leaf)
     kind = f"an array of {leaf.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
@@ -24,12 +24,12 @@ def numeric_leaf(name: str, path: str, leaf: Any) -> Any:
 
 
 def numeric_tree(name: str, tree: PyTree) -> PyTree:
-    """The argument `name`, all of whose leaves must pass `numeric_leaf`."""
-    leaves, structure = jax.tree.flatten(tree)
+    """Applies `numeric_leaf` to every leaf of the argument `name`."""
+    leaves, treedef = jax.tree.flatten(tree)
     if all(_is_numeric(leaf) and not overflows(leaf) for leaf in leaves):
         return tree
     pairs = zip(paths(tree), leaves, strict=True)
-    return structure.unflatten(numeric_leaf(name, path, leaf) for path, leaf in pairs)
+    return treedef.unflatten(numeric_leaf(name, path, leaf) for path, leaf in pairs)
 
 
 def _is_numeric(leaf: Any) -> bool:

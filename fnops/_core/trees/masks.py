@@ -17,7 +17,8 @@ class PathSelector(abc.ABC):
     """A mask that chooses leaves by path. `fnops.tree.Selector` adds the public methods."""
 
     @abc.abstractmethod
-    def _choose(self, names: list[str]) -> list[bool]: ...
+    def _select(self, leaf_paths: list[str]) -> list[bool]:
+        """Whether each path is selected."""
 
 
 Mask = bool | PathSelector | Callable[[PyTree], PyTree] | PyTree
@@ -32,12 +33,11 @@ def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
     if _is_function(mask):
         mask = mask(params)  # pyright: ignore[reportCallIssue]
     if not any(isinstance(choice, PathSelector) for choice in jax.tree.leaves(mask)):
-        mask = restructure_like(
-            mask, params
-        )  # nnx.Optimizer boxes them in `init`, but not in `update`.
-    choices, structure = jax.tree.flatten(mask, is_leaf=lambda node: isinstance(node, PathSelector))
+        # nnx.Optimizer passes boxed parameters to `init`, and bare ones to `update`.
+        mask = restructure_like(mask, params)
+    choices, treedef = jax.tree.flatten(mask, is_leaf=lambda node: isinstance(node, PathSelector))
     try:
-        subtrees = structure.flatten_up_to(params)
+        subtrees = treedef.flatten_up_to(params)
     except (ValueError, TypeError):
         raise ArgumentError(
             f"`{name}` does not match the parameters; pass a bool, a Selector, or a tree of bools "
@@ -47,7 +47,7 @@ def leaf_mask(name: str, mask: Mask, params: PyTree) -> list[bool | Array]:
     flags = []
     for choice, subtree in zip(choices, subtrees, strict=True):
         if isinstance(choice, PathSelector):
-            flags += choice._choose(paths(subtree))
+            flags += choice._select(paths(subtree))
         elif _is_bool(choice):
             flag = choice if isinstance(choice, Tracer) else bool(choice)
             flags += [flag] * len(jax.tree.leaves(subtree))

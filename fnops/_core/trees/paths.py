@@ -28,27 +28,30 @@ def paths(tree: PyTree) -> list[str]:
     return names
 
 
-def format_paths(names: list[str], most: int = 40) -> str:
-    """Paths, for an error message."""
-    shown = ", ".join(map(repr, names[:most]))
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+def format_paths(names: list[str], max_shown: int = 40) -> str:
+    """Lists paths for an error message."""
+    shown = ", ".join(map(repr, names[:max_shown]))
+    return f"{shown} and {len(names) - max_shown} more" if len(names) > max_shown else shown
 
 
 def describe_difference(tree: PyTree, template: PyTree) -> str:
-    """How the structure of `tree` departs from that of `template`, for an error message."""
-    own, wanted = set(paths(tree)), set(paths(template))
-    sides = ("lacks", wanted - own), ("has the extra leaves", own - wanted)
-    found = [f"{label} {format_paths(sorted(names))}" for label, names in sides if names]
-    return " and ".join(found) or "has other containers"
+    """Says how the structure of `tree` differs from that of `template`, for an error message."""
+    actual, expected = set(paths(tree)), set(paths(template))
+    differences = ("lacks", expected - actual), ("has the extra leaves", actual - expected)
+    phrases = [f"{verb} {format_paths(sorted(names))}" for verb, names in differences if names]
+    return " and ".join(phrases) or "has other containers"
 
 
 def restructure_like(tree: PyTree, template: PyTree) -> PyTree:
-    """The leaves of `tree` in the containers of `template` if the paths agree, and else `tree`."""
-    structure = jax.tree.structure(template)
-    if jax.tree.structure(tree) == structure:
+    """Moves the leaves of `tree` into the containers of `template`, matching them by path.
+
+    If the paths differ or are not unique, `tree` is returned as it is.
+    """
+    treedef = jax.tree.structure(template)
+    if jax.tree.structure(tree) == treedef:
         return tree
-    own, wanted = paths(tree), paths(template)
-    leaves = dict(zip(own, jax.tree.leaves(tree), strict=True))
-    if sorted(own) != sorted(wanted) or len(leaves) < len(own):
+    actual, expected = paths(tree), paths(template)
+    leaf_at = dict(zip(actual, jax.tree.leaves(tree), strict=True))
+    if sorted(actual) != sorted(expected) or len(leaf_at) < len(actual):
         return tree
-    return structure.unflatten(leaves[path] for path in wanted)
+    return treedef.unflatten(leaf_at[path] for path in expected)

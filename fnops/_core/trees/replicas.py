@@ -1,60 +1,53 @@
-"""Leaves that may be replicated, where `shard_map(..., check_vma=False)` hides whether they are.
+"""Detecting leaves that may be replicated, under `shard_map(..., check_vma=False)`.
 
-Shards that differ prove a leaf split. Equal ones prove nothing, so a result that depends on the
-answer is refused.
+There, types do not say whether a leaf is replicated. A leaf whose shards differ must be split. A
+leaf whose shards are equal could be either, so a result that depends on the answer becomes NaN.
 """
 
 from collections.abc import Hashable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from fnops._core.values import nan_unless
-from fnops._sharding.collectives import AxisName, axis_tuple
-from fnops._sharding.varying import tracks_varying
-
-
-def unchecked_axes(names: AxisName) -> tuple[Hashable, ...]:
-    """Those of `names` that are mesh axes of several shards, about which types say nothing."""
-    mesh = jax.sharding.get_abstract_mesh()
-    return tuple(
-        n
-        for n in axis_tuple(names)
-        if n in mesh.manual_axes and mesh.shape[n] > 1 and not tracks_varying(n)
-    )
 
 
 def may_be_replicated(
-    arrays: Sequence[Array], axes: tuple[Hashable, ...], *, unless_zero: bool = True
+    arrays: Sequence[Array], axes: Sequence[Hashable], *, unless_zero: bool = True
 ) -> Array:
-    """For each array, whether its shards are equal along one of `axes`. All shards agree on it."""
-    rows = [(_fingerprint(x), jnp.any(x != 0) if unless_zero else x.size > 0) for x in arrays]
-    prints, matters = (jnp.stack(column) for column in zip(*rows, strict=True))
-    differs = [lax.pmax(prints, name) != prints for name in axes]
-    found = lax.pmax(jnp.stack([matters, *differs]).astype(jnp.int32), axes) > 0
-    return found[0] & ~found[1:].all(0)
+    """For each array, whether its shards are equal along one of `axes`. All shards get one answer.
+
+    An empty array gives False. With `unless_zero` so does an array of zeros, which adds nothing to
+    a norm however often it is counted.
+    """
+    rows = [(_checksum(x), jnp.any(x != 0) if unless_zero else x.size > 0) for x in arrays]
+    checksums, contributes = (jnp.stack(column) for column in zip(*rows, strict=True))
+    differs = [lax.pmax(checksums, name) != checksums for name in axes]
+    # One collective tells whether each flag holds on any shard.
+    on_any_shard = lax.pmax(jnp.stack([contributes, *differs]).astype(jnp.int32), tuple(axes)) > 0
+    return on_any_shard[0] & ~on_any_shard[1:].all(0)
 
 
-def nan_if_ambiguous(name: str, doubt: Array, x: Array) -> Array:
+def nan_if_ambiguous(op_name: str, ambiguous: Array, x: Array) -> Array:
+    """`x`, or NaN and a message under checkify if it depends on whether a leaf is replicated."""
     message = (
-        f"{name}: a leaf is equal on all shards, and with `check_vma=False` nothing says whether "
-        "it is replicated; pass the leaves' `PartitionSpec`s as `axis_name`"
+        f"{op_name}: a leaf is equal on all shards, and with `check_vma=False` nothing says "
+        "whether it is replicated; pass the leaves' `PartitionSpec`s as `axis_name`"
     )
-    return nan_unless(~doubt, x, message)
+    return nan_unless(~ambiguous, x, message)
 
 
-def _fingerprint(x: Array) -> Array:
-    """32 bits that depend on each entry and on its position."""
+def _checksum(x: Array) -> Array:
+    """A 32-bit hash of the entries and their positions."""
     x = lax.stop_gradient(x)
     x = jnp.stack([x.real, x.imag]) if jnp.iscomplexobj(x) else x
     x = x.astype(jnp.float32) if x.dtype.itemsize < 4 else x
     bits = lax.bitcast_convert_type(x, jnp.uint32)
     for axis in range(bits.ndim):
-        bits = _mixed(bits + lax.broadcasted_iota(jnp.uint32, bits.shape, axis))
-    return jnp.sum(_mixed(bits), dtype=jnp.uint32)
+        bits = _mix_bits(bits + lax.broadcasted_iota(jnp.uint32, bits.shape, axis))
+    return jnp.sum(_mix_bits(bits), dtype=jnp.uint32)
 
 
-def _mixed(bits: Array) -> Array:
+def _mix_bits(bits: Array) -> Array:
     return (bits ^ (bits >> np.uint32(16))) * np.uint32(0x9E3779B1)
