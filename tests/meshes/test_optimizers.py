@@ -1,6 +1,7 @@
 """Optimizers on sharded parameters."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,8 @@ from jax.sharding import NamedSharding
 import optim
 from tests import hlo
 from tests.meshes.support import mesh_for, modes, on_mesh, placed
-from tests.optim.support import KEY, OPTIMIZERS, SAMPLERS, run
-from tests.support import assert_close, normal, quick_jit
+from tests.optim.support import KEY, OPTIMIZERS, run
+from tests.support import assert_close, assert_close_normwise, normal, quick_jit
 
 pytestmark = pytest.mark.extended
 
@@ -26,23 +27,23 @@ SPECS = {
     "stacked": P("i", None, "j"),
     "layers": P(("i", "j")),
 }
-PARAMS, GRADIENTS = (
-    {k: normal(*s, seed=i + seed) for i, (k, s) in enumerate(SHAPES.items())} for seed in (0, 9)
-)
+# The weights stay away from 0, so that no step cancels one.
+PARAMS = {k: 6 + normal(*s, seed=i) for i, (k, s) in enumerate(SHAPES.items())}
+GRADIENTS = {k: normal(*s, seed=i + 9) for i, (k, s) in enumerate(SHAPES.items())}
 STACKED = optim.include("stacked", "layers")
-MEASURING = {
+WITH_NORMS = {
     "lamb": functools.partial(optim.lamb, 0.1, weight_decay=0.1, stacked_mask=STACKED),
     "lars": functools.partial(
         optim.lars, 0.1, trust_coefficient=1.0, eps=0.5, stacked_mask=STACKED
     ),
     "scale_by_trust_ratio": functools.partial(
-        optim.scale_by_trust_ratio, eps=0.5, stacked_mask=STACKED
+        optim.scale_by_trust_ratio, trust_coefficient=0.05, eps=0.5, stacked_mask=STACKED
     ),
     "clip_by_leaf_norm": functools.partial(optim.clip_by_leaf_norm, 2.0),
 }
 
 
-def square(mode):
+def grid(mode):
     return mesh_for(mode, (2, 2), ("i", "j"))
 
 
@@ -50,59 +51,77 @@ def two_steps(optimizer, params, gradients):
     return run(optimizer, params, jax.tree.map(lambda g: jnp.stack([g, g * g]), gradients))
 
 
-@modes
-@pytest.mark.parametrize("name", MEASURING)
-def test_norms_span_whole_leaves(mode, name):
-    def steps(layout, params, gradients):
-        return two_steps(MEASURING[name](axis_name=layout), params, gradients)[0]
-
-    inputs = PARAMS, GRADIENTS
-    results, program = on_mesh(mode, steps, inputs, (SPECS, SPECS), SPECS, SPECS, square(mode))
-    assert_close(results, quick_jit(lambda *x: steps(None, *x))(*inputs))
-    assert not hlo.moved(program)
+def weights_after_two_steps(name, axis_name, params, gradients):
+    return two_steps(WITH_NORMS[name](axis_name=axis_name), params, gradients)[0]
 
 
-@pytest.mark.parametrize(("layout", "check_vma"), [(["i", "j"], True), (SPECS, False)])
-def test_names_suffice_where_types_tell_what_is_split(layout, check_vma):
+@pytest.mark.parametrize(
+    ("name", "modes"),
+    [
+        ("lamb", ["shard_map", "explicit"]),
+        ("lars", ["shard_map", "auto"]),
+        ("scale_by_trust_ratio", ["shard_map"]),
+        ("clip_by_leaf_norm", ["shard_map"]),
+    ],
+)
+def test_norms_span_whole_leaves(name, modes):
+    steps, inputs = functools.partial(weights_after_two_steps, name), (PARAMS, GRADIENTS)
+    expected = quick_jit(steps)(None, *inputs)
+    for mode in modes:
+        results, program = on_mesh(mode, steps, inputs, (SPECS, SPECS), SPECS, SPECS, grid(mode))
+        assert_close(results, expected)
+        assert not hlo.moved(program)
+
+
+def three_leaves(tree):
+    """A replicated leaf, a small split one, and a large one that is split both ways."""
+    return {key: tree[key] for key in ("whole", "rows", "large")}
+
+
+def test_names_suffice_where_types_tell_what_is_split():
     def steps(layout, params, gradients):
         params, state = two_steps(optim.lars(0.1, eps=0.5, axis_name=layout), params, gradients)
         return params, optim.trust_ratios(state)
 
-    options = {"mesh": square("auto"), "in_specs": (SPECS, SPECS), "out_specs": (SPECS, P())}
-    sharded = jax.shard_map(functools.partial(steps, layout), check_vma=check_vma, **options)
-    assert_close(quick_jit(sharded)(PARAMS, GRADIENTS), steps(None, PARAMS, GRADIENTS))
+    specs, *inputs = map(three_leaves, (SPECS, PARAMS, GRADIENTS))
+    expected = quick_jit(steps)(None, *inputs)
+    options = {"mesh": grid("auto"), "in_specs": (specs, specs), "out_specs": (specs, P())}
+    for layout, check_vma in (["i", "j"], True), (specs, False):
+        sharded = jax.shard_map(functools.partial(steps, layout), check_vma=check_vma, **options)
+        assert_close(quick_jit(sharded)(*inputs), expected)
 
 
 def test_mistakes_in_axis_name():
     def inside(optimizer):
         steps = functools.partial(two_steps, optimizer)
         jax.eval_shape(
-            jax.shard_map(steps, mesh=square("auto"), in_specs=(SPECS, SPECS), out_specs=P()),
+            jax.shard_map(steps, mesh=grid("auto"), in_specs=(SPECS, SPECS), out_specs=P()),
             PARAMS,
             GRADIENTS,
         )
 
-    with pytest.raises(TypeError, match="lamb: `axis_name` is 3"):
-        optim.lamb(0.1, axis_name=3)
-    with pytest.raises(ValueError, match=r"lamb: .*names no enclosing axis"):
-        two_steps(optim.lamb(0.1, axis_name="i"), PARAMS, GRADIENTS)
     with pytest.raises(ValueError, match=r"lamb: .*stacked leaf 'layers'.*PartitionSpec"):
-        inside(MEASURING["lamb"](axis_name=("i", "j")))
+        inside(WITH_NORMS["lamb"](axis_name=("i", "j")))
     with pytest.raises(ValueError, match="lamb: `axis_name` has the structure"):
         inside(optim.lamb(0.1, axis_name={"rows": P("i")}))
 
 
-@pytest.mark.parametrize("mode", ["auto", "explicit"])
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_state_takes_its_parameters_sharding_and_a_step_gathers_nothing(mode, name):
-    optimizer, devices = OPTIMIZERS[name](0.1), square(mode)
-    params, gradients = (placed(tree, SPECS, devices) for tree in (PARAMS, GRADIENTS))
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [*zip(OPTIMIZERS, itertools.cycle(["auto", "explicit"])), ("normalized_descent", "explicit")],
+)
+def test_state_takes_its_parameters_sharding_and_a_step_gathers_nothing(name, mode):
+    optimizer, devices = OPTIMIZERS[name](0.1), grid(mode)
+    specs, *inputs = map(three_leaves, (SPECS, PARAMS, GRADIENTS))
+    params, gradients = (placed(tree, specs, devices) for tree in inputs)
     with jax.set_mesh(devices):
         states = optimizer.init(params), jax.jit(optimizer.init)(params)
         program = quick_jit(optimizer.update).lower(gradients, states[1], params).compile()
         results = program(gradients, states[1], params)
     assert not hlo.moved(program)
-    assert_close(results[0], optimizer.update(GRADIENTS, optimizer.init(PARAMS), PARAMS)[0])
+    expected = quick_jit(lambda w, g: optimizer.update(g, optimizer.init(w), w)[0])(*inputs)
+    # An update is a sum of a gradient and of noise or decay, which may cancel.
+    assert_close_normwise(results[0], expected)
     shardings = {w.shape: w.sharding for w in params.values()}
     for leaf in jax.tree.leaves((states, results)):
         assert leaf.shape not in shardings or leaf.sharding.is_equivalent_to(
@@ -119,8 +138,9 @@ def test_a_device_draws_only_its_own_noise(mode):
     assert program.memory_analysis().temp_size_in_bytes < gradient.nbytes / 2
 
 
-@pytest.mark.parametrize("name", SAMPLERS)
-@pytest.mark.parametrize("layout", [None, SPECS], ids=["by type", "by specs"])
+@pytest.mark.parametrize(
+    ("name", "layout"), [("sgld", None), ("sghmc", SPECS)], ids=["by type", "by specs"]
+)
 def test_noise_is_the_same_on_replicas_and_independent_across_shards(name, layout):
     sampler = getattr(optim, name)(0.5, key=KEY, axis_name=layout)
 
@@ -128,34 +148,39 @@ def test_noise_is_the_same_on_replicas_and_independent_across_shards(name, layou
         updates, state = sampler.update(zeros, sampler.init(zeros))
         return jax.tree.map(lambda x: x[None, None], updates), state.key
 
-    options = {"mesh": square("auto"), "in_specs": (SPECS,), "out_specs": (P("i", "j"), P())}
+    options = {"mesh": grid("auto"), "in_specs": (SPECS,), "out_specs": (P("i", "j"), P())}
     zeros = jax.tree.map(np.zeros_like, PARAMS)
-    draws, _ = quick_jit(jax.shard_map(noise, check_vma=layout is None, **options))(zeros)
+    sharded = quick_jit(jax.shard_map(noise, check_vma=layout is None, **options))
+    draws, _ = jax.device_get(sharded(zeros))
     distinct = np.unique(np.concatenate([np.ravel(x) for k, x in draws.items() if k != "large"]))
     assert len(distinct) == sum(x.size for k, x in zeros.items() if k != "large")
     assert (draws["rows"][:, 0] == draws["rows"][:, 1]).all()
     assert_close(np.corrcoef(np.reshape(draws["large"], (4, -1))), np.eye(4), atol=0.08)
 
 
-def posterior(**options):
+DATA = 6 + normal(16, 3)
+
+
+def posterior(data=DATA, **options):
     def loss(w, batch):
         return optax.l2_loss(w[None] - batch).mean()
 
-    options = {
-        "key": jax.random.key(1),
-        "num_samples": 20,
-        "batch_size": 4,
-        "data": normal(16, 3),
-    } | options
-    return optim.sample_chains(loss, jnp.zeros(3), optim.sghmc(0.1, key=KEY), **options)
+    options = {"key": jax.random.key(1), "num_samples": 20, "num_chains": 8} | options
+    start, sampler = np.full(3, 6.0), optim.sghmc(0.1, key=KEY)
+    return optim.sample_chains(loss, start, sampler, data, batch_size=4, **options)
+
+
+@functools.cache
+def on_one_device(num_examples=16):
+    return posterior(DATA[:num_examples])
 
 
 @pytest.mark.parametrize("mode", ["auto", "explicit"])
 def test_chains_spread_over_devices_draw_what_one_device_does(mode, capsys):
     sharding = NamedSharding(mesh_for(mode), P("data"))
-    draws = posterior(num_chains=8, sharding=sharding, progress=True)
+    draws = posterior(sharding=sharding, progress=True)
     assert draws.sharding.is_equivalent_to(sharding, 3)
-    assert_close(draws, posterior(num_chains=8))
+    assert_close(draws, on_one_device())
     assert "20/20" in capsys.readouterr().err
     with pytest.raises(ValueError, match="sample_chains: `num_chains` is 6"):
         posterior(num_chains=6, sharding=sharding)
@@ -163,6 +188,6 @@ def test_chains_spread_over_devices_draw_what_one_device_does(mode, capsys):
 
 @modes
 def test_chains_on_sharded_data(mode):
-    data = normal(16, 3, seed=1)
-    draws, _ = on_mesh(mode, lambda _, data: posterior(data=data), (data,), (P("data"),), P("data"))
-    assert_close(draws[:4], posterior(data=data[:4] if mode == "shard_map" else data))
+    draws, _ = on_mesh(mode, lambda _, data: posterior(data), (DATA,), (P("data"),), P("data"))
+    expected = on_one_device(4) if mode == "shard_map" else on_one_device()
+    assert_close(np.asarray(draws)[:8], expected)

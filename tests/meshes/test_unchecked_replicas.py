@@ -11,7 +11,6 @@ import optim
 from fnops import tree
 from tests.support import assert_close, mesh, normal, quick_jit
 
-pytestmark = pytest.mark.extended
 LEAVES = {"both": normal(4, 6), "one": normal(4, seed=1), "none": normal(3, seed=2)}
 SPECS = {"both": P("a", "b"), "one": P("a"), "none": P()}
 NAMES = ("a", "b")
@@ -27,20 +26,23 @@ def step(make):
     return run
 
 
-SCALARS = {"norm": tree.norm, "1-norm": functools.partial(tree.norm, ord=1), "rms": tree.rms}
-TREES = {
+FUNCTIONS = {
+    "norm": tree.norm,
+    "1-norm": functools.partial(tree.norm, ord=1),
+    "rms": tree.rms,
     "clip_by_norm": functools.partial(tree.clip_by_norm, max_norm=0.1),
     "clip_by_leaf_norm": step(functools.partial(optim.clip_by_leaf_norm, 0.1)),
     "lars": step(functools.partial(optim.lars, 0.1, eps=0.5)),
     "scale_by_trust_ratio": step(functools.partial(optim.scale_by_trust_ratio, eps=0.5)),
 }
-each = pytest.mark.parametrize(
-    "function", [*SCALARS.values(), *TREES.values()], ids=[*SCALARS, *TREES]
-)
 
 
-def unchecked(function, layout, specs=SPECS):
-    is_tree = isinstance(jax.eval_shape(function, LEAVES), dict)
+def extended(*names):
+    return [pytest.param(name, marks=pytest.mark.extended) for name in names]
+
+
+def unchecked(function, layout, specs=SPECS, leaves=LEAVES):
+    is_tree = isinstance(jax.eval_shape(function, leaves), dict)
     return jax.shard_map(
         functools.partial(function, axis_name=layout),
         mesh=mesh((2, 2), NAMES),
@@ -50,35 +52,40 @@ def unchecked(function, layout, specs=SPECS):
     )
 
 
-@each
-def test_specs_give_one_devices_values_and_gradients(function):
-    def both(function):
+@pytest.mark.parametrize(
+    "name", extended("norm", "rms", "clip_by_norm", "clip_by_leaf_norm", "lars")
+)
+def test_specs_give_one_devices_values_and_gradients(name):
+    def value_and_gradient(function):
         def total(leaves):
-            return sum(jax.numpy.sin(y).sum() for y in jax.tree.leaves(function(leaves)))
+            result = function(leaves)
+            return sum(jax.numpy.sin(y).sum() for y in jax.tree.leaves(result)), result
 
-        return quick_jit(lambda leaves: (function(leaves), jax.grad(total)(leaves)))(LEAVES)
+        return quick_jit(jax.grad(total, has_aux=True))(LEAVES)
 
-    assert_close(both(unchecked(function, SPECS)), both(function), 1e-4)
-
-
-@each
-@pytest.mark.parametrize("name", ["one", "none"])
-def test_names_refuse_a_leaf_that_may_be_replicated(function, name):
-    leaves, specs = ({key: x[key] for key in ("both", name)} for x in (LEAVES, SPECS))
-    result = quick_jit(unchecked(function, NAMES, specs))(leaves)
-    assert np.isnan(result[name] if isinstance(result, dict) else result).all()
+    sharded = unchecked(FUNCTIONS[name], SPECS)
+    assert_close(value_and_gradient(sharded), value_and_gradient(FUNCTIONS[name]), 1e-4)
 
 
-@each
-def test_names_suffice_for_shards_that_differ(function):
-    """Even if only in their order or their signs, or only along one row of the mesh."""
+@pytest.mark.parametrize(
+    "name", ["norm", "lars", *extended(*sorted(FUNCTIONS.keys() - {"norm", "lars"}))]
+)
+def test_names_suffice_only_for_shards_that_differ(name):
+    """Each of the four shards gets two entries, and cannot tell a repeated pair from a replica."""
+    # These shards differ only in their order, or only in their signs along one row of the mesh.
     leaves = {
         "order": np.float32([1, 2, 2, 1, 2, 1, 1, 2]),
-        "signs": np.float32([1, 1, -1, -1] + [1] * 4),
+        "signs": np.float32([1, 1, -1, -1, 1, 1, 1, 1]),
     }
-    assert_close(quick_jit(unchecked(function, NAMES, P(NAMES)))(leaves), function(leaves))
+    function = FUNCTIONS[name]
+    sharded = quick_jit(unchecked(function, NAMES, P(NAMES), leaves))
+    assert_close(sharded(leaves), quick_jit(function)(leaves))
+    for replicated in [1, 2] * 4, [1, 2] * 2 + [3, 4] * 2, [1, 2, 3, 4] * 2:
+        result = sharded(leaves | {"order": np.float32(replicated)})
+        assert np.isnan(result["order"] if isinstance(result, dict) else result).all()
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "function",
     [
@@ -93,7 +100,7 @@ def test_names_suffice_for_shards_that_differ(function):
     ids=["largest", "within the limit", "zeros", "one leaf", "lamb", "lars", "trust ratio"],
 )
 def test_names_suffice_where_replicas_change_nothing(function):
-    assert_close(quick_jit(unchecked(function, NAMES))(LEAVES), function(LEAVES))
+    assert_close(quick_jit(unchecked(function, NAMES))(LEAVES), quick_jit(function)(LEAVES))
 
 
 def test_mistakes():

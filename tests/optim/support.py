@@ -1,8 +1,10 @@
 import functools
+import inspect
 
 import jax
 import numpy as np
 import optax
+from hypothesis import strategies as st
 
 import optim
 from tests.support import float64, normal
@@ -16,7 +18,7 @@ KEY = np.array([0, 7], np.uint32)  # A legacy key.
 SAMPLERS = ("sgld", "psgld", "sghmc", "add_langevin_noise")
 
 
-def _mastered(learning_rate):
+def _lamb_with_master_weights(learning_rate):
     return optim.with_master_weights(optim.lamb(learning_rate))
 
 
@@ -31,13 +33,19 @@ OPTIMIZERS = {
     "lars": functools.partial(optim.lars, weight_decay=0.1, trust_coefficient=0.1),
     "adamax_clip": optim.adamax_clip,
     **{name: functools.partial(getattr(optim, name), key=KEY) for name in SAMPLERS},
-    "with_master_weights": _mastered,
+    "with_master_weights": _lamb_with_master_weights,
     "normalized_descent": _normalized_descent,
 }
 
 
+@functools.cache
+def _rates(x64):
+    return float64(jax.jit(SCHEDULE)(np.arange(STEPS)))
+
+
 def rates():
-    return float64(SCHEDULE(np.arange(STEPS)))
+    """The value of `SCHEDULE` at each step."""
+    return _rates(jax.config.jax_enable_x64)
 
 
 @functools.cache
@@ -65,3 +73,32 @@ def run(optimizer, params, gradients, state=None):
 
     start = params, optimizer.init(params) if state is None else state
     return jax.lax.scan(step, start, gradients)[0]
+
+
+def some_of(**choices):
+    """A strategy for keyword arguments, each of which is left out or is one of its choices."""
+    return st.fixed_dictionaries({}, optional={k: st.sampled_from(v) for k, v in choices.items()})
+
+
+def with_defaults(make, options):
+    """`options`, completed by the defaults of all the numbers that `make` takes, as float32.
+
+    One compiled program then serves every choice of options. A limit of None becomes infinite.
+    """
+    defaults = {
+        name: np.inf if name in ("max_trust_ratio", "adapt_steps") else parameter.default
+        for name, parameter in inspect.signature(make).parameters.items()
+    }
+    numbers = {name: value for name, value in defaults.items() if type(value) in (int, float)}
+    return {k: v if v is None else np.float32(v) for k, v in (numbers | options).items()}
+
+
+@functools.cache
+def compiled_run(make, *args, **static):
+    """A jitted `run` of `make(*args, **static, **traced)`, which returns only the parameters."""
+    return jax.jit(lambda w, g, **traced: run(make(*args, **static, **traced), w, g)[0])
+
+
+def random_problem(shape, seed, mean=6):
+    """Weights, and a gradient for each step. Small steps leave the default weights far from 0."""
+    return mean + normal(*shape, seed=seed), normal(STEPS, *shape, seed=seed + 1)

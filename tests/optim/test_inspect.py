@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -7,11 +6,12 @@ import pytest
 import optim
 from tests.support import assert_close
 
-PARAMS = {"body": {"stack": jnp.array([[3.0, 4], [6, 8]])}, "head": jnp.array([2.0]), "off": None}
+PARAMS = {"body": {"stack": np.float32([[3, 4], [6, 8]])}, "head": np.float32([2]), "off": None}
 
 
 def state_after_a_step(optimizer):
-    return optimizer.update(jax.tree.map(jnp.ones_like, PARAMS), optimizer.init(PARAMS), PARAMS)[1]
+    ones = jax.tree.map(np.ones_like, PARAMS)
+    return jax.jit(lambda g, w: optimizer.update(g, optimizer.init(w), w)[1])(ones, PARAMS)
 
 
 def test_ratios_from_a_nested_state():

@@ -8,32 +8,51 @@ from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import optim
-from tests.optim.support import FIRST, GRADIENTS, PARAMS, SCHEDULE, STEPS, rates, run
+from tests.optim.support import (
+    FIRST,
+    GRADIENTS,
+    PARAMS,
+    SCHEDULE,
+    STEPS,
+    compiled_run,
+    random_problem,
+    rates,
+    run,
+    some_of,
+    with_defaults,
+)
 from tests.reference import optimizers as reference
 from tests.support import assert_close, assert_hard_case, float64, normal, seeds
 
-options = st.fixed_dictionaries(
-    {},
-    optional={
-        "b1": st.sampled_from([0.0, 0.5]),
-        "b2": st.sampled_from([0.0, 0.9999]),
-        "eps": st.sampled_from([0.0, 1e-2]),
-        "weight_decay": st.just(0.3),
-        "bias_correction": st.booleans(),
-        "max_trust_ratio": st.just(0.5),
-    },
+OPTIONS = some_of(
+    b1=[0.0, 0.5], b2=[0.0, 0.9999], eps=[0.0, 1e-2], weight_decay=[0.3], max_trust_ratio=[0.5]
 )
 
 
-@given(st.lists(st.integers(1, 4), max_size=3), options, st.booleans(), st.booleans(), seeds)
-def test_against_the_reference(shape, options, trusted, stacked, seed):
-    stacked &= bool(shape)
-    w, gradients = 3 + normal(*shape, seed=seed), normal(STEPS, *shape, seed=seed + 1)
-    lamb = optim.lamb(SCHEDULE, trust_ratio_mask=trusted, stacked_mask=stacked, **options)
+@pytest.mark.also_under("gpu", "reference", extended=True)
+@pytest.mark.parametrize(
+    ("shape", "stacked", "bias_correction"), [((2, 3), False, True), ((3, 1, 2), True, False)]
+)
+@given(options=OPTIONS, trusted=st.booleans(), seed=seeds)
+def test_against_the_reference(shape, stacked, bias_correction, options, trusted, seed):
+    w, gradients = random_problem(shape, seed)
+    lamb = compiled_run(optim.lamb, SCHEDULE, stacked_mask=stacked, bias_correction=bias_correction)
+    actual = lamb(w, gradients, trust_ratio_mask=trusted, **with_defaults(optim.lamb, options))
     expected = reference.lamb(
-        float64(w), float64(gradients), rates(), trusted=trusted, stacked=stacked, **options
+        *float64((w, gradients)),
+        rates(),
+        trusted=trusted,
+        stacked=stacked,
+        bias_correction=bias_correction,
+        **float64(jax.tree.map(np.float32, options)),
     )
-    assert_close(run(lamb, w, gradients)[0], expected, 1e-4)
+    assert_close(actual, expected, 1e-4)
+
+
+def test_a_decay_near_one_keeps_its_digits():
+    lamb, ones = optim.lamb(0.1, b1=0.99999, b2=0.999999), np.ones(3, np.float32)
+    _, state = lamb.update(ones, lamb.init(ones), ones)
+    assert_close([state.mu, state.nu], [1e-5 * ones, 1e-6 * ones])
 
 
 def test_agrees_with_optax():
@@ -56,14 +75,16 @@ def test_float16_gradients_do_not_overflow():
     assert_hard_case(run(optim.lamb(0.1), w, g)[0], [2.646, 3.646])
 
 
+@pytest.mark.also_under("gpu", extended=True)
 @pytest.mark.parametrize(("w_size", "g_size"), [(1e20, 1), (1e-25, 1), (1, 1e-28), (1, 1e19)])
 def test_extreme_magnitudes(w_size, g_size):
     w, g = np.float32([3, 4]) * np.float32(w_size), np.float32([[3, 4]]) * np.float32(g_size)
-    assert_hard_case(run(optim.lamb(0.1), w, g)[0], reference.lamb(float64(w), float64(g), [0.1]))
+    actual = compiled_run(optim.lamb, 0.1)(w, g, weight_decay=0.0)
+    assert_hard_case(actual, reference.lamb(float64(w), float64(g), [0.1]))
 
 
 def test_decay_enters_the_trust_ratio():
-    w, _ = run(optim.lamb(0.1, weight_decay=0.5), jnp.array([3.0, 4]), jnp.array([[1.0, -2]]))
+    w = compiled_run(optim.lamb, 0.1)(np.float32([3, 4]), np.float32([[1, -2]]), weight_decay=0.5)
     assert_hard_case(w, [2.535762, 3.814305])
 
 
@@ -73,13 +94,17 @@ def test_the_second_moment_does_not_stall_in_bfloat16(gradient_dtype):
     assert_hard_case(state.nu, 0.9503)
 
 
+@pytest.mark.also_under("gpu", extended=True)
 def test_zero_weights_or_gradients_have_ratio_one_and_finite_derivatives():
-    def moved(w, g):
-        w, state = run(optim.lamb(0.1, eps=0.0), w, g[None])
-        return w.sum(), state.trust_ratios
+    def total_update(w, g):
+        lamb = optim.lamb(0.1, eps=0.0)
+        updates, state = lamb.update(g, lamb.init(w), w)
+        return updates.sum(), state.trust_ratios
 
-    for w, g in (jnp.zeros(2), jnp.ones(2)), (jnp.ones(2), jnp.zeros(2)):
-        derivatives, ratio = jax.grad(moved, (0, 1), has_aux=True)(w, g)
+    gradient = jax.jit(jax.grad(total_update, (0, 1), has_aux=True))
+    zeros, ones = np.float32([[0, 0], [1, 1]])
+    for w, g in (zeros, ones), (ones, zeros):
+        derivatives, ratio = jax.device_get(gradient(w, g))
         assert ratio == 1
         assert np.isfinite(derivatives).all()
 
@@ -88,7 +113,9 @@ def test_a_selector_survives_inject_hyperparams():
     lamb = optax.inject_hyperparams(optim.lamb)(
         0.1, weight_decay=0.5, weight_decay_mask=optim.exclude("bias")
     )
-    params, _ = run(lamb, PARAMS, jax.tree.map(np.zeros_like, GRADIENTS))
+    params = jax.device_get(
+        jax.jit(lambda g: run(lamb, PARAMS, g)[0])(jax.tree.map(np.zeros_like, GRADIENTS))
+    )
     assert (params["bias"] == PARAMS["bias"]).all()
     assert (abs(params["kernel"]) < abs(PARAMS["kernel"])).all()
 
@@ -105,8 +132,8 @@ def test_a_gradient_of_none_freezes_its_leaf():
     lamb = optim.lamb(0.1)
     updates, state = lamb.update({**FIRST, "bias": None}, lamb.init(PARAMS), PARAMS)
     assert updates["bias"] is None
-    assert not state.mu["bias"].any()
-    assert state.mu["kernel"].all()
+    assert not np.asarray(state.mu["bias"]).any()
+    assert np.asarray(state.mu["kernel"]).all()
 
 
 def test_a_traced_value_out_of_range_gives_nan_and_a_message():
@@ -147,6 +174,16 @@ def test_wrong_trees(gradients, params, error, message):
     lamb = optim.lamb(0.1)
     with pytest.raises(error, match=f"^lamb: .*{message}"):
         lamb.update(gradients, lamb.init(PARAMS), params)
+
+
+def test_a_wrong_state():
+    with pytest.raises(TypeError, match=r"^lamb: `state` is a dict; pass the LambState"):
+        optim.lamb(0.1).update(FIRST, PARAMS, PARAMS)
+
+
+def test_a_stacked_mask_cannot_be_traced():
+    with pytest.raises(TypeError, match=r"^lamb: `stacked_mask` sets shapes"):
+        jax.eval_shape(lambda mask: optim.lamb(0.1, stacked_mask=mask).init(PARAMS), True)
 
 
 def test_a_scalar_cannot_be_stacked():

@@ -1,6 +1,7 @@
 """Thousands of steps through zero, tiny, huge and returning gradients."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import optax
 import pytest
 
 import optim
-from tests.optim.support import OPTIMIZERS, SAMPLERS, run
+from tests.optim.support import OPTIMIZERS, run, with_defaults
 from tests.reference import optimizers as reference
 from tests.support import assert_close, assert_hard_case, float64, normal, with_subnormals
 
@@ -18,32 +19,38 @@ SIZES = np.repeat(
     np.float32([1, 0, 1, 1e-20, 1e-37, 1e-42, 0, 1, 1e19, 1e30, 0, 1]),
     [1, 1500, 20, 900, 300, 100, 1200, 20, 5, 5, 1500, 100],
 )
-WEIGHTS = {"large": 300 * normal(5), "small": normal(2, 3) / 1000}
-GRADIENTS = {
-    name: (normal(len(SIZES), *w.shape, seed=1).T * SIZES).T for name, w in WEIGHTS.items()
-}
-# With the share of a leaf's norm that one step may be, where a trust ratio bounds it.
+WEIGHTS = 300 * normal(2, 3), normal(2, 3) / 1000
+GRADIENTS = normal(len(SIZES), 2, 3, seed=1) * SIZES[:, None, None]
+IDLE = slice(1400, 1500)  # The end of the first stretch of zero gradients.
+
+
+def lars(variant):
+    return functools.partial(optim.lars, variant=variant, trust_coefficient=1)
+
+
+# Each case is an optimizer, its choices of traced options, and the largest step that a trust ratio
+# allows, in units of the learning rate times the norm of the weights.
+DECAY = {"weight_decay": 0.1}
 CASES = {
-    **{name: (make, None) for name, make in OPTIMIZERS.items()},
-    "lamb without decay": (optim.lamb, 1),
-    "lamb without eps": (functools.partial(optim.lamb, eps=0.0), 1),
-    "lamb stacked": (functools.partial(optim.lamb, stacked_mask=True), 1),
-    "lamb limited": (functools.partial(optim.lamb, max_trust_ratio=10.0), 1),
-    "adamax without eps": (functools.partial(optim.adamax_clip, eps=0.0), None),
-    "adamax unclipped": (functools.partial(optim.adamax_clip, clip_multiplier=None), None),
-    **{
-        f"lars {variant}": (functools.partial(optim.lars, variant=variant, trust_coefficient=1), 10)
-        for variant in ("classic", "paper", "post_momentum")
-    },
+    "lamb": (optim.lamb, [{}, {"eps": 0.0}, {"max_trust_ratio": 10.0}, DECAY], 1),
+    "lamb stacked": (functools.partial(optim.lamb, stacked_mask=True), [{}], 1),
+    "lars classic": (lars("classic"), [{}, DECAY], 10),
+    "lars paper": (lars("paper"), [{}], 10),
+    "lars post_momentum": (lars("post_momentum"), [{}], 10),
+    "adamax": (optim.adamax_clip, [{}, {"eps": 0.0}], None),
+    "adamax unclipped": (optim.adamax_clip, [{"clip_multiplier": None}], None),
+    "normalized_descent": (OPTIMIZERS["normalized_descent"], [{}], None),
+    "psgld": (OPTIMIZERS["psgld"], [{}], None),
+    "sghmc": (OPTIMIZERS["sghmc"], [{}], None),
 }
 
 
-def history(optimizer):
-    def step(carry, gradient):
-        updates, state = optimizer.update(gradient, carry[1], carry[0])
-        return (optax.apply_updates(carry[0], updates), state), (carry[0], updates, state)
-
-    return lambda w, gradients: jax.lax.scan(step, (w, optimizer.init(w)), gradients)[1]
+@pytest.fixture(scope="module", params=["flushed", "subnormals"])
+def jit(request):
+    if request.param == "flushed":
+        return jax.jit
+    with_subnormals(abs)  # If this jax must skip, it finds that out only once.
+    return with_subnormals
 
 
 def norms(x):
@@ -51,26 +58,43 @@ def norms(x):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("compiled", [jax.jit, with_subnormals], ids=["flushed", "subnormals"])
-def test_steps_stay_finite_and_bounded_and_resume(name, compiled):
-    make, share = CASES[name]
-    weights, updates, states = compiled(history(make(RATE)))(WEIGHTS, GRADIENTS)
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves((weights, updates, states)))
-    for leaf in WEIGHTS:
-        steps = norms(updates[leaf])
+def test_steps_stay_finite_and_bounded_and_resume(name, jit):
+    make, choices, max_step = CASES[name]
+
+    @jit
+    def history(w, gradients, options):
+        optimizer = make(RATE, **options)
+
+        def step(carry, gradient):
+            w, state = carry
+            updates, state = optimizer.update(gradient, state, w)
+            return (optax.apply_updates(w, updates), state), (w, updates, state)
+
+        return jax.lax.scan(step, (w, optimizer.init(w)), gradients)[1]
+
+    for options, w in itertools.product(choices, WEIGHTS):
+        weights, updates, states = history(w, GRADIENTS, with_defaults(make, options))
+        assert all(np.isfinite(x).all() for x in jax.tree.leaves((weights, updates, states)))
+        steps = norms(updates)
         assert steps[-50:].all()
-        if share:
-            assert (steps <= 1.001 * share * RATE * norms(weights[leaf]).max()).all()
-        if name not in (*SAMPLERS, "lamb", "lars"):  # Without noise or decay, an idle leaf rests.
-            assert not steps[1400:1500].any()
+        if max_step and options is not DECAY:
+            assert (steps <= 1.001 * max_step * RATE * norms(weights).max()).all()
+        if name not in ("psgld", "sghmc") and options is not DECAY:
+            assert not steps[IDLE].any()  # Without noise or decay, an idle leaf comes to rest.
 
 
 def test_lamb_follows_the_formula_while_an_idle_leafs_momentum_fades():
     w, gradients = np.float32([300, 400]), np.zeros((1500, 2), "f4")
     gradients[0] = 1
     expected = reference.lamb(float64(w), float64(gradients[:800]), [RATE] * 800)
-    assert_hard_case(run(optim.lamb(RATE), w, gradients[:800])[0], expected)
-    assert_close(run(optim.lamb(RATE), w, gradients)[0], expected, 1e-3)
+
+    # A rate of 0 ends the run early, so that one program serves both lengths.
+    @jax.jit
+    def weights_after(steps):
+        return run(optim.lamb(lambda count: RATE * (count < steps)), w, gradients)[0]
+
+    assert_hard_case(weights_after(800), expected)
+    assert_close(weights_after(1500), expected, 1e-3)
 
 
 @pytest.mark.parametrize("w_size", [1e-30, 1.0, 8e37])
@@ -98,20 +122,11 @@ def test_the_hard_cases_of_rescaling():
     assert_hard_case(clip.update(jnp.full(2, 3e38), clip.init(w))[0], [0.5**0.5] * 2)
 
 
-@pytest.mark.parametrize("variant", ["classic", "paper", "post_momentum"])
-@pytest.mark.parametrize(("w_size", "g_size"), [(1e30, 1e-30), (8e37, 1.0), (1e-25, 8e37)])
-def test_lars_at_extreme_ratios(variant, w_size, g_size):
-    w, g = np.float32([3, 4]) * np.float32(w_size), np.float32([[4, 3]]) * np.float32(g_size)
-    options = {"variant": variant, "trust_coefficient": 1.0}
-    expected = reference.lars(float64(w), float64(g), [0.1], **options)
-    assert_hard_case(run(optim.lars(0.1, **options), w, g)[0], expected)
-
-
 def test_a_spike_whose_square_overflows_is_an_ordinary_step():
     lamb, w = optim.lamb(0.1, trust_ratio_mask=False), jnp.zeros(3)
     updates, state = lamb.update(jnp.array([1e30, -3e38, jnp.inf]), lamb.init(w), w)
     assert_hard_case(updates, [-0.1, 0.1, np.nan])
-    assert np.isfinite(state.nu[:2]).all()
+    assert np.isfinite(state.nu)[:2].all()
 
 
 @pytest.mark.parametrize("make", [optim.lamb, optim.lars, lambda _: optim.scale_by_trust_ratio()])

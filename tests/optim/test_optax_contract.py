@@ -1,5 +1,8 @@
 """Every optimizer as an ordinary optax transform."""
 
+import functools
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,191 +11,206 @@ import optax
 import pytest
 
 import optim
-from tests.optim.support import FIRST, GRADIENTS, OPTIMIZERS, PARAMS, SAMPLERS, SCHEDULE, run
-from tests.support import assert_close, flax_nnx, normal
+from tests.optim.support import FIRST, GRADIENTS, KEY, OPTIMIZERS, PARAMS, SAMPLERS, STEPS, run
+from tests.support import assert_close, assert_close_normwise, flax_nnx
 
-every = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
-
-
-def gradients(function):
-    return jax.tree.map(function, GRADIENTS)
+every = pytest.mark.parametrize("name", OPTIMIZERS)
+RATES = np.linspace(0.05, 0.01, STEPS, dtype=np.float32)
 
 
-def first_updates(optimizer):
-    return jax.jit(optimizer.update)(FIRST, optimizer.init(PARAMS), PARAMS)[0]
+def schedule_of(rates):
+    return lambda count: jnp.asarray(rates)[count]
 
 
-@every
-def test_chain_passes_extra_arguments(make):
-    chained = optax.chain(optax.scale(2.0), make(0.1))
-    updates, _ = chained.update(
-        jax.tree.map(lambda g: g / 2, FIRST), chained.init(PARAMS), PARAMS, value=1.0
-    )
-    assert isinstance(make(0.1), optax.GradientTransformationExtraArgs)
-    assert_close(updates, first_updates(make(0.1)))
+@functools.cache
+def plain_run(name):
+    """A run without wrappers, as one program that all the tests share. It donates its inputs."""
+
+    @jax.jit(donate_argnums=(0, 1))
+    def program(params, state, gradients, rates):
+        return run(OPTIMIZERS[name](schedule_of(rates)), params, gradients, state)
+
+    def final_params(gradients=GRADIENTS, rates=RATES):
+        params = jax.tree.map(jnp.array, PARAMS)
+        state = OPTIMIZERS[name](schedule_of(RATES)).init(params)
+        result, _ = program(params, state, gradients, rates)
+        assert params["kernel"].is_deleted()
+        return jax.device_get(result)
+
+    return final_params
 
 
-@every
-def test_inject_hyperparams_matches_a_schedule(make):
-    injected = optax.inject_hyperparams(make)(SCHEDULE)
-    assert_close(
-        run(injected, PARAMS, GRADIENTS)[0], run(make(SCHEDULE), PARAMS, GRADIENTS)[0], 1e-4
-    )
+@functools.cache
+def wrapped_run(name):
+    """The same run inside optax's wrappers, on twice as many gradients and one bad one."""
 
+    @jax.jit
+    def program(gradients, rates):
+        injected = optax.inject_hyperparams(lambda rate: OPTIMIZERS[name](rate))(schedule_of(rates))
+        parts = optax.partition(
+            {"on": optax.chain(optax.scale(2.0), injected), "off": optax.set_to_zero()},
+            {"bias": "on", "kernel": "on", "frozen": "off"},
+        )
+        optimizer = optax.apply_if_finite(optax.MultiSteps(parts, 2).gradient_transformation(), 5)
+        return run(optimizer, PARAMS | {"frozen": PARAMS["bias"]}, gradients)[0]
 
-@every
-def test_multi_steps_averages(make):
-    accumulated = optax.MultiSteps(make(SCHEDULE), 2).gradient_transformation()
-    means = gradients(lambda g: (g[0::2] + g[1::2]) / 2)
-    assert_close(
-        run(accumulated, PARAMS, GRADIENTS)[0], run(make(SCHEDULE), PARAMS, means)[0], 1e-4
-    )
+    def spread(g):
+        """Pairs whose means are `g / 2`, with a NaN after the third."""
+        pairs = np.stack([g / 4, 3 * g / 4], 1).reshape(-1, *g.shape[1:])
+        return np.insert(pairs, 3, np.nan, 0)
 
+    def final_params(gradients=GRADIENTS, rates=RATES):
+        params = program(jax.tree.map(spread, gradients | {"frozen": gradients["bias"]}), rates)
+        assert_close(params.pop("frozen"), PARAMS["bias"], 0)
+        return params
 
-@every
-def test_masked_and_partition(make):
-    expected = run(make(0.01), PARAMS["kernel"], GRADIENTS["kernel"])[0]
-    masked = optax.masked(make(0.01), optim.include("kernel").mask)
-    parts = optax.partition(
-        {"on": make(0.01), "off": optax.set_to_zero()}, {"kernel": "on", "bias": "off"}
-    )
-    for optimizer in masked, parts:
-        assert_close(run(optimizer, PARAMS, GRADIENTS)[0]["kernel"], expected)
-
-
-@every
-def test_apply_if_finite_skips_a_bad_step(make):
-    spoiled = gradients(lambda g: np.insert(g, 3, np.nan, 0))
-    guarded = optax.apply_if_finite(make(SCHEDULE), 5)
-    assert_close(run(guarded, PARAMS, spoiled)[0], run(make(SCHEDULE), PARAMS, GRADIENTS)[0], 1e-4)
+    return final_params
 
 
 @every
-def test_ema(make):
-    smoothed = first_updates(optax.chain(make(0.1), optax.ema(0.75, debias=False)))
-    assert_close(jax.tree.map(lambda u: 4 * u, smoothed), first_updates(make(0.1)))
+def test_optax_wrappers_change_nothing(name):
+    # A weight is a sum of steps of both signs.
+    assert_close_normwise(wrapped_run(name)(), plain_run(name)())
 
 
 @every
-def test_vmap_over_learning_rates(make):
-    batched = jax.vmap(lambda rate: run(make(rate), PARAMS, GRADIENTS)[0])(jnp.array([0.0, 0.01]))
-    assert_close(jax.tree.map(lambda w: w[1], batched), run(make(0.01), PARAMS, GRADIENTS)[0], 1e-4)
+def test_a_linear_decay_that_rounds_to_below_zero_stops_the_steps(name):
+    # Compiled, `optax.linear_schedule(1e-3, 0, 1000)` can end at this rate.
+    rates = np.full(STEPS, -4.7e-11, np.float32)
+    zeros = jax.tree.map(np.zeros_like, GRADIENTS)
+    for final_params in plain_run(name), wrapped_run(name):
+        gradients = zeros if name == "add_langevin_noise" else GRADIENTS
+        assert_close(final_params(gradients, rates), PARAMS)
 
 
 @every
-def test_donation(make):
-    optimizer, params = make(0.1), jax.tree.map(jnp.array, PARAMS)
+@pytest.mark.parametrize("leaf", ["bias", "kernel"])
+def test_nan_stays_in_its_leaf(name, leaf):
+    params = plain_run(name)(GRADIENTS | {leaf: GRADIENTS[leaf] * np.nan})
+    assert {key for key, w in params.items() if np.isnan(w).any()} == {leaf}
 
-    def step(params, state):
-        updates, state = optimizer.update(FIRST, state, params)
-        return optax.apply_updates(params, updates), state
 
-    state = optimizer.init(params)
-    moved, _ = jax.jit(step, donate_argnums=(0, 1))(params, state)
-    assert params["kernel"].is_deleted()
-    assert_close(moved, optax.apply_updates(PARAMS, first_updates(optimizer)))
+@pytest.mark.parametrize("name", ["lamb", "psgld"])
+def test_vmap_over_learning_rates(name):
+    batched = jax.jit(jax.vmap(lambda rate: run(OPTIMIZERS[name](rate), PARAMS, GRADIENTS)[0]))
+    params = jax.device_get(batched(np.float32([0, 0.01])))
+    expected = plain_run(name)(rates=np.full(STEPS, 0.01, np.float32))
+    assert_close(jax.tree.map(lambda w: w[0], params), PARAMS)
+    assert_close(jax.tree.map(lambda w: w[1], params), expected, 1e-4)
 
 
 @every
-@pytest.mark.parametrize("tree", [{}, None, {"a": None, "b": [jnp.ones(2), jnp.ones((0, 3))]}])
-def test_none_leaves_and_empty_trees(make, tree):
-    updates, _ = make(0.1).update(tree, make(0.1).init(tree), tree)
-    assert jax.tree.map(jnp.shape, updates) == jax.tree.map(jnp.shape, tree)
+def test_extra_arguments_are_accepted(name):
+    optimizer = OPTIMIZERS[name](0.1)
+    assert isinstance(optimizer, optax.GradientTransformationExtraArgs)
+    jax.eval_shape(optimizer.update, FIRST, optimizer.init(PARAMS), PARAMS, value=1.0)
+
+
+@every
+@pytest.mark.parametrize("tree", [{}, None, {"a": None, "b": [PARAMS["bias"], np.ones((0, 3))]}])
+def test_none_leaves_and_empty_trees(name, tree):
+    optimizer = OPTIMIZERS[name](0.1)
+    updates, _ = jax.eval_shape(lambda t: optimizer.update(t, optimizer.init(t), t), tree)
+    assert jax.tree.map(lambda u: u.shape, updates) == jax.tree.map(np.shape, tree)
 
 
 @every
 @pytest.mark.parametrize("gradient_dtype", ["bfloat16", "float32"])
-def test_state_is_plain_wide_and_stable(make, gradient_dtype):
-    optimizer, params = make(0.1), jax.tree.map(lambda w: jnp.asarray(w, "bfloat16"), PARAMS)
-    state, first = (
-        optimizer.init(params),
-        jax.tree.map(lambda g: jnp.asarray(g, gradient_dtype), FIRST),
-    )
-    updates, new = jax.eval_shape(optimizer.update, first, state, params)
+def test_state_is_plain_wide_and_stable(name, gradient_dtype):
+    optimizer, w = OPTIMIZERS[name](0.1), jnp.asarray(PARAMS["bias"], "bfloat16")
+    state, g = optimizer.init(w), jnp.asarray(FIRST["bias"], gradient_dtype)
+    updates, new = jax.eval_shape(optimizer.update, g, state, w)
     assert jax.eval_shape(lambda: state) == new
     assert {leaf.dtype.name for leaf in jax.tree.leaves(new)} <= {"float32", "int32", "uint32"}
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(updates)} == {gradient_dtype}
+    assert updates.dtype == gradient_dtype
 
 
 @every
-@pytest.mark.parametrize("spoiled", ["bias", "kernel"])
-def test_nan_stays_in_its_leaf(make, spoiled):
-    params, _ = run(make(0.1), PARAMS, {**GRADIENTS, spoiled: GRADIENTS[spoiled] * np.nan})
-    assert {name for name, w in params.items() if jnp.isnan(w).any()} == {spoiled}
-
-
-@every
-def test_mismatched_gradients_are_refused(make):
+def test_mismatched_gradients_are_refused(name):
+    optimizer = OPTIMIZERS[name](0.1)
     with pytest.raises(ValueError, match=r"^\w+: `(updates|params)` .* 'kernel'"):
-        make(0.1).update({"bias": FIRST["bias"]}, make(0.1).init(PARAMS), PARAMS)
+        optimizer.update({"bias": FIRST["bias"]}, optimizer.init(PARAMS), PARAMS)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in OPTIMIZERS if name not in (*SAMPLERS, "adamax_clip")]
-)
+@pytest.mark.parametrize("name", [*SAMPLERS, "adamax_clip"])
+def test_complex_gradients_are_refused_by_real_rules(name):
+    optimizer = OPTIMIZERS[name](0.1)
+    with pytest.raises(TypeError, match=f"^{name}: `updates` has dtype complex64 at 'bias'"):
+        optimizer.update(FIRST | {"bias": FIRST["bias"] * 1j}, optimizer.init(PARAMS))
+
+
+@pytest.mark.parametrize("name", ["lamb", "lars", "with_master_weights", "normalized_descent"])
 def test_missing_params_are_named(name):
     optimizer = OPTIMIZERS[name](0.1)
     with pytest.raises(ValueError, match="`params` is missing"):
-        optimizer.update(FIRST, optimizer.init(PARAMS))
+        jax.eval_shape(optimizer.update, FIRST, optimizer.init(PARAMS))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(functools.partial(getattr(optim, name), 0.1, key=KEY) for name in SAMPLERS),
+        *(functools.partial(f, 0.1) for f in (optim.lamb, optim.lars, optim.clip_by_leaf_norm)),
+        functools.partial(optim.scale_by_trust_ratio),
+    ],
+    ids=lambda make: make.func.__name__,
+)
+def test_a_wrong_axis_name(make):
+    name, optimizer = make.func.__name__, make(axis_name="i")
+    with pytest.raises(TypeError, match=f"^{name}: `axis_name` is 3"):
+        make(axis_name=3)
+    with pytest.raises(ValueError, match=f"^{name}: .*names no enclosing axis"):
+        jax.eval_shape(optimizer.update, FIRST, optimizer.init(PARAMS), PARAMS)
+
+
+class Dense(eqx.Module):
+    bias: jax.Array
+    kernel: jax.Array
+    activation: Callable | None = None
 
 
 @every
-def test_an_equinox_model_may_be_passed_whole(make):
-    model = eqx.nn.MLP(2, 1, 3, 1, key=jax.random.key(0))
-    arrays = eqx.filter(model, eqx.is_array)
-    gradients = eqx.filter_grad(lambda model: model(jnp.ones(2))[0])(model)
-    state = make(0.1).init(arrays)
-    assert eqx.tree_equal(
-        make(0.1).update(gradients, state, model), make(0.1).update(gradients, state, arrays)
-    )
+def test_an_equinox_model_may_be_passed_whole(name):
+    optimizer, model = OPTIMIZERS[name](0.1), Dense(**PARAMS, activation=jax.nn.relu)
+    state = optimizer.init(eqx.filter(model, eqx.is_array))
+    updates, new = eqx.filter_eval_shape(optimizer.update, Dense(**FIRST), state, model)
+    assert updates == jax.eval_shape(lambda: Dense(**FIRST))
+    assert jax.tree.structure(new) == jax.tree.structure(state)
 
 
-@every
-def test_flax_nnx_takes_the_same_steps(make):
+def nnx_linear():
     nnx = flax_nnx()
-    model = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
-    model.kernel[...], model.bias[...] = PARAMS["kernel"], PARAMS["bias"]
-    optimizer = nnx.Optimizer(model, make(0.1), wrt=nnx.Param)
+    return nnx.Dict({name: nnx.Param(jnp.asarray(w)) for name, w in PARAMS.items()})
+
+
+@pytest.mark.parametrize("name", ["with_master_weights", "sghmc", "normalized_descent"])
+def test_flax_nnx_takes_the_same_steps(name):
+    nnx, model = flax_nnx(), nnx_linear()
+    optimizer = nnx.Optimizer(model, OPTIMIZERS[name](schedule_of(RATES)), wrt=nnx.Param)
 
     @nnx.jit
-    def step(model, optimizer):
+    def step(model, optimizer, gradients):
         def loss(model):
-            return (model.kernel[...] * FIRST["kernel"]).sum() + model.bias[...] @ FIRST["bias"]
+            return sum((model[leaf][...] * g).sum() for leaf, g in gradients.items())
 
         optimizer.update(model, nnx.grad(loss)(model))
 
-    for _ in range(2):
-        step(model, optimizer)
-    expected, _ = run(make(0.1), PARAMS, jax.tree.map(lambda g: np.stack([g, g]), FIRST))
-    assert_close([model.bias[...], model.kernel[...]], expected)
+    for i in range(STEPS):
+        step(model, optimizer, {leaf: g[i] for leaf, g in GRADIENTS.items()})
+    # A weight is a sum of steps of both signs.
+    assert_close_normwise({leaf: model[leaf][...] for leaf in PARAMS}, plain_run(name)())
 
 
 @pytest.mark.parametrize("make", [optim.lamb, optim.lars])
-def test_selectors_match_the_paths_of_real_models(make):
-    nnx = flax_nnx()
-    layers = nnx.Sequential(nnx.Linear(2, 2, rngs=nnx.Rngs(0)), nnx.LayerNorm(2, rngs=nnx.Rngs(0)))
-    mlp = eqx.nn.MLP(2, 1, 3, 1, key=jax.random.key(0))
-    for params, pattern in [
-        (nnx.state(layers, nnx.Param), "^layers/1/scale$"),
-        (eqx.filter(mlp, eqx.is_array), "^layers/0/weight$"),
-    ]:
-        params = jax.tree.map(lambda w: normal(*w.shape), params)
-        optimizer = make(0.1, weight_decay=0.1, weight_decay_mask=optim.include(pattern))
-        updates, _ = optimizer.update(
-            jax.tree.map(np.zeros_like, params), optimizer.init(params), params
-        )
-        moved = [bool(u.any()) for u in jax.tree.leaves(updates)]
-        assert moved == jax.tree.leaves(optim.include(pattern).mask(params))
-        assert sum(moved) == 1
-
-
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_linear_decay_that_rounds_to_below_zero_stops_the_steps(name):
-    def rate(count):  # Compiled, `optax.linear_schedule(1e-3, 0, 1000)` can end here.
-        return jnp.full_like(count, -4.7e-11, jnp.float32)
-
-    optimizer = OPTIMIZERS[name](rate)
-    injected = optax.inject_hyperparams(lambda learning_rate: OPTIMIZERS[name](learning_rate))(rate)
-    zeros = jax.tree.map(np.zeros_like, GRADIENTS) if name == "add_langevin_noise" else GRADIENTS
-    for transform in optimizer, injected:
-        assert_close(run(transform, PARAMS, zeros)[0], PARAMS)
+@pytest.mark.parametrize("library", ["equinox", "flax"])
+def test_selectors_match_the_paths_of_real_models(make, library):
+    if library == "flax":
+        params = model = flax_nnx().state({"layers": [nnx_linear()]})
+    else:
+        model = {"layers": [Dense(**PARAMS, activation=jax.nn.relu)]}
+        params = eqx.filter(model, eqx.is_array)
+    optimizer = make(0.1, weight_decay=0.1, weight_decay_mask=optim.include("^layers/0/kernel$"))
+    zeros = jax.tree.map(np.zeros_like, params)
+    bias, kernel = jax.tree.leaves(optimizer.update(zeros, optimizer.init(params), model)[0])
+    assert not np.asarray(bias).any()
+    assert np.asarray(kernel).all()

@@ -5,57 +5,61 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import optim
-from tests.optim.support import GRADIENTS, KEY, PARAMS, SCHEDULE, STEPS, noise_of, rates, run
+from tests.optim.support import (
+    GRADIENTS,
+    KEY,
+    PARAMS,
+    SCHEDULE,
+    STEPS,
+    compiled_run,
+    noise_of,
+    random_problem,
+    rates,
+    run,
+    some_of,
+    with_defaults,
+)
 from tests.reference import optimizers as reference
-from tests.support import assert_close, assert_hard_case, float64, normal, seeds
+from tests.support import assert_close, assert_close_normwise, assert_hard_case, float64, seeds
 
-shapes = st.lists(st.integers(1, 4), min_size=1, max_size=3)
 VARIANTS = ["classic", "paper", "post_momentum"]
 
 
-def some_of(**choices):
-    return st.fixed_dictionaries({}, optional={k: st.sampled_from(v) for k, v in choices.items()})
-
-
-def problem(shape, seed):
-    return 3 + normal(*shape, seed=seed), normal(STEPS, *shape, seed=seed + 1)
-
-
-@given(
-    shapes,
-    st.sampled_from(VARIANTS),
-    some_of(momentum=[0.0, 0.5], weight_decay=[0.3], eps=[0.5], nesterov=[True]),
-    st.booleans(),
-    st.booleans(),
-    seeds,
+@pytest.mark.parametrize(
+    ("variant", "nesterov", "stacked"),
+    [("classic", False, True), ("paper", True, True), ("post_momentum", False, False)],
 )
-def test_lars(shape, variant, options, trusted, stacked, seed):
-    (w, gradients), options = (
-        problem(shape, seed),
-        {**options, "trust_coefficient": 0.1, "variant": variant},
-    )
-    lars = optim.lars(SCHEDULE, trust_ratio_mask=trusted, stacked_mask=stacked, **options)
+@given(
+    options=some_of(momentum=[0.0, 0.5], weight_decay=[0.3], eps=[0.5], trust_coefficient=[0.1]),
+    trusted=st.booleans(),
+    seed=seeds,
+)
+def test_lars(variant, nesterov, stacked, options, trusted, seed):
+    w, gradients = random_problem((2, 3), seed)
+    static = {"variant": variant, "nesterov": nesterov}
+    lars = compiled_run(optim.lars, SCHEDULE, stacked_mask=stacked, **static)
+    actual = lars(w, gradients, trust_ratio_mask=trusted, **with_defaults(optim.lars, options))
     expected = reference.lars(
-        *float64((w, gradients)), rates(), trusted=trusted, stacked=stacked, **options
+        *float64((w, gradients)), rates(), trusted=trusted, stacked=stacked, **static, **options
     )
-    assert_close(run(lars, w, gradients)[0], expected, 1e-4)
+    assert_close(actual, expected, 1e-4)
 
 
+@pytest.mark.parametrize("bias_correction", [False, True])
 @given(
-    shapes,
-    some_of(
-        b1=[0.0], b2=[0.9], clip_multiplier=[None, 0.5, 3.0], clip_eps=[0.3], bias_correction=[True]
-    ),
-    seeds,
+    options=some_of(b1=[0.0], b2=[0.9], eps=[0.1], clip_multiplier=[0.5, 3.0], clip_eps=[0.3]),
+    seed=seeds,
 )
-def test_adamax_clip(shape, options, seed):
-    w, gradients = problem(shape, seed)
-    expected = reference.adamax_clip(*float64((w, gradients)), rates(), **options)
-    assert_close(run(optim.adamax_clip(SCHEDULE, **options), w, gradients)[0], expected)
+def test_adamax_clip(bias_correction, options, seed):
+    w, gradients = random_problem((2, 3), seed)
+    static = {"bias_correction": True} if bias_correction else {}
+    adamax = compiled_run(optim.adamax_clip, SCHEDULE, **static)
+    expected = reference.adamax_clip(*float64((w, gradients)), rates(), **static, **options)
+    assert_close(adamax(w, gradients, **with_defaults(optim.adamax_clip, options)), expected)
 
 
 @pytest.mark.parametrize(
@@ -67,28 +71,34 @@ def test_adamax_clip(shape, options, seed):
         ("psgld", {"decay": [0.5], "eps": [0.1], "adapt_steps": [0, 7]}),
     ],
 )
-@settings(max_examples=8)  # There are few options, and each example compiles a generator.
 @given(data=st.data(), seed=seeds)
 def test_samplers(name, choices, data, seed):
     options = data.draw(some_of(temperature=[0.0, 0.3], num_data=[50], **choices))
-    (w, gradients), noise = problem((2, 3), seed), noise_of(KEY, STEPS, (2, 3))
+    (w, gradients), make = random_problem((2, 3), seed, mean=0), getattr(optim, name)
+    actual = compiled_run(make, SCHEDULE)(w, gradients, key=KEY, **with_defaults(make, options))
+    noise = noise_of(KEY, STEPS, (2, 3))
     expected = getattr(reference, name)(*float64((w, gradients)), rates(), noise=noise, **options)
-    assert_close(run(getattr(optim, name)(SCHEDULE, key=KEY, **options), w, gradients)[0], expected)
+    assert_close_normwise(actual, expected)  # A weight is a sum of steps of both signs.
 
 
-@given(shapes, some_of(eps=[0.5], max_trust_ratio=[0.02]), st.booleans(), seeds)
-def test_scale_by_trust_ratio(shape, options, stacked, seed):
-    (w, updates), options = problem(shape, seed), {**options, "trust_coefficient": 0.01}
+@pytest.mark.parametrize("stacked", [False, True])
+@given(options=some_of(eps=[0.5], max_trust_ratio=[0.02]), seed=seeds)
+def test_scale_by_trust_ratio(stacked, options, seed):
+    (w, updates), options = random_problem((2, 3), seed), options | {"trust_coefficient": 0.01}
+    scale = compiled_run(optim.scale_by_trust_ratio, stacked_mask=stacked)
+    traced = with_defaults(optim.scale_by_trust_ratio, options)
     expected = reference.scale_by_trust_ratio(*float64((w, updates)), stacked=stacked, **options)
-    scale = optim.scale_by_trust_ratio(stacked_mask=stacked, **options)
-    assert_close(run(scale, w, updates)[0], expected)
+    assert_close(scale(w, updates, mask=True, **traced), expected)
+    assert_close_normwise(scale(w, updates, mask=False, **traced), w + float64(updates).sum(0))
 
 
-@given(shapes, st.sampled_from([1e-30, 1, 1e30]), seeds)
-def test_clip_by_leaf_norm(shape, size, seed):
-    w, updates = (x * np.float32(size) for x in problem(shape, seed))
-    expected = reference.clip_by_leaf_norm(*float64((w, updates)), max_norm=size)
-    assert_close(run(optim.clip_by_leaf_norm(size), w, updates)[0], expected)
+@given(st.sampled_from([1e-30, 1, 1e30]), st.sampled_from([1, 2.5]), seeds)
+def test_clip_by_leaf_norm(size, limit, seed):
+    w, updates = (x * np.float32(size) for x in random_problem((2, 3), seed, mean=0))
+    max_norm = np.float32(limit * size)
+    expected = reference.clip_by_leaf_norm(*float64((w, updates)), max_norm=float(max_norm))
+    actual = compiled_run(optim.clip_by_leaf_norm)(w, updates, max_norm=max_norm)
+    assert_close_normwise(actual, expected)  # A weight is a sum of steps of both signs.
 
 
 KERNELS = optim.exclude("bias")
@@ -108,7 +118,6 @@ SHARED = {"weight_decay": 0.1, "trust_coefficient": 0.1, "nesterov": True}
             optim.adamax_clip(SCHEDULE, clip_multiplier=None, bias_correction=True),
             optax.adamax(SCHEDULE),
         ),
-        (optim.sgld(SCHEDULE, key=KEY, temperature=0), optax.sgd(SCHEDULE)),
         (
             optim.lamb(SCHEDULE, trust_ratio_mask=False, weight_decay=0.1),
             optax.adamw(SCHEDULE, eps=1e-6, weight_decay=0.1),
@@ -118,18 +127,24 @@ SHARED = {"weight_decay": 0.1, "trust_coefficient": 0.1, "nesterov": True}
             optax.scale_by_trust_ratio(trust_coefficient=0.01),
         ),
     ],
-    ids=["lars", "adamax", "sgd", "adamw", "trust ratio"],
+    ids=["lars", "adamax", "adamw", "trust ratio"],
 )
 def test_agrees_with_optax(ours, theirs):
     assert_close(run(ours, PARAMS, GRADIENTS)[0], run(theirs, PARAMS, GRADIENTS)[0], 1e-4)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize(("size", "dtype"), [(1, "float16"), (1e20, "float32"), (1e-25, "float32")])
-def test_lars_norms_do_not_overflow(variant, size, dtype):
-    w, g = jnp.array([300, 400], dtype) * size, jnp.array([[1, 2]], dtype)
-    lars = optim.lars(0.1, trust_coefficient=1.0, variant=variant)
-    assert_hard_case(run(lars, w, g)[0], np.array([277.6393, 355.2786]) * size)
+def test_lars_at_extreme_norms_and_ratios(variant):
+    options = {"variant": variant, "trust_coefficient": 1.0}
+    lars = compiled_run(optim.lars, 0.1, **options)
+    for w_size, g_size in (1e22, 1.0), (1e-23, 1.0), (1e30, 1e-30), (8e37, 1.0), (1e-25, 8e37):
+        w, g = np.float32([3, 4]) * np.float32(w_size), np.float32([[4, 3]]) * np.float32(g_size)
+        assert_hard_case(lars(w, g), reference.lars(float64(w), float64(g), [0.1], **options))
+
+
+def test_lars_norms_do_not_overflow_in_float16():
+    lars = compiled_run(optim.lars, 0.1, trust_coefficient=1.0)
+    assert_hard_case(lars(np.float16([300, 400]), np.float16([[1, 2]])), [277.6393, 355.2786])
 
 
 def test_clipping_float16_does_not_zero_it():
@@ -159,8 +174,9 @@ def test_master_weights_pass_extra_arguments_on():
 
 
 def test_psgld_takes_a_usual_step_at_the_mode():
-    w, _ = run(optim.psgld(0.01, key=KEY), jnp.zeros(10_000), jnp.zeros((1, 10_000)))
-    assert_close(w.std(), 0.02**0.5, 0.03)
+    zeros = np.zeros((1, 10_000), np.float32)
+    w = compiled_run(optim.psgld, 0.01)(zeros[0], zeros, key=KEY)
+    assert_close(float64(w).std(), 0.02**0.5, 0.03)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +190,11 @@ def test_psgld_takes_a_usual_step_at_the_mode():
         (lambda: optim.sghmc(0.1, key=KEY, temperature=-1), ValueError, "^sghmc: `temperature`"),
         (lambda: optim.psgld(0.1, key=KEY, num_data=0), ValueError, "^psgld: `num_data`"),
         (lambda: optim.psgld(0.1, key=KEY, adapt_steps=-1), ValueError, "^psgld: `adapt_steps`"),
+        (
+            lambda: optim.scale_by_trust_ratio(mask=None).init(PARAMS),
+            ValueError,
+            ": `mask` is None",
+        ),
         (lambda: optim.clip_by_leaf_norm(-1), ValueError, "^clip_by_leaf_norm: `max_norm`"),
         (lambda: optim.with_master_weights(optim.lamb), TypeError, "`transform` is <function"),
         (

@@ -2,7 +2,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from hypothesis import given
 from jax import P
@@ -25,7 +24,7 @@ from tests.support import (
 
 
 @jax.jit
-def everything(leaves):
+def norms_and_clipped(leaves):
     norms = [tree.norm(leaves, order) for order in (1, 3, np.inf)]
     return (
         jax.value_and_grad(tree.norm)(leaves),
@@ -35,12 +34,13 @@ def everything(leaves):
     )
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtypes", [FLOATS[:3], ["float16"] * 3, FLOATS[1:]], ids=str)
 @given(seed=seeds)
 def test_any_magnitude_and_mixed_dtypes(dtypes, seed):
     leaves = [of_any_size(2, 1 + i, seed=seed + i, dtype=d) for i, d in enumerate(dtypes)]
     with jax.enable_x64("float64" in dtypes):
-        (norm, gradients), norms, rms, clipped = everything(leaves)
+        (norm, gradients), norms, rms, clipped = norms_and_clipped(leaves)
     exact = float64(leaves)
     for value, order in zip([norm, *norms], (2, 1, 3, np.inf), strict=True):
         assert_precise(value, reference.norm(exact, order))
@@ -51,16 +51,16 @@ def test_any_magnitude_and_mixed_dtypes(dtypes, seed):
         assert_precise(gradients[i], x / reference.norm(exact))
 
 
-def test_agrees_with_optax_on_complex_leaves():
-    leaves = {"z": normal(3) + 1j * normal(3, seed=1), "x": normal(2), "none": None}
-    assert_close(tree.norm(leaves), optax.tree.norm(leaves))
-    expected, _ = optax.clip_by_global_norm(0.5).update(leaves, optax.EmptyState())
-    assert np.allclose(tree.clip_by_norm(leaves, 0.5)["z"], expected["z"])
-    assert_close(tree.kinetic_energy(leaves), tree.norm(leaves) ** 2 / 2)
+def test_complex_leaves():
+    z, x = normal(3) + 1j * normal(3, seed=1), normal(2)
+    leaves, norm = {"z": z, "x": x, "none": None}, np.linalg.norm([*z, *x])
+    assert_close(tree.norm(leaves), norm)
+    assert np.allclose(tree.clip_by_norm(leaves, 0.5)["z"], z * 0.5 / norm)
+    assert_close(tree.kinetic_energy(leaves), norm**2 / 2)
 
 
 def test_the_norm_curves_in_a_leaf_of_zeros():
-    hessian = jax.hessian(lambda bias: tree.norm([bias, jnp.array([3.0, 4.0])]))(jnp.zeros(2))
+    hessian = jax.jit(jax.hessian(lambda bias: tree.norm([bias, np.float32([3, 4])])))(np.zeros(2))
     assert_close(hessian, np.eye(2) / 5)
     assert finite_to_second_order(lambda x: tree.norm([x, x]) + tree.rms([x]), np.zeros(2))
 
@@ -76,45 +76,51 @@ def test_empty_trees():
     assert tree.clip_by_norm({"a": None}, 1.0) == {"a": None}
 
 
-@pytest.mark.parametrize("order", [1, 2, 3, np.inf])
-def test_a_replicated_leaf_counts_once(order):
-    leaves, specs = [normal(4, 6), normal(4), normal(3)], [P("a", "b"), P("a"), P()]
-    devices = mesh((2, 2), ("a", "b"))
+def test_a_replicated_leaf_counts_once():
+    leaves, specs = [normal(4, 6), normal(4), normal(3, seed=1)], [P("a", "b"), P("a"), P()]
 
-    def both(leaves, **axes):
-        return jax.value_and_grad(tree.norm)(leaves, order, **axes), tree.rms(leaves, **axes)
+    @jax.jit
+    @jax.shard_map(mesh=mesh((2, 2), ("a", "b")), in_specs=(specs,), out_specs=(P(), P(), specs))
+    def sharded(leaves):
+        norms = [tree.norm(leaves, order, axis_name=["a", "b"]) for order in (1, 2, 3, np.inf)]
+        gradients = jax.grad(tree.norm)(leaves, axis_name=specs)
+        return norms, tree.rms(leaves, axis_name=("a", "b")), gradients
 
-    sharded = jax.shard_map(
-        lambda x: both(x, axis_name=["a", "b"]),
-        mesh=devices,
-        in_specs=(specs,),
-        out_specs=((P(), specs), P()),
-    )
-    assert_close(jax.jit(sharded)(leaves), both(leaves))
+    norms, rms, gradients = sharded(leaves)
+    exact = float64(leaves)
+    assert_close(norms, [reference.norm(exact, order) for order in (1, 2, 3, np.inf)])
+    assert_close(rms, reference.rms(exact))
+    assert_close(gradients, [x / reference.norm(exact) for x in exact])
 
 
-@pytest.mark.parametrize("scale", [1, 1e30])
-def test_large_leaves_across_vmap_and_shards(scale):
-    x = normal(4, 70_000) * np.float32([[scale], [1], [0], [1]])
+def large_norms(test):
+    """Each implementation has its own code for the norm of many entries."""
+    test = pytest.mark.also_under("reference", extended=True)(test)
+    return pytest.mark.gpu(pytest.mark.also_under("gpu")(test))
 
+
+@large_norms
+def test_large_leaves_across_vmap_and_shards():
     def norm(x):
         return tree.norm([x], axis_name="data")
 
-    assert_precise(jax.vmap(norm, out_axes=None, axis_name="data")(x), reference.norm([x]))
-    assert_precise(
-        jax.jit(jax.shard_map(norm, mesh=mesh(), in_specs=P("data"), out_specs=P()))(x),
-        reference.norm([x]),
-    )
+    mapped = jax.vmap(norm, out_axes=None, axis_name="data")
+    sharded = jax.jit(jax.shard_map(norm, mesh=mesh(), in_specs=P("data"), out_specs=P()))
+    for scale in 1, 1e30:
+        x = normal(4, 70_000) * np.float32([[scale], [1], [0], [1]])
+        assert_precise(mapped(x), reference.norm([x]))
+        assert_precise(sharded(x), reference.norm([x]))
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
-def test_large_trees_with_small_leaves(scale):
-    leaves = [
-        x * np.float32(scale) for x in (normal(70_000), 99 * normal(3, 5), normal(), normal(0))
-    ]
-    norm, clipped = jax.jit(lambda t: (tree.norm(t), tree.clip_by_norm(t, 2.0)))(leaves)
-    assert_precise(norm, reference.norm(float64(leaves)))
-    assert_close(clipped, reference.clip_by_norm(float64(leaves), 2.0))
+@large_norms
+def test_large_trees_with_small_leaves():
+    norm_and_clipped = jax.jit(lambda t: (tree.norm(t), tree.clip_by_norm(t, 2.0)))
+    unscaled = normal(70_000), 99 * normal(3, 5), normal(), normal(0)
+    for scale in 1e-30, 1, 1e30:
+        leaves = [x * np.float32(scale) for x in unscaled]
+        norm, clipped = norm_and_clipped(leaves)
+        assert_precise(norm, reference.norm(float64(leaves)))
+        assert_close(clipped, reference.clip_by_norm(float64(leaves), 2.0))
 
 
 def test_sums_accumulate_in_float32():
@@ -126,14 +132,17 @@ def test_sums_accumulate_in_float32():
 
 def test_real_models():
     nnx = flax_nnx()
-    mlp = eqx.nn.MLP(2, 3, 4, 1, key=jax.random.key(0))
-    for params in eqx.filter(mlp, eqx.is_array), nnx.state(nnx.Linear(8, 3, rngs=nnx.Rngs(0))):
-        assert tree.size(params) == tree.size(jax.eval_shape(lambda p=params: p)) == 27
+    mlp = eqx.filter_eval_shape(eqx.nn.MLP, 8, 3, 1, 0, key=jax.random.key(0))
+    linear = nnx.state(nnx.eval_shape(lambda: nnx.Linear(8, 3, rngs=nnx.Rngs(0))))
+    for shapes in eqx.filter(mlp, lambda x: hasattr(x, "shape")), linear:
+        params = jax.tree.map(lambda x: normal(*x.shape), shapes)
+        assert tree.size(params) == tree.size(shapes) == 27
         tripled = tree.weighted_sum([2, 1], [params, params])
-        assert_close(tree.norm(tripled), 3 * optax.tree.norm(params))
-        assert jax.tree.structure(tree.clip_by_norm(params, 1.0)) == jax.tree.structure(params)
+        assert_close(tree.norm(tripled), 3 * reference.norm(jax.tree.leaves(params)))
+        clipped = jax.eval_shape(tree.clip_by_norm, params, 1.0)
+        assert jax.tree.structure(clipped) == jax.tree.structure(params)
     with pytest.raises(TypeError, match=r"`tree` holds a .* at 'activation'.*eqx.filter"):
-        tree.norm(mlp)
+        tree.norm({"activation": jax.nn.relu})
 
 
 @pytest.mark.parametrize(

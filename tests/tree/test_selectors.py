@@ -16,7 +16,7 @@ import fnops
 from fnops.tree import exclude, include, paths
 from tests.support import flax_nnx
 
-# Each leaf adds its own digit to the penalty, which so spells the leaves that were chosen.
+# Each leaf adds its own digit to the penalty, so the digits show which leaves were chosen.
 PARAMS = {"body": {"bias": 1.0, "kernel": 10.0}, "head": [100.0], "frozen": None}
 
 
