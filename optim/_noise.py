@@ -71,7 +71,7 @@ def _split_axes(
     """For each leaf, the `shard_map` axes along which its noise must be made to differ."""
     # A frozen leaf draws no noise, so any array can hold its place.
     arrays = [stream if g is None else g for g in gradients]
-    if layout != Layout():
+    if layout.names or layout.has_specs:
         return layout.split_axes(leaves.unflatten(arrays))
     # Without `axis_name`, these are the axes along which the leaf varies and the stream does not.
     extra_axes = (varying_axes(jnp.asarray(x)) - varying_axes(stream) for x in arrays)

@@ -19,13 +19,13 @@ from optim._transform import init_count, make_transform, next_count
 
 
 class _Hyperparameters(NamedTuple):
-    lr: Scalar
+    minus_lr: Scalar  # -lr; or 1, where the input is a finished update and only noise is added.
     noise_std: Array  # sqrt(2 * lr * temperature / num_data)
 
 
 def _rule(g: Array, noise: Array, hp: _Hyperparameters) -> tuple[Array]:
     """The update of SGLD for one leaf. `noise` is standard normal."""
-    return (-hp.lr * g + hp.noise_std * noise,)
+    return (hp.minus_lr * g + hp.noise_std * noise,)
 
 
 class LangevinState(NamedTuple):
@@ -134,9 +134,8 @@ def _langevin(
         updates: PyTree, state: LangevinState, params: PyTree
     ) -> tuple[PyTree, LangevinState]:
         leaves, lr = Leaves(updates, "`updates`"), schedule(state.count)
-        # Given a rate of -1, the rule passes finished updates through and only adds the noise.
         hp = _Hyperparameters(
-            lr=-1.0 if noise_only else lr, noise_std=safe_sqrt(lr * variance_per_lr)
+            minus_lr=1.0 if noise_only else -lr, noise_std=safe_sqrt(lr * variance_per_lr)
         )
         gradients = leaves.gradients(updates, real=True)
         leaves.check_optional(params)

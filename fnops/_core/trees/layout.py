@@ -51,6 +51,10 @@ class Layout:
             )
         return cls(names if isinstance(value, list) else value)
 
+    @property
+    def has_specs(self) -> bool:
+        return self.specs_treedef is not None
+
     def split_axes(self, tree: PyTree, stacked: Sequence[bool] | None = None) -> list[SplitAxes]:
         """For each leaf, the axes over which it is split.
 
@@ -59,7 +63,7 @@ class Layout:
         """
         if stacked is None:
             stacked = [False] * len(jax.tree.leaves(tree))
-        if self.specs_treedef is not None:
+        if self.has_specs:
             pairs = zip(self._leaf_specs(tree), stacked, strict=True)
             return [_axes_in_spec(spec[1:] if is_stacked else spec) for spec, is_stacked in pairs]
         splits = _axes_by_type(self.names, jax.tree.leaves(tree))
