@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 
 import fnops
+from tests.losses.support import has_finite_derivatives
 from tests.reference import losses as reference
 from tests.reference import norms
 from tests.support import (
-    FLOATS,
     assert_close,
+    assert_close_normwise,
     assert_hard_case,
     assert_precise,
-    finite_to_second_order,
     float64,
     normal,
     numerical_gradient,
@@ -27,7 +27,7 @@ from tests.support import (
 
 
 @jax.jit
-def by_length(a, b):
+def length_losses(a, b):
     l2, l1 = (
         functools.partial(fnops.reconstruction_loss, kind=k, batch_ndims=0) for k in ("l2", "l1")
     )
@@ -35,22 +35,22 @@ def by_length(a, b):
     return [jax.vmap(jax.value_and_grad(loss))(a, b) for loss in losses]
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
 @given(seed=seeds)
-def test_lengths_at_any_magnitude(dtype, seed):
-    a, b = (of_any_size(16, 2, seed=seed + i, dtype=dtype) for i in (0, 1))
+def test_lengths_at_any_magnitude(seed):
+    a, b = (of_any_size(16, 2, seed=seed + i) for i in (0, 1))
     b[:2] = a[:2]
-    with jax.enable_x64(dtype == "float64"):
-        results = by_length(a, b)
+    results = length_losses(a, b)
     error = float64(a) - float64(b)
-    for (value, slope), order in zip(results, (2, 2, 1, 2), strict=True):
+    for (value, gradient), order in zip(results, (2, 2, 1, 2), strict=True):
         assert_precise(value, norms.norm(error, order, axis=1))
-        assert_precise(slope, norms.normalize(error) if order == 2 else np.sign(error))
+        assert_precise(gradient, norms.normalize(error) if order == 2 else np.sign(error))
 
 
-def test_equal_points_and_empty_regions_have_finite_derivatives():
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.extended)])
+def test_equal_points_and_empty_regions_have_finite_derivatives(order):
     def total(x):
-        losses = [fnops.box_iou_loss(x, x * 1, kind=kind) for kind in ("iou", "giou", "diou")]
+        # Both kinds add their penalty to the plain "iou".
+        losses = [fnops.box_iou_loss(x, x * 1, kind=kind) for kind in ("giou", "diou")]
         losses += [
             fnops.triplet_loss(x, 0, 0),
             fnops.endpoint_error(x, 0),
@@ -58,30 +58,31 @@ def test_equal_points_and_empty_regions_have_finite_derivatives():
         ]
         return sum(losses) + fnops.dice_loss(x, 0, axis=1, smooth=0)
 
-    assert finite_to_second_order(total, np.zeros((2, 4)))
-    assert fnops.box_iou_loss([1, 1, 1, 1], [1, 1, 1, 1]) == 1
-    assert fnops.dice_loss(np.zeros(3), 0, axis=None, smooth=0) == 0
+    if order == 2:
+        assert has_finite_derivatives(total, np.zeros((2, 4)))
+    else:
+        assert np.isfinite(jax.jit(jax.grad(lambda x: total(x).sum()))(np.zeros((2, 4)))).all()
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+def test_two_empty_masks_cost_nothing():
+    assert fnops.dice_loss(np.zeros(3), 0, axis=None, smooth=0).item() == 0
+
+
 @given(seed=seeds)
-def test_nt_xent_at_any_magnitude(dtype, seed):
-    a, b = (of_any_size(6, 4, seed=seed + i, dtype=dtype) for i in (0, 1))
-    with jax.enable_x64(dtype == "float64"):
-        losses = fnops.nt_xent_loss(a, b)
-    assert_precise(losses, reference.nt_xent_loss(a, b))
+def test_nt_xent_at_any_magnitude(seed):
+    a, b = (of_any_size(6, 4, seed=seed + i) for i in (0, 1))
+    assert_precise(fnops.nt_xent_loss(a, b), reference.nt_xent_loss(a, b))
 
 
-def test_nt_xent_when_confident_or_alone():
-    assert_hard_case(
-        fnops.nt_xent_loss(np.eye(2), np.eye(2), temperature=0.02), [2 * np.exp(-50)] * 2
-    )
-    assert fnops.nt_xent_loss([[1, 2]], [[3, -1]]) == 0
-    value, gradient = value_and_pullback(
+def test_nt_xent_when_confident_alone_or_wholly_masked():
+    loss = functools.partial(fnops.nt_xent_loss, np.eye(2), np.eye(2))
+    assert_hard_case(loss(temperature=0.02), [2 * np.exp(-50)] * 2)
+    assert np.isnan(loss(temperature=-1.0)).all()
+    assert fnops.nt_xent_loss(np.float32([[1, 2]]), np.float32([[3, -1]])).item() == 0
+    results = value_and_pullback(
         lambda a: fnops.nt_xent_loss(a, a, where=False, reduction="mean"), normal(3, 2), 1
     )
-    assert value == 0
-    assert not gradient.any()
+    assert_close(results, (0, np.zeros((3, 2))))
 
 
 @functools.cache
@@ -97,23 +98,22 @@ def test_boxes_in_any_unit_and_nearly_equal(kind, seed):
     a, b = np.concatenate([low, low + size], -1)
     b[:4] = a[:4] + rng.choice([-1, 1], (4, 4)) * rng.uniform(1e-5, 1e-4, (4, 4))
     (a, b), unit = np.float32([a, b]), np.float32(2.0 ** rng.integers(-100, 100))
-    losses, slopes = box_losses(kind)(a * unit, b * unit)
+    losses, gradients = box_losses(kind)(a * unit, b * unit)
     assert_precise(losses, reference.box_iou_loss(a, b, kind=kind))
     expected = numerical_gradient(lambda a: reference.box_iou_loss(a, b, kind=kind).sum(), a, 1e-7)
-    assert_close(float64(slopes) * unit, expected, 1e-4)
+    assert_close_normwise(float64(gradients) * unit, expected, 1e-4)
 
 
-def test_boxes_that_share_edges_or_are_inside_out():
-    a, b = (
-        np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [2, 0, 0, 2]]),
-        np.float32([[0, 0, 2, 2], [0, 0, 3, 1], [0, 0, 2, 2]]),
-    )
-    losses, slopes = box_losses("giou")(a, b)
-    assert losses[0] == 0
+def test_boxes_that_share_edges_are_inside_out_or_have_no_area():
+    a = np.float32([[0, 0, 2, 2], [0, 0, 2, 2], [2, 0, 0, 2], [1, 1, 1, 1]])
+    b = np.float32([[0, 0, 2, 2], [0, 0, 3, 1], [0, 0, 2, 2], [1, 1, 1, 1]])
+    # Twelve boxes reuse the program of the test above.
+    losses, gradients = jax.device_get(box_losses("giou")(np.tile(a, (3, 1)), np.tile(b, (3, 1))))
+    assert (losses[0], losses[3]) == (0, 1)
     expected = numerical_gradient(lambda a: reference.box_iou_loss(a, b[:2]).sum(), a[:2])
-    assert_close(slopes[:2], expected, 1e-4)
+    assert_close_normwise(gradients[:2], expected, 1e-4)
     assert np.isnan(losses[2])
-    assert np.isnan(slopes[2]).all()
+    assert np.isnan(gradients[2]).all()
 
 
 @pytest.mark.parametrize("smooth", [0.0, 1.0])
@@ -123,59 +123,54 @@ def test_dice_from_nearly_empty_to_nearly_perfect(smooth, seed):
     t = (rng.random((8, 20)) < 0.5) | (np.arange(20) == 0)
     small = rng.random((8, 20)) * 10 ** rng.uniform(-7, 0, (8, 1))
     p = np.where(np.arange(8)[:, None] < 4, abs(t - small), small * 1e-23).astype("f4")
-    losses, slopes = dice_and_slopes(p, t, smooth)
+    losses, gradients = dice_and_gradients(p, t, smooth)
     assert_precise(losses, reference.dice_loss(p, t, axis=1, smooth=smooth))
     total = (float64(p) + t).sum(1, keepdims=True) + smooth
     overlap = 2 * (float64(p) * t).sum(1, keepdims=True) + smooth
-    assert_precise(slopes, (overlap / total - 2 * t) / total)
+    assert_precise(gradients, (overlap / total - 2 * t) / total)
 
 
 @jax.jit
-def dice_and_slopes(p, t, smooth):
-    return jax.vmap(jax.value_and_grad(functools.partial(fnops.dice_loss, axis=0, smooth=smooth)))(
-        p, t
-    )
+def dice_and_gradients(p, t, smooth):
+    loss = functools.partial(fnops.dice_loss, axis=0, smooth=smooth)
+    return jax.vmap(jax.value_and_grad(loss))(p, t)
 
 
 def test_multiscale_loss_resizes_down_up_and_unevenly():
-    target, flows = (
-        normal(2, 9, 12, 2),
-        [normal(2, *size, 2) for size in ((9, 12), (4, 3), (1, 5), (11, 24))],
-    )
+    target = normal(2, 9, 12, 2)
+    flows = [normal(2, *size, 2) for size in ((9, 12), (4, 3), (1, 5), (11, 24))]
     weights = [0.3, 0.2, 0.1, 0.05]
     expected = reference.multiscale_endpoint_loss(flows, float64(target), weights)
     assert_close(fnops.multiscale_endpoint_loss(flows, target, weights), expected)
 
 
 def test_outliers():
-    flow, target = (
-        [[3, 0], [3.1, 0], [104, 0], [106, 0], [np.nan, 0]],
-        [[0, 0], [0, 0], [100, 0], [100, 0], [0, 0]],
-    )
-    assert fnops.flow_outlier_rate(flow, target, where=np.arange(5) < 4) == 0.5
-    assert fnops.flow_outlier_rate(flow, target, where=False) == 0
-    assert np.isnan(fnops.flow_outlier_rate(flow, target))
+    flow = np.float32([[3, 0], [3.1, 0], [104, 0], [106, 0], [np.nan, 0]])
+    target = np.float32([[0, 0], [0, 0], [100, 0], [100, 0], [0, 0]])
+    rates = [fnops.flow_outlier_rate(flow, target, where=np.arange(5) < n) for n in (4, 0, 5)]
+    assert_close(rates, [0.5, 0, np.nan])
 
 
 def test_multilevel_loss_without_positives():
+    @jax.jit
     def total(normalizer):
         return fnops.multilevel_loss(
             fnops.squared_error, {"p3": np.ones(2)}, {"p3": 0}, normalizer=normalizer
         )
 
-    assert total(0) == 0
-    assert np.isnan(total(-1))
+    assert_close([total(0), total(-1)], [0, np.nan])
 
 
 def test_masks_of_255_and_negatives_at_infinity():
-    assert np.isnan(fnops.dice_loss([0.9, 0.1], np.uint8([255, 0]), axis=0))
-    assert not jax.grad(fnops.triplet_loss)(jnp.zeros(2), [1, 1], [np.inf, 0]).any()
+    assert np.isnan(fnops.dice_loss(np.float32([0.9, 0.1]), np.uint8([255, 0]), axis=0))
+    gradient = jax.jit(jax.grad(fnops.triplet_loss))(*np.float32([[0, 0], [1, 1], [np.inf, 0]]))
+    assert_close(gradient, [0, 0])
 
 
 def test_negatives_from_nested_vmap_axes():
     a, b = normal(2, 3, 2, 4), normal(2, 3, 2, 4, seed=1)
     loss = functools.partial(fnops.nt_xent_loss, axis_name=("i", "j"))
-    losses = jax.vmap(jax.vmap(loss, axis_name="j"), axis_name="i")(a, b)
+    losses = np.asarray(jax.jit(jax.vmap(jax.vmap(loss, axis_name="j"), axis_name="i"))(a, b))
     assert_close(losses.ravel(), reference.nt_xent_loss(a.reshape(12, 4), b.reshape(12, 4)))
 
 

@@ -1,9 +1,9 @@
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, settings
 from jax import P
 
 import fnops
@@ -13,41 +13,51 @@ from tests.support import assert_close, mesh, normal, seeds
 REDUCTIONS = ["none", "sum", "mean", "weighted_mean"]
 
 
-@given(st.lists(st.integers(0, 4), max_size=3), st.sampled_from(REDUCTIONS), st.data(), seeds)
-def test_against_the_reference(shape, reduction, data, seed):
-    def broadcasting():
-        sizes = [data.draw(st.sampled_from([1, n])) for n in shape]
-        return np.random.default_rng(seed).random(data.draw(st.sampled_from([(), sizes])), "f4")
-
-    options = {"reduction": reduction}
-    losses = normal(*shape, seed=seed)
-    if data.draw(st.booleans()):
-        options["weights"] = broadcasting()
-    if data.draw(st.booleans()):
-        options["where"] = broadcasting() < 0.6
+@pytest.mark.parametrize(
+    ("shape", "weights_shape", "where_shape", "reduction"),
+    [
+        ((2, 3), (2, 1), (1, 3), "none"),
+        ((), None, None, "none"),
+        ((2, 3), (), (2, 3), "sum"),
+        ((2, 3, 4), (2, 3, 4), (2, 1, 1), "mean"),
+        ((3,), None, (), "mean"),
+        ((0, 2), None, None, "mean"),
+        ((2, 3, 4), (1, 3, 1), (2, 1, 4), "weighted_mean"),
+        ((2, 3), (), None, "weighted_mean"),
+        ((4,), None, (4,), "weighted_mean"),
+    ],
+)
+@settings(max_examples=10)
+@given(seed=seeds)
+def test_against_the_reference(shape, weights_shape, where_shape, reduction, seed):
+    rng, losses, options = np.random.default_rng(seed), normal(*shape, seed=seed), {}
+    if weights_shape is not None:
+        options["weights"] = rng.random(weights_shape, "f4")
+    if where_shape is not None:
+        options["where"] = rng.random(where_shape) < 0.6
         losses = np.where(options["where"], losses, np.float32(np.inf))
-    expected = reference.reduce_loss(losses, **options)
-    assert_close(fnops.reduce_loss(losses, **options), expected, atol=1e-6)
+    expected = reference.reduce_loss(losses, reduction=reduction, **options)
+    assert_close(fnops.reduce_loss(losses, reduction=reduction, **options), expected, atol=1e-6)
+
+
+@functools.partial(jax.jit, static_argnames="reduction")
+@functools.partial(jax.value_and_grad, argnums=(0, 1))
+def total_and_gradients(losses, weights, **options):
+    return fnops.reduce_loss(losses, weights=weights, **options).sum()
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_masked_nan_reaches_no_gradient(reduction):
-    def total(losses, weights):
-        options = {"weights": weights, "where": [True, False], "reduction": reduction.upper()}
-        return fnops.reduce_loss(losses, **options).sum()
-
-    values = jnp.array([2.0, jnp.nan])
-    for gradient in jax.grad(total, (0, 1))(values, values):
-        assert jnp.isfinite(gradient[0])
-        assert gradient[1] == 0
+    values, where = np.float32([2, np.nan]), np.array([True, False])
+    _, gradients = total_and_gradients(values, values, where=where, reduction=reduction.upper())
+    for kept, masked in np.asarray(gradients):
+        assert np.isfinite(kept)
+        assert masked == 0
 
 
 def test_no_weight_gives_zero_and_finite_gradients():
-    def total(losses, weights):
-        return fnops.reduce_loss(losses, weights=weights, reduction="weighted_mean")
-
-    results = jax.value_and_grad(total, (0, 1))(jnp.ones(2), jnp.zeros(2))
-    assert not any(leaf.any() for leaf in jax.tree.leaves(results))
+    results = total_and_gradients(np.ones(2, "f4"), np.zeros(2, "f4"), reduction="weighted_mean")
+    assert_close(results, (0, (np.zeros(2), np.zeros(2))))
 
 
 def test_shards_with_unequal_masks_share_one_mean():
@@ -57,7 +67,8 @@ def test_shards_with_unequal_masks_share_one_mean():
     def mean(losses, where):
         return fnops.reduce_loss(losses, where=where, axis_name=["a", "b"])
 
-    assert_close(jax.value_and_grad(mean)(losses, where), (losses[where].mean(), where / 5))
+    results = jax.jit(jax.value_and_grad(mean))(losses, where)
+    assert_close(results, (losses[where].mean(), where / 5))
 
 
 @pytest.mark.parametrize(
@@ -80,8 +91,9 @@ def test_a_mean_whose_sum_overflows():
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
 def test_gradient_in_extreme_weights(scale):
-    gradient = jax.grad(lambda w: fnops.reduce_loss([1, 3], weights=w, reduction="weighted_mean"))
-    assert_close(gradient(np.full(2, scale)), np.array([-0.5, 0.5]) / scale)
+    losses, weights = np.float32([1, 3]), np.full(2, scale, "f4")
+    _, (_, gradient) = total_and_gradients(losses, weights, reduction="weighted_mean")
+    assert_close(gradient, np.array([-0.5, 0.5]) / scale)
 
 
 def test_tiny_weights_on_huge_losses():

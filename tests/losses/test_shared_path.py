@@ -1,4 +1,8 @@
-"""Every loss treats masks, weights, reductions and mistakes alike."""
+"""Every loss treats masks, weights, reductions and mistakes alike.
+
+A new loss joins `CALLS`, with inputs of eight rows. It needs a function of the same name in
+`tests/reference/losses.py`.
+"""
 
 import functools
 
@@ -6,12 +10,20 @@ import jax
 import numpy as np
 import pytest
 from jax import P
-from jax.sharding import AxisType
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 import fnops
 from tests.contracts.rows.losses import BOXES, LOGITS, MATRIX, PROBABILITIES
+from tests.losses.test_elementwise import LOSSES as ELEMENTWISE
 from tests.reference import losses as reference
-from tests.support import assert_close, float64, mesh, normal, numerical_gradient, quick_jit
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    float64,
+    mesh,
+    normal,
+    numerical_gradient,
+)
 
 KERNEL, KEY = normal(5, 7), np.array([0, 7], np.uint32)
 CALLS = {
@@ -47,53 +59,89 @@ def bound(ops, name):
     return functools.partial(loss, **{"axis": 1} if name == "dice_loss" else {})
 
 
-def per_row(name, values):
+def masked_arguments(name):
+    """The inputs, with NaN or an infinity in each masked row, and the `weights` and `where`."""
     rank = bound(reference, name)(*CALLS[name]).ndim
-    return values.reshape(-1, *[1] * (rank - 1))
+    weights, where = (x.reshape(-1, *[1] * (rank - 1)) for x in (1 + normal(8) ** 2, KEEP))
+    junk = np.resize([np.nan, np.inf, -np.inf], 8).astype("f4")[:, None]
+    return [np.where(KEEP[:, None], x, junk) for x in CALLS[name]], weights, where
+
+
+def weighted_mean(name, inputs, weights, where, axis_name=None):
+    options = {"weights": weights, "where": where, "axis_name": axis_name}
+    return bound(fnops, name)(*inputs, reduction="Weighted_Mean", **options)
+
+
+def check_on_four_shards(name, across_shards, differentiate=True):
+    """`across_shards` maps a function over four shards of its arguments, along the axis "data"."""
+    inputs, weights, where = masked_arguments(name)
+    total = across_shards(functools.partial(weighted_mean, name, axis_name="data"))
+    program = jax.value_and_grad(total) if differentiate else lambda *x: (total(*x), None)
+    value, gradients = jax.device_get(jax.jit(program)(inputs, weights, where))
+
+    def true_total(x):
+        others = [x] if name == "gradient_penalty" else [y[KEEP] for y in float64(CALLS[name][1:])]
+        return bound(reference, name)(x, *others, weights=weights[KEEP], reduction="weighted_mean")
+
+    x = CALLS[name][0][KEEP]
+    assert_close(value, true_total(float64(x)))
+    if differentiate:
+        assert not np.any([gradient[~KEEP] for gradient in gradients])
+        gradient = sum(gradients) if name == "gradient_penalty" else gradients[0]
+        assert_close_normwise(gradient[KEEP], numerical_gradient(true_total, x), 1e-4)
+
+
+@every
+def test_where_weights_reduction_and_axis_name(name):
+    def under_vmap(function):
+        def mapped(*arguments):
+            shards = jax.tree.map(lambda x: x.reshape(4, 2, *x.shape[1:]), arguments)
+            return jax.vmap(function, axis_name="data")(*shards)[0]
+
+        return mapped
+
+    # `test_elementwise.py` already checks the masked gradients of its losses.
+    check_on_four_shards(name, under_vmap, differentiate=name not in ELEMENTWISE)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", ["sigmoid_cross_entropy", "gradient_penalty", "distillation_loss"])
+def test_the_same_under_shard_map(name):
+    check_on_four_shards(name, jax.shard_map(mesh=mesh(), in_specs=P("data"), out_specs=P()))
 
 
 @every
 @pytest.mark.extended
-def test_masks_weights_and_reductions_on_one_device_and_on_four(name):
-    keep, weights = per_row(name, KEEP), per_row(name, 1 + normal(8) ** 2)
-    junk = np.resize([np.nan, np.inf, -np.inf], 8).astype("f4")[:, None]
-    spoiled = [np.where(KEEP[:, None], x, junk) for x in CALLS[name]]
+def test_an_explicit_mesh_may_split_only_the_first_input(name):
+    """This only traces, which is where Explicit axes refuse a program."""
+    (first, *rest), weights, where = masked_arguments(name)
+    devices = AbstractMesh((4,), ("data",), (AxisType.Explicit,))
+    first = jax.ShapeDtypeStruct(first.shape, "f4", sharding=NamedSharding(devices, P("data")))
+    with jax.sharding.use_abstract_mesh(devices):
+        total = functools.partial(weighted_mean, name)
+        assert jax.eval_shape(total, [first, *rest], weights, where).shape == ()
 
-    def total(inputs, weights, where, **axes):
-        options = {"weights": weights, "where": where, "reduction": "Weighted_Mean"}
-        return bound(fnops, name)(*inputs, **options, **axes)
 
-    def truth(x):
-        inputs = [x, *(y[KEEP] for y in float64(CALLS[name][1:]))]
-        inputs = [x, x] if name == "gradient_penalty" else inputs
-        return bound(reference, name)(*inputs, weights=weights[KEEP], reduction="weighted_mean")
-
-    sharded = jax.shard_map(
-        functools.partial(total, axis_name="data"), mesh=mesh(), in_specs=P("data"), out_specs=P()
-    )
-    value, gradients = results = quick_jit(jax.value_and_grad(total))(spoiled, weights, keep)
-    assert_close(quick_jit(jax.value_and_grad(sharded))(spoiled, weights, keep), results)
-    with jax.set_mesh(mesh(kind=AxisType.Explicit)):  # Only the first input is split.
-        split = [jax.device_put(spoiled[0], P("data")), *spoiled[1:]]
-        assert_close(quick_jit(total)(split, weights, keep), value)
-
-    x = CALLS[name][0][KEEP]
-    assert_close(value, truth(float64(x)))
-    assert not np.any([gradient[~KEEP] for gradient in gradients])
-    gradient = sum(gradients) if name == "gradient_penalty" else gradients[0]
-    assert_close(gradient[KEEP], numerical_gradient(truth, x), 1e-4)
+def assert_refused(name, argument, value):
+    loss = functools.partial(bound(fnops, name), **{argument: value})
+    with pytest.raises(ValueError, match=f"^{name}: .*`{argument}`.*; (pass|give)"):
+        jax.eval_shape(loss, *CALLS[name])
 
 
 @every
-def test_mistakes(name):
-    loss, inputs = bound(fnops, name), CALLS[name]
-    mistakes = {"reduction": "average", "weights": np.ones(3), "where": np.ones((8, 1, 1), bool)}
-    for argument, value in mistakes.items():
-        with pytest.raises(ValueError, match=f"^{name}: .*`{argument}`.*; (pass|give)"):
-            loss(*inputs, **{argument: value})
-    if len(inputs) > 1:
+def test_a_mask_or_an_input_of_the_wrong_shape(name):
+    assert_refused(name, "where", np.ones((8, 1, 1), bool))
+    *inputs, last = CALLS[name]
+    if inputs:
         with pytest.raises(ValueError, match=rf"^{name}: .*\(8,\)"):
-            loss(*inputs[:-1], inputs[-1][:, 0])
+            bound(fnops, name)(*inputs, last[:, 0])
+
+
+@pytest.mark.parametrize("name", ["squared_error", "gradient_penalty", "linear_cross_entropy"])
+def test_wrong_weights_or_an_unknown_reduction(name):
+    """These three reach the shared checks in different ways."""
+    assert_refused(name, "weights", np.ones(3))
+    assert_refused(name, "reduction", "average")
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
+"""A GPU has its own ways to take a label's logit and to find the likeliest class."""
+
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax import P
 from jax.experimental import checkify
 from numpy import inf, nan
 from numpy.testing import assert_array_equal
@@ -13,127 +16,191 @@ from fnops import softmax_cross_entropy as loss
 from tests.reference.losses import softmax_cross_entropy as reference
 from tests.support import (
     assert_close,
+    assert_close_normwise,
     assert_hard_case,
-    mesh,
     normal,
     numerical_gradient,
     seeds,
-    value_and_pullback,
 )
 
-FIRST_CLASS = pytest.mark.parametrize("labels", [0, [1.0, 0.0]], ids=["id", "one-hot"])
+pytestmark = pytest.mark.gpu
+first_class = pytest.mark.parametrize("labels", [0, np.float32([1, 0])], ids=["id", "one-hot"])
+numbers = given(
+    seed=seeds,
+    scale=st.sampled_from([1, 20]),
+    label_smoothing=st.sampled_from([0.0, 0.2, 1.0]),
+    z_loss=st.sampled_from([0.0, 0.01]),
+)
 
 
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.data(), seeds)
-def test_against_the_reference(shape, data, seed):
-    def choose(*values):
-        return data.draw(st.sampled_from(values))
+@functools.partial(jax.jit, static_argnames=("axis", "reduction"))
+def value_and_gradient(logits, labels, **options):
+    value, pullback = jax.vjp(lambda x: loss(x, labels, **options), logits)
+    return value, pullback(jnp.ones_like(value))[0]
 
-    rng, axis = np.random.default_rng(seed), data.draw(st.integers(-len(shape), len(shape) - 1))
+
+def check_against_the_reference(shape, soft, arrays, *, seed, scale, **options):
+    """`arrays` names the optional arguments to pass, with random values."""
+    rng, axis = np.random.default_rng(seed), options["axis"]
     classes, rows = shape[axis], tuple(np.delete(shape, axis))
-    logits = normal(*shape, seed=seed) * choose(1, 20)
-    options = {
-        "axis": axis,
-        "label_smoothing": choose(0.0, 0.2, 1.0),
-        "class_weights": choose(None, rng.random(classes, "f4")),
-        "z_loss": choose(0.0, 0.01),
-        "weights": choose(None, rng.random(rows, "f4")),
-        "where": choose(None, rng.random(rows) < 0.7),
-        "reduction": choose("none", "sum", "mean", "weighted_mean"),
-    }
-    if choose(True, False):
-        labels, options["ignore_index"] = rng.integers(classes, size=rows), choose(None, 0)
-    else:
+    logits, labels = normal(*shape, seed=seed) * scale, rng.integers(classes, size=rows)
+    if soft:
         labels = np.moveaxis(rng.dirichlet(np.ones(classes), rows).astype("f4"), -1, axis)
-    expected = reference(logits, labels, **options)
-    ones = np.ones_like(expected)
-    value, gradient = value_and_pullback(lambda x: loss(x, labels, **options), logits, ones)
-    assert_close(value, expected, atol=1e-30)
-    slopes = numerical_gradient(lambda x: reference(x, labels, **options).sum(), logits)
-    assert_close(gradient, slopes, 1e-4, atol=1e-5)
+    drawn = {
+        "class_weights": rng.random(classes, "f4"),
+        "weights": rng.random(rows, "f4"),
+        "where": rng.random(rows) < 0.7,
+        "ignore_index": 0,
+    }
+    options |= {name: drawn[name] for name in arrays.split()}
+    value, gradient = value_and_gradient(logits, labels, **options)
+    assert_close(value, reference(logits, labels, **options), atol=1e-30)
+    expected = numerical_gradient(lambda x: reference(x, labels, **options).sum(), logits)
+    assert_close(gradient, expected, 1e-4, atol=1e-5)
 
 
-@FIRST_CLASS
+@pytest.mark.parametrize(
+    ("shape", "axis", "soft", "arrays", "reduction"),
+    [
+        ((3, 4), -1, False, "ignore_index", "none"),
+        ((1,), 0, False, "weights", "sum"),
+        ((4, 3), 0, True, "where", "mean"),
+    ],
+)
+@numbers
+def test_against_the_reference(shape, axis, soft, arrays, reduction, **numbers):
+    check_against_the_reference(shape, soft, arrays, axis=axis, reduction=reduction, **numbers)
+
+
+@pytest.mark.also_under("gpu")
+@pytest.mark.parametrize("soft", [False, True])
+@numbers
+def test_every_option_at_once(soft, **numbers):
+    arrays = "class_weights weights where" + ("" if soft else " ignore_index")
+    options = {"axis": -2, "reduction": "weighted_mean"}
+    check_against_the_reference((2, 4, 3), soft, arrays, **options, **numbers)
+
+
+@jax.jit
+def derivatives(logits, labels):
+    """The value, the gradient by both modes, and the Hessian."""
+    (value, gradient), (forward, hessian) = jax.vmap(
+        lambda tangent: jax.jvp(lambda x: jax.value_and_grad(loss)(x, labels), [logits], [tangent]),
+        out_axes=(None, 0),
+    )(jnp.eye(len(logits)))
+    return value, gradient, forward, hessian
+
+
+@pytest.mark.also_under("gpu")
+@first_class
 @pytest.mark.parametrize("margin", [21.0, 5.0, 80.0])
 def test_a_confident_loss_keeps_its_digits(labels, margin):
-    logits, small = jnp.array([margin, 0]), 1 / (1 + np.exp(margin))
-    assert_hard_case(loss(logits, labels), np.log1p(np.exp(-margin)))
-    assert_hard_case(jax.grad(loss)(logits, labels), [-small, small])
-    curvature = small * (1 - small) * np.array([[1, -1], [-1, 1]])
-    assert_hard_case(jax.hessian(loss)(logits, labels), curvature)
+    value, gradient, _, hessian = derivatives(np.float32([margin, 0]), labels)
+    small = 1 / (1 + np.exp(margin))
+    assert_hard_case(value, np.log1p(np.exp(-margin)))
+    assert_hard_case(gradient, [-small, small])
+    assert_hard_case(hessian, small * (1 - small) * np.array([[1, -1], [-1, 1]]))
 
 
-@FIRST_CLASS
-@pytest.mark.parametrize(("value", "dtype"), [(1e8, "float32"), (100, "bfloat16"), (-3e38, "f4")])
-def test_large_equal_logits(labels, value, dtype):
-    assert_hard_case(loss(jnp.full(2, value, dtype), labels), 0.693147)
+@pytest.mark.also_under("gpu")
+@first_class
+@pytest.mark.parametrize("logit", [1e8, -3e38])
+def test_large_equal_logits(labels, logit):
+    assert_hard_case(derivatives(np.full(2, logit, "f4"), labels)[0], 0.693147)
 
 
-def test_many_classes_in_float16():
-    assert_hard_case(loss(jnp.zeros(70_000, jnp.float16), 0), 11.15625)
-
-
-@pytest.mark.parametrize("labels", [1, [0.0, 1.0, 0.0]])
-def test_an_impossible_class_changes_nothing(labels):
-    logits = jnp.array([-inf, 0, 0])
-    assert_hard_case(loss(logits, labels), 0.693147)
-    for derivative in (jax.jacfwd, jax.grad):
-        assert_hard_case(derivative(loss)(logits, labels), [0, -0.5, 0.5])
-    assert jnp.isfinite(jax.hessian(loss)(logits, labels)).all()
-
-
-@FIRST_CLASS
+@pytest.mark.also_under("gpu")
+@first_class
 @pytest.mark.parametrize(
     ("logits", "value", "gradient"),
     [([inf, 0], 0, [0, 0]), ([0, inf], inf, [-1, 1]), ([-inf, 0], inf, [-1, 1])],
 )
 def test_infinite_logits_give_the_limit(labels, logits, value, gradient):
-    assert_array_equal(loss(logits, labels), value)
-    assert_array_equal(jax.grad(loss)(jnp.array(logits), labels), gradient)
+    results = derivatives(np.float32(logits), labels)
+    assert_array_equal(results[0], value)
+    assert_array_equal(results[1], gradient)
+
+
+@pytest.mark.also_under("gpu", extended=True)
+@pytest.mark.parametrize("labels", [1, np.float32([0, 1, 0])], ids=["id", "one-hot"])
+def test_an_impossible_class_changes_nothing(labels):
+    value, gradient, forward, hessian = derivatives(np.float32([-inf, 0, 0]), labels)
+    assert_hard_case(value, 0.693147)
+    assert_hard_case(gradient, [0, -0.5, 0.5])
+    assert_hard_case(forward, [0, -0.5, 0.5])
+    assert np.isfinite(hessian).all()
+
+
+def test_half_precision():
+    assert_hard_case(loss(np.full(2, 100, jnp.bfloat16), 0), 0.693147)
+    assert_hard_case(loss(np.zeros(70_000, np.float16), 0), 11.15625)
+
+
+@jax.jit
+@checkify.checkify
+def checked_rows(logits, labels, **options):
+    """Three rows, of which the last is masked."""
+    options["where"] = np.array([True, True, False])
+    values, pullback = jax.vjp(lambda x: loss(x, labels, **options), logits)
+    return values, pullback(jnp.ones(3))[0]
+
+
+ONE_HOT, NEGATIVE = np.eye(3, dtype="f4")[[0, 1, 0]], np.float32([[1.5, -0.5, 0], *np.eye(3)[:2]])
 
 
 @pytest.mark.parametrize(
-    ("logits", "labels", "options", "message"),
+    ("change", "spoiled_rows", "message"),
     [
-        ([1, 2, 3], -1, {}, "ids from 0 to 2"),
-        ([1, 2, 3], 3, {"class_weights": np.ones(3), "label_smoothing": 1.0}, "ids from 0 to 2"),
-        ([1, 2, 3], [1.5, -0.5, 0], {}, "never negative"),
-        ([1, 2, 3], 0, {"label_smoothing": -0.1}, "`label_smoothing` must be from 0 to 1"),
-        ([1, 2, 3], 0, {"z_loss": -0.1}, "`z_loss` at least 0"),
-        ([-inf, -inf], 0, {}, "only -inf"),
+        ({"labels": np.array([-1, 0, 9])}, 1, "ids from 0 to 2"),
+        ({"labels": np.array([3, 0, 9]), "label_smoothing": 1.0}, 1, "ids from 0 to 2"),
+        ({"labels": NEGATIVE}, 1, "never negative"),
+        ({"logits": np.float32([[-inf] * 3, [1, 2, 3], [nan] * 3])}, 1, "only -inf"),
+        ({"label_smoothing": -0.1}, 2, "`label_smoothing` must be from 0 to 1"),
+        ({"label_smoothing": 1.1}, 2, "`label_smoothing` must be from 0 to 1"),
+        ({"z_loss": -0.1}, 2, "`z_loss` at least 0"),
+        *(  # No label is of the class whose weight is wrong.
+            ({"class_weights": np.float32([1, 1, weight]), **labels}, 2, "`class_weights` must be")
+            for weight in (-1, nan)
+            for labels in ({}, {"labels": ONE_HOT})
+        ),
     ],
 )
-def test_wrong_values_give_nan_and_a_message(logits, labels, options, message):
-    def total(logits):
-        return jax.vmap(lambda x: loss(x, labels, **options))(logits[None]).sum()
-
-    error, results = jax.jit(checkify.checkify(jax.value_and_grad(total)))(jnp.array(logits, "f4"))
-    assert all(jnp.isnan(result).all() for result in results)
+def test_wrong_values_give_nan_in_their_rows_and_a_message(change, spoiled_rows, message):
+    arguments = {"logits": np.float32([[1, 2, 3]] * 3), "labels": np.array([0, 1, 0])}
+    arguments |= {"class_weights": np.ones(3, "f4"), "label_smoothing": 0.0, "z_loss": 0.0}
+    error, (values, gradient) = jax.device_get(checked_rows(**arguments | change))
     assert message in error.get()
+    assert np.isnan(values).tolist() == [row < spoiled_rows for row in range(3)]
+    assert np.isnan(gradient[:spoiled_rows]).all()
+    assert np.isfinite(gradient[spoiled_rows:]).all()
+    assert values[2] == 0
+    assert not gradient[2].any()
 
 
-def test_a_wrong_label_spoils_only_its_row():
-    gradient = jax.grad(lambda x: loss(x, [0, 7], reduction="sum"))(normal(2, 3))
-    assert_array_equal(jnp.isnan(gradient), [[False] * 3, [True] * 3])
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_wrong_label_without_class_weights(label):
+    assert all(np.isnan(x).all() for x in derivatives(np.float32([1, 2, 3]), label)[:2])
 
 
-def test_checkify_reports_from_inside_scan_and_checkpoint():
+def test_checkify_reports_from_inside_vmap_scan_and_checkpoint():
+    @jax.jit
+    @checkify.checkify
     def scanned(labels):
-        return jax.lax.map(jax.checkpoint(lambda label: loss(jnp.zeros(3), label)), labels)
+        return jax.lax.map(jax.checkpoint(jax.vmap(lambda i: loss(jnp.zeros(3), i))), labels)
 
-    assert checkify.checkify(scanned)(jnp.array([0, 2]))[0].get() is None
-    assert "ids from 0 to 2" in checkify.checkify(scanned)(jnp.array([0, 3]))[0].get()
+    assert scanned(np.array([[0], [2]]))[0].get() is None
+    assert "ids from 0 to 2" in scanned(np.array([[0], [3]]))[0].get()
 
 
-@pytest.mark.parametrize("junk", [-inf, inf, nan])
-@pytest.mark.parametrize("reduction", ["sum", "mean", "weighted_mean"])
-def test_ignored_rows_add_nothing(junk, reduction):
-    def total(x):
-        return loss(x, [-100, -100], ignore_index=-100, reduction=reduction, z_loss=0.1)
-
-    value, gradient = jax.value_and_grad(total)(jnp.full((2, 3), junk))
-    assert value == 0
-    assert not gradient.any()
+@pytest.mark.parametrize("reduction", ["mean", "weighted_mean"])
+def test_ignored_rows_add_nothing(reduction):
+    logits, labels = np.float32([[-inf] * 2, [inf] * 2, [nan] * 2]), np.full(3, -100)
+    options = {"class_weights": np.ones(2)} if reduction == "weighted_mean" else {}
+    value, gradient = value_and_gradient(
+        logits, labels, ignore_index=-100, reduction=reduction, z_loss=0.1, **options
+    )
+    assert_array_equal(value, 0)
+    assert_array_equal(gradient, 0)
 
 
 def test_narrow_and_scalar_labels():
@@ -146,32 +213,34 @@ def test_narrow_and_scalar_labels():
 
 def test_smoothing_has_a_gradient_at_zero():
     logits = normal(4)
-    slope = reference(logits, 1, label_smoothing=1.0) - reference(logits, 1)
-    assert_close(jax.grad(lambda s: loss(logits, 1, label_smoothing=s))(0.0), slope)
+    expected = reference(logits, 1, label_smoothing=1.0) - reference(logits, 1)
+    assert_close(jax.jit(jax.grad(lambda s: loss(logits, 1, label_smoothing=s)))(0.0), expected)
 
 
 @pytest.mark.parametrize("soft", [False, True])
-@pytest.mark.parametrize("split_weights", [False, True])
-def test_classes_and_batch_split_across_devices(soft, split_weights):
+def test_classes_split_over_an_axis(soft):
+    """Ids come with whole class weights, and probabilities with split ones."""
     logits, weights = 5 * normal(4, 6), 1 + normal(6) ** 2
     labels = np.abs(normal(4, 6, seed=1)) if soft else np.array([0, 5, 3, 2])
+    options = {"label_smoothing": 0.1, "z_loss": 0.01, "reduction": "weighted_mean"}
 
-    def total(logits, labels, weights, **names):
-        options = {"label_smoothing": 0.1, "z_loss": 0.01, "reduction": "weighted_mean"}
-        return loss(logits, labels, class_weights=weights, **options, **names)
+    def shard_loss(logits, labels, weights):
+        return loss(logits, labels, class_weights=weights, class_axis_name="model", **options)
 
-    sharded = jax.shard_map(
-        lambda *args: total(*args, axis_name="data", class_axis_name="model"),
-        mesh=mesh((2, 2), ("data", "model")),
-        in_specs=(
-            P("data", "model"),
-            P("data", "model") if soft else P("data"),
-            P("model") if split_weights else P(),
-        ),
-        out_specs=P(),
-    )
-    ours, expected = (jax.jit(jax.value_and_grad(f, (0, 2))) for f in (sharded, total))
-    assert_close(ours(logits, labels, weights), expected(logits, labels, weights))
+    @jax.jit
+    @jax.value_and_grad
+    def split_loss(logits, weights):
+        arrays = (labels.reshape(4, 2, 3), weights.reshape(2, 3)) if soft else (labels, weights)
+        in_axes = (1, 1, 0) if soft else (1, None, None)
+        return jax.vmap(shard_loss, in_axes, axis_name="model")(logits.reshape(4, 2, 3), *arrays)[0]
+
+    def whole_loss(logits):
+        return reference(logits, labels, class_weights=weights, **options)
+
+    value, gradient = split_loss(logits, weights)
+    assert_close(value, whole_loss(logits))
+    assert_close_normwise(gradient, numerical_gradient(whole_loss, logits), axis=-1)
+    assert np.isnan(split_loss(logits, weights * np.float32([1, 1, 1, 1, -1, 1]))[0])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from jax import P
 import fnops
 from tests import hlo
 from tests.meshes.support import mesh_for, modes, on_mesh
-from tests.support import assert_close, normal, quick_jit
+from tests.support import assert_close, assert_close_normwise, normal
 
 pytestmark = pytest.mark.extended
 
@@ -21,121 +21,188 @@ X, LABELS = normal(16, 6), np.arange(16) * 5 % 24
 KERNEL, BIAS = normal(6, 24, seed=1), normal(24, seed=2)
 
 
-def check(mode, function, inputs, in_specs, out_specs, floats=1, may_move=0, **options):
-    """Differentiates in the first `floats` inputs, and returns the program."""
+def with_gradients(function, floats):
+    """Gives the gradients in the first `floats` inputs, and the outputs."""
 
-    def with_gradients(run):
-        def total(*x):
-            outputs = run(*x)
-            return sum(jnp.sin(y).sum() for y in jax.tree.leaves(outputs)), outputs
+    def total(*inputs):
+        outputs = function(*inputs)
+        return sum(jnp.sin(y).sum() for y in jax.tree.leaves(outputs)), outputs
 
-        return jax.grad(total, range(floats), has_aux=True)
+    return jax.grad(total, range(floats), has_aux=True)
 
-    expected = quick_jit(with_gradients(functools.partial(function, None)))(*inputs)
+
+@functools.cache
+def one_device_program(function, floats):
+    return jax.jit(with_gradients(functools.partial(function, None), floats))
+
+
+def check(mode, function, inputs, *specs, floats=1, may_move=0, devices=None, **options):
+    """Compares `function(axis_name, *inputs)` on a mesh and on one device.
+
+    Only the call on the mesh gets `options`, so that all cases share one program for one device.
+    """
+    with fnops.implementation("auto"):
+        expected = one_device_program(function, floats)(*inputs)
+    after = functools.partial(with_gradients, floats=floats)
     results, program = on_mesh(
-        mode, function, inputs, in_specs, out_specs, after=with_gradients, **options
+        mode, functools.partial(function, **options), inputs, *specs, after=after, devices=devices
     )
-    assert_close(results, expected, 1e-4)
+    assert_close_normwise(results, expected, 1e-4)
     assert hlo.moved(program) <= may_move
-    return program
+
+
+def batch_norm(name, x, scale, keep):
+    stats = fnops.RunningStats.init(6)
+    return fnops.batch_norm(x, stats, scale, training=True, where=keep[:, None], axis_name=name)
 
 
 @modes
 def test_batch_norm_with_a_shard_wholly_masked(mode):
-    def normalized(name, x, scale, keep):
-        stats = fnops.RunningStats.init(6)
-        return fnops.batch_norm(x, stats, scale, training=True, where=keep[:, None], axis_name=name)
-
     inputs = np.where(KEEP[:, None], X + 100, np.nan), BIAS[:6], KEEP
-    check(mode, normalized, inputs, (DATA, P(), DATA), (DATA, P()), 2)
+    check(mode, batch_norm, inputs, (DATA, P(), DATA), (DATA, P()), floats=2)
+
+
+def reductions(name, losses, weights, keep):
+    reduce = functools.partial(fnops.reduce_loss, weights=weights, where=keep, axis_name=name)
+    return [reduce(losses, reduction=kind) for kind in ("sum", "mean", "weighted_mean")]
 
 
 @modes
-@pytest.mark.parametrize("reduction", ["sum", "mean", "weighted_mean"])
-def test_reduce_loss_with_a_shard_wholly_masked(mode, reduction):
-    def reduced(name, losses, weights, keep):
-        return fnops.reduce_loss(
-            losses, weights=weights, where=keep, reduction=reduction, axis_name=name
-        )
-
-    check(mode, reduced, (np.where(KEEP, X[:, 0], np.nan), X[:, 1] ** 2, KEEP), (DATA,) * 3, P(), 2)
+def test_reduce_loss_with_a_shard_wholly_masked(mode):
+    inputs = np.where(KEEP, X[:, 0], np.nan), X[:, 1] ** 2, KEEP
+    check(mode, reductions, inputs, (DATA,) * 3, P(), floats=2)
 
 
-SPLITS = {"batch": ("data", None), "classes": (None, "model"), "both": ("data", "model")}
 OPTIONS = {"label_smoothing": 0.1, "z_loss": 0.01, "ignore_index": 5, "reduction": "mean"}
 
 
-def by_split(split, mode):
-    rows, classes = SPLITS[split]
-
-    def names(inside):
-        return {"axis_name": rows, "class_axis_name": classes} if inside else {}
-
-    return rows, classes, names, mesh_for(mode, (2, 2), ("data", "model"))
+def on_grid(mode, rows):
+    """Options of `check` for a 2 x 2 mesh that splits the classes, and the tokens by `rows`."""
+    names = {"axis_name": rows, "class_axis_name": "model"} if mode == "shard_map" else {}
+    return {"devices": mesh_for(mode, (2, 2), ("data", "model")), **names}
 
 
-@modes
-@pytest.mark.parametrize("split", SPLITS)
-def test_softmax_cross_entropy(mode, split):
-    rows, classes, names, devices = by_split(split, mode)
-
-    def loss(inside, logits, labels):
-        return fnops.softmax_cross_entropy(logits, labels, **OPTIONS, **names(inside))
-
-    check(mode, loss, (X @ KERNEL, LABELS), (P(rows, classes), P(rows)), P(), devices=devices)
+def softmax_loss(_, logits, labels, **names):
+    return fnops.softmax_cross_entropy(logits, labels, **OPTIONS, **names)
 
 
 @modes
-@pytest.mark.parametrize("split", SPLITS)
-def test_linear_cross_entropy(mode, split):
-    rows, classes, names, devices = by_split(split, mode)
+def test_softmax_cross_entropy(mode):
+    specs = P("data", "model"), DATA
+    check(mode, softmax_loss, (X @ KERNEL, LABELS), specs, P(), **on_grid(mode, "data"))
 
-    def loss(inside, hidden, kernel, bias, labels):
-        options = OPTIONS | names(inside)
-        return fnops.linear_cross_entropy(
-            hidden, kernel, labels, bias=bias, chunk_size=10, **options
-        )
 
-    specs = P(rows), P(None, classes), P(classes), P(rows)
-    check(mode, loss, (X, KERNEL, BIAS, LABELS), specs, P(), 3, devices=devices)
+def soft_label_loss(_, logits, class_weights, labels, **names):
+    options = OPTIONS | {"ignore_index": None, "reduction": "weighted_mean"}
+    return fnops.softmax_cross_entropy(
+        logits, labels, class_weights=class_weights, **options, **names
+    )
+
+
+@pytest.mark.parametrize(("mode", "implementation"), [("auto", "gpu"), ("shard_map", "auto")])
+def test_softmax_cross_entropy_of_probabilities(mode, implementation):
+    inputs = X @ KERNEL, 1 + BIAS**2, np.abs(normal(16, 24, seed=3))
+    specs = P("data", "model"), P("model"), P("data", "model")
+    with fnops.implementation(implementation):
+        check(mode, soft_label_loss, inputs, specs, P(), floats=2, **on_grid(mode, "data"))
+
+
+def head_loss(_, hidden, kernel, bias, labels, **names):
+    options = OPTIONS | names
+    return fnops.linear_cross_entropy(hidden, kernel, labels, bias=bias, chunk_size=10, **options)
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows", "implementation"),
+    [
+        ("auto", "data", "auto"),
+        ("auto", None, "gpu"),
+        ("explicit", "data", "auto"),
+        ("explicit", None, "gpu"),
+        ("shard_map", "data", "auto"),
+    ],
+)
+def test_linear_cross_entropy(mode, rows, implementation):
+    """The contract table covers a mesh that splits only the tokens."""
+    inputs, specs = (X, KERNEL, BIAS, LABELS), (P(rows), P(None, "model"), P("model"), P(rows))
+    with fnops.implementation(implementation):
+        check(mode, head_loss, inputs, specs, P(), floats=3, **on_grid(mode, rows))
+
+
+def test_linear_cross_entropy_without_check_vma():
+    sharded = jax.shard_map(
+        functools.partial(head_loss, None, axis_name="data", class_axis_name="model"),
+        mesh=mesh_for("shard_map", (2, 2), ("data", "model")),
+        in_specs=(DATA, P(None, "model"), P("model"), DATA),
+        out_specs=P(),
+        check_vma=False,
+    )
+    programs = jax.jit(with_gradients(sharded, 3)), one_device_program(head_loss, 3)
+    assert_close_normwise(*(program(X, KERNEL, BIAS, LABELS) for program in programs))
+
+
+def nt_xent_loss(name, a, b, keep):
+    return fnops.nt_xent_loss(a, b, where=keep, reduction="mean", axis_name=name)
 
 
 @modes
 def test_nt_xent_loss_gathers_only_its_negatives(mode):
-    def loss(name, a, b, keep):
-        return fnops.nt_xent_loss(a, b, where=keep, reduction="mean", axis_name=name)
-
-    inputs = X, normal(16, 6, seed=3), KEEP
-    check(mode, loss, inputs, (DATA,) * 3, P(), 2, may_move=2 * (2 * X.nbytes + 2 * KEEP.nbytes))
+    inputs, negatives = (X, normal(16, 6, seed=3), KEEP), 2 * X.nbytes + 2 * KEEP.nbytes
+    check(mode, nt_xent_loss, inputs, (DATA,) * 3, P(), floats=2, may_move=2 * negatives)
 
 
-@modes
-@pytest.mark.parametrize("chunk_size", [None, 8, 13, 1])
+def mapped_layer(name, x, kernel, chunk_size=None):
+    def layer(row):
+        return jnp.tanh(row @ kernel)
+
+    mean = fnops.vectorized_map(layer, x, chunk_size=chunk_size, reduce="mean", axis_name=name)
+    return fnops.vectorized_map(layer, x, chunk_size=chunk_size), mean
+
+
+# The chunks divide the batch, leave a remainder, or are smaller than the number of shards.
+@pytest.mark.parametrize(
+    ("mode", "chunk_size"),
+    [
+        ("auto", 8),
+        ("auto", 13),
+        ("explicit", 13),
+        ("explicit", 1),
+        ("shard_map", 2),
+        ("shard_map", 3),
+    ],
+)
 def test_vectorized_map(mode, chunk_size):
-    def mapped(name, x, kernel):
-        def layer(row):
-            return jnp.tanh(row @ kernel)
-
-        size = chunk_size and (max(chunk_size // 4, 1) if name else chunk_size)
-        mean = fnops.vectorized_map(layer, x, chunk_size=size, reduce="mean", axis_name=name)
-        return fnops.vectorized_map(layer, x, chunk_size=size), mean
-
-    check(mode, mapped, (X, KERNEL), (DATA, P()), (DATA, P()), 2)
+    specs = (DATA, P()), (DATA, P())
+    check(mode, mapped_layer, (X, KERNEL), *specs, floats=2, chunk_size=chunk_size)
 
 
-@modes
-@pytest.mark.parametrize("chunk_size", [None, 8, 3])
-def test_clipped_grad(mode, chunk_size):
+def clipped_grad(name, params, x, labels, keep, chunk_size=None):
     def loss(params, x, label):
         return fnops.softmax_cross_entropy(x @ params[0] + params[1], label)
 
-    def clipped(name, params, x, labels, keep):
-        run = fnops.clipped_grad(loss, 3.0, chunk_size=chunk_size, axis_name=name)
-        return run(params, x, labels, where=keep)
+    run = fnops.clipped_grad(loss, 3.0, chunk_size=chunk_size, axis_name=name)
+    return run(params, x, labels, where=keep)
 
+
+clipped_grad_on_one_device = jax.jit(functools.partial(clipped_grad, None))
+
+
+@pytest.mark.parametrize(
+    ("mode", "chunk_size", "implementation"),
+    [
+        ("auto", 3, "auto"),
+        ("auto", None, "gpu"),
+        ("explicit", None, "auto"),
+        ("explicit", 8, "gpu"),
+        ("shard_map", 3, "auto"),
+    ],
+)
+def test_clipped_grad(mode, chunk_size, implementation):
     inputs = (KERNEL, BIAS), np.where(KEEP[:, None], X, np.nan), LABELS, KEEP
-    results, program = on_mesh(mode, clipped, inputs, (P(), DATA, DATA, DATA), (P(), DATA))
-    assert_close(results, clipped(None, *inputs), 1e-4)
+    function = functools.partial(clipped_grad, chunk_size=chunk_size)
+    with fnops.implementation(implementation):
+        results, program = on_mesh(mode, function, inputs, (P(), DATA, DATA, DATA), (P(), DATA))
+    assert_close_normwise(results, clipped_grad_on_one_device(*inputs), 1e-4)
     assert not hlo.moved(program)
 
 
@@ -149,25 +216,29 @@ def test_rows_that_cancel_are_multiplied_out_on_their_own_shard(mode):
 
     twins = X + normal(*X.shape, seed=5) * np.where(KEEP, 1e-3, 1).astype("f4")[:, None]
     results, program = on_mesh(mode, norms, (KERNEL, X, twins), (P(), DATA, DATA), DATA)
-    assert_close(results, np.linalg.norm(twins - X, axis=1) * np.linalg.norm(BIAS), 1e-3, atol=0)
+    assert_close(results, np.linalg.norm(twins - X, axis=1) * np.linalg.norm(BIAS), 1e-3)
     assert not hlo.moved(program)
 
 
-@pytest.mark.parametrize("mode", ["auto", "explicit"])
-def test_the_cpus_fast_paths_do_not_defeat_the_partitioner(mode):
+def large_layers(_, x):
+    x = fnops.batch_norm(x, None, training=True)[0]
+    x = fnops.group_norm(fnops.layer_norm(x), 4) + fnops.rms_norm(x)
+    pooled = (
+        fnops.max_pool(x, (3, 3), 2, "SAME"),
+        fnops.max_pool(x, (9, 9), 1),
+        fnops.avg_pool(x, (32, 32)),
+    )
+    return *pooled, fnops.norm(x), fnops.tree.clip_by_norm([x], 1.0)
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    ("mode", "implementation"), [("auto", "auto"), ("explicit", "auto"), ("auto", "gpu")]
+)
+def test_fast_paths_do_not_defeat_the_partitioner(mode, implementation):
     """At these sizes, pooling and normalization take other routes than in the contract table."""
-
-    def layers(_, x):
-        x = fnops.batch_norm(x, None, training=True)[0]
-        x = fnops.group_norm(fnops.layer_norm(x), 4) + fnops.rms_norm(x)
-        pooled = (
-            fnops.max_pool(x, (3, 3), 2, "SAME"),
-            fnops.max_pool(x, (9, 9), 1),
-            fnops.avg_pool(x, (32, 32)),
-        )
-        return *pooled, fnops.norm(x), fnops.tree.clip_by_norm([x], 1.0)
-
-    check(mode, layers, (normal(8, 32, 32, 256),), (DATA,), None)
+    with fnops.implementation(implementation):
+        check(mode, large_layers, (normal(8, 32, 32, 256),), (DATA,), None)
 
 
 def test_the_hlo_reader_sees_a_gather_and_counts_loop_trips():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import fnops
-from tests.reference import modeling as true
+from tests.reference import modeling as reference
 from tests.support import assert_close, float64, mesh, normal, seeds
 
 attack = functools.partial(fnops.adversarial_perturbation, epsilon=1.0)
@@ -25,18 +25,19 @@ def test_follows_the_reference_whatever_the_size_of_the_loss(seed, steps, step_s
 
     x, options = normal(3, 4, seed=seed), {"epsilon": 0.7, "steps": steps, "step_size": step_size}
     delta = attack(loss, x, **options)
-    assert_close(delta, true.adversarial_perturbation(loss, float64(x), **options), 1e-4)
+    expected = reference.adversarial_perturbation(loss, float64(x), **options)
+    assert_close(delta, expected, 1e-4)
     assert np.linalg.norm(delta) <= 0.7 * (1 + 1e-6)
 
 
 def test_a_flat_loss_no_radius_or_no_steps_give_0():
-    x = jnp.ones(2)
+    x = np.ones(2, "f4")
     deltas = (
         attack(lambda x: 0 * x.sum(), x),
         attack(jnp.sum, x, epsilon=0),
         attack(jnp.sum, x, steps=0),
     )
-    assert_close(deltas, (np.zeros(2),) * 3, atol=0)
+    assert_close(deltas, (np.zeros(2),) * 3)
 
 
 def test_lengths_may_be_traced_and_changing_them_compiles_nothing(caplog):

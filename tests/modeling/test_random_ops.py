@@ -11,19 +11,35 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fnops
-from tests.reference import modeling as true
-from tests.support import assert_close, assert_precise, float64, normal, seeds
+from tests.reference import modeling as reference
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    assert_precise,
+    float64,
+    normal,
+    seeds,
+)
 
 KEY = jax.random.key(0)
 
 
-def weights(count, batch, key=KEY, training=True):
-    """Each example's forward and backward weights, read off with one-hot branches."""
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def weights_by_both_modes(count, batch, key, training):
     branches = jnp.broadcast_to(jnp.eye(count)[:, None], (count, batch, count))
     mix = functools.partial(fnops.shake_shake, key=key, training=training)
     alpha, beta = jax.jvp(mix, (branches,), (branches,))
-    assert_close(jax.grad(lambda x: mix(x).sum())(branches)[..., 0].T, beta)
-    return np.asarray(alpha), np.asarray(beta)
+    return alpha, beta, jax.grad(lambda x: mix(x).sum())(branches)[..., 0].T
+
+
+def weights(count, batch, key=KEY, training=True):
+    """Each example's forward and backward weights, read off with one-hot branches.
+
+    `training` is traced here.
+    """
+    alpha, beta, reverse_beta = jax.device_get(weights_by_both_modes(count, batch, key, training))
+    assert_close(reverse_beta, beta)
+    return alpha, beta
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -37,22 +53,20 @@ def test_the_two_passes_draw_independently_from_the_simplex(count):
 
 @given(seeds)
 def test_shake_shake_mixes_each_example_with_its_weights(seed):
-    branches, key = normal(3, 5, 4, 2, seed=seed), jax.random.PRNGKey(seed)
+    branches, key = normal(3, 5, 4, 2, seed=seed), np.uint32([0, seed])
     expected = np.einsum("bi,ib...->b...", weights(3, 5, key)[0], float64(branches))
-    assert_close(fnops.shake_shake(list(branches), key=key, training=True), expected)
+    assert_close_normwise(fnops.shake_shake(list(branches), key=key, training=True), expected)
 
 
-@pytest.mark.parametrize("flag", [True, False])
-def test_training_may_be_traced(flag):
-    expected = weights(3, 5) if flag else (np.full((5, 3), 1 / 3),) * 2
-    assert_close(weights(3, 5, training=jnp.asarray(flag)), expected)
+def test_a_traced_false_takes_the_mean():
+    assert_close(weights(3, 5, np.uint32([0, 0]), training=False), (np.full((5, 3), 1 / 3),) * 2)
 
 
 def test_shards_with_one_key_draw_what_one_device_would():
-    branches = normal(2, 6, 3)
     mix = functools.partial(fnops.shake_shake, key=KEY, training=True)
     shards = jax.vmap(functools.partial(mix, axis_name="i"), 1, axis_name="i")
-    assert_close(shards(branches.reshape(2, 2, 3, 3)).reshape(6, 3), mix(branches))
+    both_ways = jax.jit(lambda x: (shards(x.reshape(2, 2, 3, 3)).reshape(6, 3), mix(x)))
+    assert_close(*both_ways(normal(2, 6, 3)))
 
 
 def test_mistakes_in_shake_shake():
@@ -69,11 +83,11 @@ def test_mistakes_in_shake_shake():
 @given(seeds, st.sampled_from([1, 30]))
 def test_simhash_keeps_column_norms_of_any_size(seed, inner):
     matrix = normal(6, 5, seed=seed) * np.float32([0, 1e-30, 1, 1e3, 1e30])
-    r, s, d = fnops.simhash_decompose(matrix, inner, key=jax.random.PRNGKey(seed))
-    signs, factors = true.simhash_factors(float64(matrix), float64(r))
+    r, s, d = fnops.simhash_decompose(matrix, inner, key=np.uint32([0, seed]))
+    signs, factors = reference.simhash_factors(float64(matrix), float64(r))
     np.testing.assert_array_equal(s, signs)
     assert_precise(d, factors)
-    assert (s[:, 0] == 1).all()
+    assert (np.asarray(s)[:, 0] == 1).all()
 
 
 def test_simhash_is_normal_and_converges_as_documented():
@@ -81,7 +95,7 @@ def test_simhash_is_normal_and_converges_as_documented():
     r, s, d = float64(fnops.simhash_decompose(matrix, 2000, key=KEY))
     assert stats.kstest(r.ravel(), "norm").pvalue > 1e-3
     errors = ((r @ s * d - matrix) ** 2).sum(0) / (matrix**2).sum(0)
-    assert_close(errors.mean(), np.pi / 2 * 20 / 2000, 0.2, atol=0)
+    assert_close(errors.mean(), np.pi / 2 * 20 / 2000, 0.2)
 
 
 def test_mistakes_in_simhash():

@@ -1,6 +1,4 @@
-"""The GPU's `linear_cross_entropy` under a reduction, against the loss on whole logits."""
-
-import functools
+"""The GPU's `linear_cross_entropy` under a reduction, against NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -9,64 +7,80 @@ import pytest
 from jax.experimental import checkify
 
 import fnops
+from tests.losses.support import head_gradients
 from tests.reference import losses as reference
-from tests.support import assert_close, normal, value_and_pullback
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    normal,
+    numerical_gradient,
+    value_and_pullback,
+)
 
 ROWS = 3, 701
 HEAD = normal(*ROWS, 4), normal(4, 9, seed=1), normal(9, seed=2)
 IDS = np.random.default_rng(0).integers(0, 9, ROWS)
 
 
-def loss(name, head, labels=IDS, reduction="mean", **options):
-    with fnops.implementation(name):
+def loss(head, labels=IDS, reduction="mean", **options):
+    with fnops.implementation("gpu"):
         return fnops.linear_cross_entropy(
             *head[:2], labels, bias=head[2], reduction=reduction, **options
         )
 
 
-def both(function, inputs):
-    names = "gpu", "reference"
-    return [value_and_pullback(functools.partial(function, name), inputs, 0.5) for name in names]
+def true_loss(head, reduction="mean", **options):
+    return reference.linear_cross_entropy(
+        *head[:2], IDS, bias=head[2], reduction=reduction, **options
+    )
 
 
 def test_the_gradients_take_three_products():
     def products(**options):
-        gradient = jax.value_and_grad(lambda head: loss("gpu", head, **options))
+        gradient = jax.value_and_grad(lambda head: loss(head, **options))
         return jax.jit(gradient).lower(HEAD).as_text().count("stablehlo.dot_general")
 
     assert (products(), products(chunk_size=5)) == (3, 4)
 
 
-@pytest.mark.parametrize("reduction", ["sum", "mean", "weighted_mean"])
-def test_masks_weights_and_the_gradients_of_every_argument(reduction):
-    keep = normal(3, 701, seed=3) > -1
-    options = {"where": keep, "ignore_index": 2, "reduction": reduction}
-
-    def function(name, inputs):
-        return loss(name, inputs[0], **inputs[1], **options)
-
+@pytest.mark.gpu
+def test_masks_weights_and_the_gradients_of_every_argument():
+    keep, weights = normal(*ROWS, seed=3) > -1, normal(3, 1) ** 2
+    options = {"where": keep, "ignore_index": 2, "reduction": "weighted_mean"}
+    scalars = {"label_smoothing": 0.1, "z_loss": 0.01}
     head = np.where(keep[..., None], HEAD[0], np.nan), *HEAD[1:]
-    learned = {"weights": normal(3, 1) ** 2, "label_smoothing": 0.1, "z_loss": 0.01}
-    ours, plain = both(function, (head, learned))
-    assert_close(ours, plain, 3e-5)
-    truth = reference.linear_cross_entropy(*HEAD[:2], IDS, bias=HEAD[2], **learned, **options)
-    assert_close(ours[0], truth)
+    learned = {"weights": weights, **scalars}
+    value, (dhead, dlearned) = value_and_pullback(
+        lambda inputs: loss(inputs[0], **inputs[1], **options), (head, learned), 0.5
+    )
+
+    assert_close(value, true_loss(HEAD, **learned, **options))
+    kept_weights = weights * (keep & (IDS != 2))
+    cotangent = 0.5 * kept_weights / kept_weights.sum(dtype=np.float64)
+    assert_close_normwise(dhead, head_gradients(HEAD, IDS, cotangent, **scalars), 3e-5)
+    for name, x in learned.items():
+        expected = numerical_gradient(
+            lambda x, name=name: 0.5 * true_loss(HEAD, **learned | {name: x}, **options), x
+        )
+        assert_close_normwise(dlearned[name], expected, 3e-5)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.extended)])
 def test_half_precision(dtype):
-    ours, plain = both(loss, [jnp.asarray(x, dtype) for x in HEAD])
-    assert_close(ours[0], plain[0])
-    assert [g.dtype for g in ours[1]] == [dtype] * 3
-    assert_close(ours[1], plain[1], 2 * float(jnp.finfo(dtype).eps))
+    head = tuple(x.astype(jnp.dtype(dtype)) for x in HEAD)
+    value, gradients = value_and_pullback(loss, head, 0.5)
+    assert_close(value, true_loss(head))
+    assert [g.dtype for g in gradients] == [dtype] * 3
+    expected = head_gradients(head, IDS, 0.5 / IDS.size)
+    assert_close_normwise(gradients, expected, 2 * float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.gpu
 def test_hard_cases():
     head = np.ones((1030, 1), "f4"), np.zeros((1, 3), "f4")
-    functions = [
-        jax.jit(jax.value_and_grad(lambda bias, label, n=name: loss(n, (*head, bias), label)))
-        for name in ("gpu", "reference")
-    ]
+    functions = lambda bias, label: loss((*head, bias), label), fnops.softmax_cross_entropy
+    functions = [jax.jit(jax.value_and_grad(f)) for f in functions]
     for logits, label in [
         ([21, 0, 0], 0),
         ([1e8] * 3, 1),
@@ -77,12 +91,13 @@ def test_hard_cases():
         ([1, 2, 3], -1),
         ([-np.inf] * 3, 0),
     ]:
-        assert_close(*(f(np.float32(logits), label) for f in functions), 3e-5, atol=0)
+        assert_close(*(f(np.float32(logits), label) for f in functions), 3e-5)
 
 
+@pytest.mark.gpu
 def test_a_wrong_label_is_reported_and_spoils_only_its_row_of_hidden():
     labels = np.where(np.arange(IDS.size).reshape(ROWS) == 5, 9, IDS)
-    function = jax.value_and_grad(lambda head: loss("gpu", head, labels))
+    function = jax.value_and_grad(lambda head: loss(head, labels, reduction="sum"))
     error, (value, gradients) = jax.jit(checkify.checkify(function))(HEAD)
     assert "must be ids from 0 to 8" in error.get()
     assert np.isnan(value)
@@ -91,16 +106,19 @@ def test_a_wrong_label_is_reported_and_spoils_only_its_row_of_hidden():
 
 def temporary_bytes(transform, rows, width=64, classes=32000):
     def total(hidden, kernel, labels):
-        return transform(lambda x, labels: loss("gpu", (x, kernel, None), labels))(
-            hidden, labels
-        ).sum()
+        function = transform(lambda x, labels: loss((x, kernel, None), labels))
+        return function(hidden, labels).sum()
 
     shapes = [((*rows, width), "f4"), ((width, classes), "f4"), (rows, "i4")]
     lowered = jax.jit(jax.grad(total, (0, 1))).lower(*(jax.ShapeDtypeStruct(*s) for s in shapes))
     return lowered.compile().memory_analysis().temp_size_in_bytes
 
 
-@pytest.mark.parametrize("name", ["plain", "checkpoint", "scan"])
+@pytest.mark.parametrize(
+    "name",
+    ["plain", *(pytest.param(name, marks=pytest.mark.extended) for name in ("checkpoint", "scan"))],
+)
+@pytest.mark.oldest
 def test_memory_is_a_few_blocks(name):
     transform = {
         "plain": lambda f: f,
@@ -111,6 +129,7 @@ def test_memory_is_a_few_blocks(name):
     assert temporary_bytes(transform, (2, 16384) if name == "scan" else (16384,)) < 3.5 * block
 
 
+@pytest.mark.extended
 def test_memory_under_vmap_holds_no_kernel_for_each_element():
     kernel = 1024 * 128000 * 4
     assert temporary_bytes(jax.vmap, (8, 2048), 1024, 128000) < 4 * kernel

@@ -1,0 +1,34 @@
+"""What several tests of losses share."""
+
+import jax
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from tests.support import float64, normal
+
+
+def head_gradients(head, labels, cotangent, label_smoothing=0.0, z_loss=0.0):
+    """The gradients of `linear_cross_entropy` in `(hidden, kernel, bias)`, by NumPy in float64."""
+    hidden, kernel, bias = float64(tuple(head))
+    logits, (width, classes) = hidden @ kernel + bias, kernel.shape
+    one_hot = np.asarray(labels)[..., None] == np.arange(classes)
+    targets = (1 - label_smoothing) * one_hot + label_smoothing / classes
+    dlogits = softmax(logits, -1) * (1 + 2 * z_loss * logsumexp(logits, -1)[..., None]) - targets
+    dlogits *= np.asarray(cotangent)[..., None]
+    rows = dlogits.reshape(-1, classes)
+    return dlogits @ kernel.T, hidden.reshape(-1, width).T @ rows, rows.sum(0)
+
+
+def has_finite_derivatives(function, x):
+    """Whether the value, the gradient and Hessian-vector products of the sum are all finite.
+
+    No entry of the vector is 0, so the products show any entry of the Hessian that is not finite.
+    """
+    x, vector = np.float32(x), normal(*np.shape(x))
+    value_and_grad = jax.value_and_grad(lambda x: function(x).sum())
+
+    def derivatives(x):
+        reverse = jax.grad(lambda x: (value_and_grad(x)[1] * vector).sum())(x)
+        return jax.jvp(value_and_grad, (x,), (vector,)), reverse
+
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.jit(derivatives)(x)))
