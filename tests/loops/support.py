@@ -36,6 +36,7 @@ def by_vmap(loss, params, *batch):
     """Each example's loss, norm and gradient, in float64."""
     losses, grads = float64(_vmapped(loss)(params, batch))
     squares = sum((g * g).reshape(len(g), -1).sum(1) for g in jax.tree.leaves(grads))
+    assert np.isfinite(squares).all()
     return losses, np.sqrt(squares), grads
 
 

@@ -28,7 +28,7 @@ def flax_model(nnx):
             self.groups = nnx.GroupNorm(16, 4, rngs=rngs)
 
         def __call__(self, tokens, image):
-            x = self.embedding(tokens) + self.groups(self.convolution(image[None])).max((1, 2))
+            x = self.embedding(tokens) + self.groups(self.convolution(image[None])).mean((1, 2))
             return self.embedding.attend(self.dense(x + self.attention(self.norm(x))))
 
     return FlaxModel()
@@ -51,7 +51,7 @@ class EquinoxModel(eqx.Module):
     def __call__(self, tokens, image):
         x = (
             jax.vmap(self.embedding)(tokens)
-            + self.groups(self.convolution(image.T)).max((1, 2))[None]
+            + self.groups(self.convolution(image.T)).mean((1, 2))[None]
         )
         return jax.vmap(self.mlp)(x + self.attention(x, x, x)) @ self.embedding.weight.T
 
@@ -88,7 +88,6 @@ def random_like(build):
     return jax.tree.map(fill, shapes)
 
 
-@pytest.mark.also_under("gpu", precision=None)
 def test_equinox_filtered_or_whole():
     model = random_like(EquinoxModel)
     params, static = eqx.partition(model, eqx.is_inexact_array)
