@@ -15,12 +15,11 @@ class _Indices(NamedTuple):
     """Where the windows of a look-up start.
 
     Attributes:
-        count: The number of windows.
         starts: From the arrays of `sources` to the starts along each axis that is indexed.
         clips: Whether a window that is out of bounds is moved back in. Otherwise it is dropped.
     """
 
-    count: int
+    num_windows: int
     sources: Sequence[Value]
     starts: Callable[..., dict[int, Array]]
     clips: bool
@@ -58,7 +57,7 @@ def _lookup_term(
     """The indexed axes of the table are the left side, and its other axes the right side."""
     if any(w not in (1, n) for w, n in zip(window, shape, strict=True)):
         raise Unfactorable("only part of an axis is looked up")
-    rows, max_starts = indices.count, [n - w for w, n in zip(window, shape, strict=True)]
+    rows, max_starts = indices.num_windows, [n - w for w, n in zip(window, shape, strict=True)]
 
     def row_starts(*arrays: Array) -> dict[int, Array]:
         dtype = jnp.int64 if any(x.dtype.itemsize > 4 for x in arrays) else jnp.int32
