@@ -1,5 +1,7 @@
 """KL divergences against quadrature and summation."""
 
+import functools
+import inspect
 import itertools
 import warnings
 
@@ -14,11 +16,24 @@ from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.reference.distributions import distributions as true
-from tests.support import assert_close, normal, quick_jit
-
-pytestmark = pytest.mark.extended
+from tests.support import assert_close, normal
 
 FORMS = [form for form in f.FORMS if form.name not in ("Logistic", "StudentT")]
+# Bernoulli and Categorical have the formulas for `probs` and for `logits`. The families with a
+# `total_count` share those, so one form of each is enough.
+SHARED = "Binomial logits", "NegativeBinomial probs", "Multinomial probs"
+QUICK = [x for x in FORMS if str(x) not in (*SHARED, "Bernoulli probs", "Categorical probs")]
+
+
+@functools.cache
+def jitted_kl(form):
+    return jax.jit(lambda p, q: fd.kl_divergence(form.cls(**p), form.cls(**q)))
+
+
+def divergences(form, ps, qs):
+    """The lists are padded to one length, so that each form is compiled once."""
+    p, q = (f.stacked((side * 6)[:6]) for side in (ps, qs))
+    return np.asarray(jitted_kl(form)(p, q))[: len(ps)]
 
 
 def expectation(form, parameters, function):
@@ -32,7 +47,7 @@ def expectation(form, parameters, function):
     if form.is_discrete:
         x = np.arange(min(twin.support()[1] + 1, 3000))
         return twin.pmf(x) @ function(x)
-    if form.name == "Dirichlet":  # By breaking a stick twice.
+    if form.name == "Dirichlet":  # Stick-breaking gives two independent Betas.
         (a, b, c), (u, weights) = parameters["concentration"], np.polynomial.legendre.leggauss(80)
         first, second = (
             stats.beta.ppf((u[:, None] + 1) / 2, a, b + c),
@@ -60,7 +75,11 @@ def comparable(form, p, q):
     return jax.tree.map(f.rounded, q)
 
 
-@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize(
+    "form",
+    [pytest.param(form, marks=[] if form in QUICK else pytest.mark.extended) for form in FORMS],
+    ids=str,
+)
 def test_against_the_definition(form):
     ps = f.parameter_sets(form, 3, (2, 8))
     qs = [
@@ -72,110 +91,170 @@ def test_against_the_definition(form):
         expectation(form, p, lambda x, p=p, q=q: log_prob(x, **p) - log_prob(x, **q))
         for p, q in zip(ps, qs, strict=True)
     ]
-    p, q = form.cls(**f.stacked(ps + ps)), form.cls(**f.stacked(qs + ps))
-    values = quick_jit(fd.kl_divergence)(p, q)
+    values = divergences(form, ps + ps, qs + ps)
     assert_close(values, truth + [0] * 3, 1e-3 if form.name == "Dirichlet" else 2e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.extended
+@pytest.mark.parametrize("form", [form for form in FORMS if str(form) not in SHARED], ids=str)
 def test_gradients_and_large_parameters_against_float64(form):
     ps = f.parameter_sets(form, 20)
     rng = np.random.default_rng(0)
-    movable = [k for k in ps[0] if k not in ("total_count", "low", "high")]
+    free = [k for k in ps[0] if k not in ("total_count", "low", "high")]
     qs = [
-        p | {k: f.rounded(p[k] * (1 - 2e-3 * rng.random(np.shape(p[k])))) for k in movable}
-        for p in ps
+        p | {k: f.rounded(p[k] * (1 - 2e-3 * rng.random(np.shape(p[k])))) for k in free} for p in ps
     ]
-    moves = [{k: np.nan_to_num(p[k], posinf=0, neginf=0) * (k in movable) for k in p} for p in ps]
-
-    def divergence(p, q):
-        return fd.kl_divergence(form.cls(**p), form.cls(**q))
-
-    def with_slopes(p, q, move):
-        by_p = jax.jvp(lambda p: divergence(p, q), (p,), (move,))
-        return *by_p, jax.jvp(lambda q: divergence(p, q), (q,), (move,))[1]
-
-    value, *slopes = quick_jit(with_slopes)(*map(f.stacked, (ps, qs, moves)))
+    tangents = [{k: np.nan_to_num(p[k], posinf=0, neginf=0) * (k in free) for k in p} for p in ps]
+    zeros = [{k: 0 * v for k, v in tangent.items()} for tangent in tangents]
+    # The first half of the batch has its tangent in `p`, and the second half in `q`.
+    inputs = (ps * 2, qs * 2), (tangents + zeros, zeros + tangents)
+    single, (primals, tangents) = (
+        [tuple(f.stacked(side, dtype) for side in pair) for pair in inputs]
+        for dtype in ("float32", "float64")
+    )
+    value, derivative = jax.jit(functools.partial(jax.jvp, jitted_kl(form)))(*single)
     with jax.enable_x64(True):
-        p, q, move = (f.stacked(x, "float64") for x in (ps, qs, moves))
-        precise = quick_jit(divergence)
-        ends = [
-            jax.tree.map(lambda x, d, s=s: x + s * d, side, move)
-            for side in (p, q)
-            for s in (1e-8, -1e-8)
-        ]
-        truth = np.asarray(precise(p, q))
-        by_p = np.asarray(precise(ends[0], q) - precise(ends[1], q)) / 2e-8
-        by_q = np.asarray(precise(p, ends[2]) - precise(p, ends[3])) / 2e-8
+        truth, after, before = (
+            np.asarray(
+                jitted_kl(form)(*jax.tree.map(lambda x, dx, h=h: x + h * dx, primals, tangents))
+            )
+            for h in (0, 1e-8, -1e-8)
+        )
     assert f.relative_errors(value, truth, 0.01).max() < 1e-3
-    for slope, true_slope in zip(slopes, (by_p, by_q), strict=True):
-        assert f.relative_errors(slope, true_slope).max() < 5e-3
+    assert f.relative_errors(derivative, (after - before) / 2e-8).max() < 5e-3
+
+
+def divergence(name, p, q):
+    """`p` and `q` are tuples of the class's arguments."""
+    form = f.BY_NAME[name]
+    names = [k for k in inspect.signature(form.cls).parameters if k not in ("logits", "probs")]
+    p, q = (dict(zip([*names, form.variant], side, strict=False)) for side in (p, q))
+    return divergences(form, [p], [q])[0]
 
 
 @mpmath.workdps(40)
-def test_close_gammas_at_a_large_concentration():
+def test_close_parameters():
     a, b = mpmath.mpf(10**6), mpmath.mpf(10**6 + 100)
     truth = (a - b) * mpmath.digamma(a) - mpmath.loggamma(a) + mpmath.loggamma(b)
-    assert_close(fd.kl_divergence(fd.Gamma(1e6, 3), fd.Gamma(1e6 + 100, 3)), float(truth))
+    assert_close(divergence("Gamma", (1e6, 3), (1e6 + 100, 3)), float(truth))
+    assert_close(divergence("Binomial probs", (1e6, 0.25), (1e6, 0.25 + 2**-16)), 6.20865e-4, 1e-4)
+    h = 2.0**-16
+    assert_close(divergence("Normal", (0, 1 + h), (0, 1)), h + h * h / 2 - np.log1p(h))
 
 
-def test_close_binomials_of_many_trials():
-    assert_close(
-        fd.kl_divergence(fd.Binomial(1e6, probs=0.25), fd.Binomial(1e6, probs=0.25 + 2**-16)),
-        6.20865e-4,
-        1e-4,
-    )
+def test_edges_supports_that_do_not_nest_and_invalid_parameters():
+    for name, p, q, expected in [
+        ("Bernoulli logits", [np.inf], [np.inf], 0),
+        ("Bernoulli logits", [0], [-300], 149.30685),
+        ("Poisson", [0], [0], 0),
+        ("Poisson", [0], [2], 2),
+        ("Poisson", [1], [0], np.inf),
+        ("Uniform", (0, 2), (0, 1), np.inf),
+        ("Binomial probs", (3, 0.5), (4, 0.5), np.nan),
+        ("Normal", (0, 1), (0, -1), np.nan),
+        ("Normal", (0, -1), (0, 1), np.nan),
+    ]:
+        assert_close(divergence(name, p, q), expected)
 
 
-def test_zeros_and_supports_that_do_not_nest():
-    p, q = (
-        fd.Categorical(probs=[[0, 1], [0, 1], [1, 1]]),
-        fd.Categorical(logits=[[0, 0], [-np.inf, 0], [-np.inf, 0]]),
-    )
-    assert_close(fd.kl_divergence(p, q), [np.log(2), 0, np.inf])
-    gradients = jax.grad(lambda p, q: fd.kl_divergence(p, q)[:2].sum(), (0, 1))(p, q)
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    assert_close(
-        fd.kl_divergence(fd.Bernoulli(logits=[np.inf, 0]), fd.Bernoulli(logits=[np.inf, -300])),
-        [0, 149.30685],
-    )
-    assert_close(fd.kl_divergence(fd.Poisson([0, 0, 1]), fd.Poisson([0, 2, 0])), [0, 2, np.inf])
-    assert fd.kl_divergence(fd.Uniform(0, 2), fd.Uniform(0, 1)) == np.inf
-    assert np.isnan(fd.kl_divergence(fd.Binomial(3, probs=0.5), fd.Binomial(4, probs=0.5)))
-    assert np.isnan(fd.kl_divergence(fd.Normal(0, 1), fd.Normal(0, -1)))
+def test_categoricals_with_impossible_classes():
+    def run(probs, logits):
+        values = fd.kl_divergence(fd.Categorical(probs=probs), fd.Categorical(logits=logits))
+        return values[:2].sum(), values
+
+    probs = np.float32([[0, 1], [0, 1], [1, 1]])
+    logits = np.float32([[0, 0], [-np.inf, 0], [-np.inf, 0]])
+    gradients, values = jax.jit(jax.grad(run, (0, 1), has_aux=True))(probs, logits)
+    assert_close(values, [np.log(2), 0, np.inf])
+    assert np.isfinite(gradients).all()
+
+
+def normal_kl(loc, scale):
+    """The divergence from the standard normal."""
+    return (loc**2 + scale**2 - 1) / 2 - np.log(scale)
 
 
 def test_through_combinators_and_between_the_multivariate_forms():
+    def run(loc, scale):
+        p, q = (fd.Independent(fd.Normal(*x), 1) for x in ((loc, scale), (jnp.zeros(3), 1)))
+        diagonal = fd.MultivariateNormalDiag(loc, scale)
+        pairs = [
+            (p, q),
+            (diagonal, q),
+            (diagonal, fd.MultivariateNormalTriL(0, np.eye(3))),
+            (
+                fd.MultivariateNormalTriL(loc, jnp.diag(scale)),
+                fd.MultivariateNormalDiag([0] * 3, 1),
+            ),
+            [fd.Joint({"w": d}) for d in (p, q)],
+        ]
+        return [fd.kl_divergence(*pair) for pair in pairs]
+
     loc, scale = normal(2, 3), np.exp(normal(3, seed=1))
-    p, q = fd.Normal(loc, scale), fd.Normal(jnp.zeros(3), 1)
-    expected = fd.kl_divergence(p, q).sum(-1)
-    diagonal, full = fd.MultivariateNormalDiag(loc, scale), fd.MultivariateNormalTriL(0, jnp.eye(3))
-    vectors = fd.Independent(p, 1), fd.Independent(q, 1)
-    pairs = [
-        vectors,
-        (diagonal, full),
-        (diagonal, vectors[1]),
+    assert_close(jax.jit(run)(loc, scale), [normal_kl(loc, scale).sum(-1)] * 5)
+
+
+def test_only_the_first_affine_links_of_two_transformed_may_differ():
+    def kl(loc, first, last):
+        p, q = (
+            fd.Transformed(
+                fd.Independent(fd.Normal(loc, 1), 1),
+                fb.Chain([fb.Affine(0, last), fb.Tanh(), fb.Affine(1, first)]),
+            )
+            for loc, first, last in ((loc, first, last), (np.zeros(2), 2.0, 3.0))
+        )
+        return fd.kl_divergence(p, q)
+
+    loc, jitted = normal(2), jax.jit(kl)
+    assert_close(jitted(loc, 2.0, 3.0), normal_kl(loc, 1).sum())
+    assert_close(jitted(loc, -6.0, 3.0), normal_kl(3 * loc, 3).sum())
+    assert np.isnan(jitted(loc, 2.0, 4.0))
+    with pytest.raises(ValueError, match=r"kl_divergence: .*gradient.*p\.distribution"):
+        jax.jit(jax.grad(jitted, 2)).lower(loc, 2.0, 3.0)
+
+
+def test_a_registered_rule_serves_subclasses_that_keep_the_log_prob():
+    class Mine(fd.Normal):
+        def log_prob(self, x):
+            return 2 * super().log_prob(x)
+
+    class Renamed(Mine):
+        pass
+
+    class Unchanged(fd.Normal):
+        pass
+
+    assert jax.eval_shape(lambda: fd.kl_divergence(Unchanged(0, 1), fd.Normal(0, 1))).shape == ()
+    with pytest.raises(NotImplementedError, match="Mine and Mine"):
+        fd.kl_divergence(Mine(0, 1), Mine(0, 1))
+    fd.register_kl(Mine, fd.Laplace)(lambda p, q: 7)
+    assert fd.kl_divergence(Renamed(0, 1), fd.Laplace(0, 1)) == 7
+    with pytest.raises(TypeError, match=r"register_kl: .*pass two classes"):
+        fd.register_kl(Mine, 1)
+
+
+@pytest.mark.parametrize(
+    ("pair", "kind", "message"),
+    [
         (
-            fd.MultivariateNormalTriL(loc, np.diag(scale)),
-            fd.MultivariateNormalDiag(jnp.zeros(3), 1),
+            lambda: (fd.Normal(0, 1), fd.Laplace(0, 1)),
+            NotImplementedError,
+            "Normal and Laplace.*register_kl",
         ),
-        [fd.Transformed(d, fb.Chain([fb.Tanh(), fb.Affine(loc, 2)])) for d in vectors],
-        [fd.Joint({"w": d}) for d in vectors],
-    ]
-    for pair in pairs:
-        assert_close(fd.kl_divergence(*pair), expected)
-    unequal = (fd.Transformed(q, fb.Chain([fb.Affine(0, s), fb.Exp()])) for s in (1, 2))
-    assert np.isnan(fd.kl_divergence(*unequal)).all()
-
-
-def test_errors_name_the_pair():
-    with pytest.raises(
-        NotImplementedError, match=r"kl_divergence.*Normal and Laplace.*register_kl"
-    ):
-        fd.kl_divergence(fd.Normal(0, 1), fd.Laplace(0, 1))
-    with pytest.raises(TypeError, match="StudentT and StudentT"):
-        fd.kl_divergence(fd.StudentT(3, 0, 1), fd.StudentT(3, 0, 1))
-    with pytest.raises(ValueError, match=r"kl_divergence.*event shape \(2,\).*\(3,\)"):
-        fd.kl_divergence(fd.Dirichlet([1, 1]), fd.Dirichlet([1, 1, 1]))
-    with pytest.raises(ValueError, match=r"kl_divergence.*2 classes"):
-        fd.kl_divergence(fd.Categorical(probs=[1, 1]), fd.Categorical(probs=[1, 1, 1]))
+        (lambda: [fd.StudentT(3, 0, 1)] * 2, TypeError, "StudentT and StudentT"),
+        (
+            lambda: [fd.Dirichlet([1] * n) for n in (2, 3)],
+            ValueError,
+            r"event shape \(2,\).*\(3,\)",
+        ),
+        (lambda: [fd.Categorical(probs=[1] * n) for n in (2, 3)], ValueError, "2 classes"),
+        (
+            lambda: [fd.Transformed(fd.Normal(0, 1), b) for b in (fb.Exp(), fb.Tanh())],
+            ValueError,
+            "Transformed and Transformed",
+        ),
+    ],
+)
+def test_errors_name_the_pair(pair, kind, message):
+    with pytest.raises(kind, match=f"kl_divergence.*{message}"):
+        jax.eval_shape(lambda: fd.kl_divergence(*pair()))

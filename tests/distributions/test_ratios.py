@@ -1,4 +1,6 @@
-"""`log_prob_ratio`."""
+"""`log_prob_ratio` against mpmath."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,7 @@ from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.reference.distributions import BIJECTORS
-from tests.support import assert_close, assert_hard_case, normal, quick_jit
-
-pytestmark = pytest.mark.extended
+from tests.support import assert_close, assert_hard_case, normal
 
 NAMES = "Normal HalfNormal MultivariateNormalDiag Laplace Exponential Gamma"
 NAMES += " Poisson Bernoulli Binomial Categorical"
@@ -20,6 +20,8 @@ CLOSED = [form for form in f.FORMS if form.name in NAMES.split()]
 
 
 def ratio(form):
+    """`log_prob_ratio` as a function of two dicts, each of `x` and the parameters."""
+
     def of_cases(first, second):
         (p, x), (q, y) = (
             (form.cls(**{k: v for k, v in c.items() if k != "x"}), c["x"]) for c in (first, second)
@@ -29,8 +31,20 @@ def ratio(form):
     return of_cases
 
 
+@functools.cache
+def jitted_ratio(form):
+    return jax.jit(ratio(form))
+
+
+def ratios(form, pairs):
+    """The pairs of cases are padded to one number, so that each form is compiled once."""
+    sides = [f.stacked(side) for side in zip(*pairs, strict=True)]
+    padded = jax.tree.map(lambda x: np.resize(x, (600, *x.shape[1:])), sides)
+    return np.asarray(jitted_ratio(form)(*padded), np.float64)[: len(pairs)]
+
+
 def nudged(form, case, names, rng):
-    """Counts move by one, and the rest by a share from 1e-7 to 1e-3."""
+    """Changes counts by one, and other values by a fraction from 1e-7 to 1e-3."""
     case = dict(case)
     for name in names:
         value = case[name]
@@ -52,15 +66,16 @@ def test_small_changes_and_large_ones(form):
     pairs = [(nudged(form, c, choices[i % len(choices)], rng), c) for i, c in enumerate(cases * 2)]
     count = len(pairs)
     pairs += [(cases[i], c) for i, c in zip(rng.permutation(len(cases)), cases, strict=True)]
-    values = quick_jit(ratio(form))(*(f.stacked(side) for side in zip(*pairs, strict=True)))
+    values = ratios(form, pairs)
     truth = np.array([f.exact(form, *pair) for pair in pairs])
     assert f.relative_errors(values[:count], truth[:count], 2).max() < 5e-6
     sizes = [1 + abs(f.exact(form, a)) + abs(f.exact(form, b)) for a, b in pairs[count:]]
     assert f.relative_errors(values[count:], truth[count:], sizes).max() < 1e-5
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("form", CLOSED, ids=str)
-def test_a_million_terms(form):
+def test_the_errors_of_a_million_terms_do_not_add_up(form):
     for parameters in f.parameter_sets(form, 2, (0.5, 5)) + f.parameter_sets(form, 2, (1e3, 1e6)):
         values = f.values_for(form, parameters, np.linspace(0.01, 0.49, 20))
         cases = [{"x": x, **parameters} for x in values]
@@ -70,26 +85,36 @@ def test_a_million_terms(form):
             for k, v in parameters.items()
             if k != "total_count"
         }
-        moved = [case | shift for case in cases]
-        picks = rng.integers(len(cases), size=10**6)
-        if form.is_discrete:
-            weights = np.exp([f.exact(form, case) for case in cases])
-            picks = rng.choice(len(cases), 10**6, p=weights / weights.sum())
-        truth = np.array([f.exact(form, *pair) for pair in zip(moved, cases, strict=True)])[
-            picks
-        ].sum()
-        x = f.stacked(cases)["x"][picks]
-        total = ratio(form)(parameters | shift | {"x": x}, parameters | {"x": x}).sum()
-        assert abs(total - truth) < 1e-3, parameters
+        pairs = [(case | shift, case) for case in cases]
+        weights = np.exp([f.exact(form, case) if form.is_discrete else 0 for case in cases])
+        counts = rng.multinomial(10**6, weights / weights.sum())
+        errors = ratios(form, pairs) - [f.exact(form, *pair) for pair in pairs]
+        assert abs(counts @ errors) < 1e-3, parameters
+
+
+def normal_ratio(x, y):
+    pair = [{"x": value, "loc": 0, "scale": 1} for value in (x, y)]
+    return ratios(f.BY_NAME["Normal"], [pair])[0]
+
+
+def poisson_ratios(*rows):
+    """Each row is the first rate and count, and then the second."""
+    pairs = [({"rate": a, "x": x}, {"rate": b, "x": y}) for a, x, b, y in rows]
+    return ratios(f.BY_NAME["Poisson"], pairs)
 
 
 def test_hard_cases():
-    standard, counts = fd.Normal(0, 1), fd.Poisson(1e6)
-    assert_hard_case(fd.log_prob_ratio(standard, 10000.001, standard, 10000), -9.765625)
-    assert_hard_case(fd.log_prob_ratio(counts, 1001000, counts, 1001001), 0.0010005)
+    assert_close(normal_ratio(10000.001, 10000), -9.765625, 1e-4)
+    assert_close(poisson_ratios((1e6, 1001000, 1e6, 1001001)), [0.0010005], 1e-4)
+
+
+def test_a_sum_over_a_million_counts():
+    def total(k, *rates):
+        p, q = (fd.Independent(fd.Poisson(jnp.full(k.shape, rate)), 1) for rate in rates)
+        return fd.log_prob_ratio(p, k, q, k)
+
     k = np.random.RandomState(1).poisson(1000, 10**6)
-    p, q = (fd.Independent(fd.Poisson(jnp.full(10**6, rate)), 1) for rate in (1000.01, 1000))
-    assert abs(fd.log_prob_ratio(p, k, q, k) + 0.4156) < 1e-3
+    assert abs(float(jax.jit(total)(k, 1000.01, 1000.0)) + 0.4156) < 1e-3
 
 
 def test_constants_that_xla_can_fold():
@@ -100,60 +125,76 @@ def test_constants_that_xla_can_fold():
 
 
 def test_edges_outsiders_and_invalid_parameters():
-    p, q = fd.Poisson([0, 0, 1, 1, -1, 1]), fd.Poisson([1, 1, 0, 1, 1, 1])
-    ratios = fd.log_prob_ratio(p, [0, 1, 1, 0.5, 1, 1], q, [0, 1, 1, 1, 1, -1])
-    assert_close(ratios, [1, -np.inf, np.inf, -np.inf, np.nan, np.inf])
-    masked = fd.Categorical(logits=[-np.inf, 0, 1e-6]), fd.Categorical(logits=[-np.inf, 0, 0])
-    assert_hard_case(fd.log_prob_ratio(masked[0], 2, masked[1], 2), 5e-7)
+    rows = (0, 0, 1, 0), (0, 1, 1, 1), (1, 1, 0, 1), (1, 0.5, 1, 1), (-1, 1, 1, 1), (1, 1, 1, -1)
+    assert_close(poisson_ratios(*rows), [1, -np.inf, np.inf, -np.inf, np.nan, np.inf])
+    pair = [{"x": 2, "logits": [-np.inf, 0, last, -np.inf]} for last in (1e-6, 0)]
+    assert_close(ratios(f.BY_NAME["Categorical logits"], [pair]), [5e-7], 1e-4)
 
 
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda d: fd.Independent(d, 1),
+SCALE = -(2.0**40)
+WRAPPERS = [
+    pytest.param(lambda d: fd.Independent(d, 1), 1, id="Independent"),
+    pytest.param(
         lambda d: fd.Transformed(
-            fd.Independent(d, 1), fb.Chain([fb.Affine(0, 2.0**40), fb.Affine(0, -1)])
+            fd.Independent(d, 1), fb.Chain([fb.Affine(0, -SCALE), fb.Affine(0, -1)])
         ),
-        lambda d: fd.Independent(fd.Transformed(d, fb.Affine(0, -(2.0**40))), 1),
-    ],
-)
-def test_pairs_without_a_formula_subtract_before_they_sum(wrap):
-    x = normal(10**5) * 100
+        SCALE,
+        id="Transformed outside",
+        marks=pytest.mark.extended,
+    ),
+    pytest.param(
+        lambda d: fd.Independent(fd.Transformed(d, fb.Affine(0, SCALE)), 1),
+        SCALE,
+        id="Transformed inside",
+        marks=pytest.mark.extended,
+    ),
+]
+
+
+@pytest.mark.parametrize(("wrap", "scale"), WRAPPERS)
+def test_pairs_without_a_formula_subtract_before_they_sum(wrap, scale):
+    def run(x, y):
+        d = wrap(fd.Logistic(jnp.zeros_like(x), 1))
+        return fd.log_prob_ratio(d, x, d, y)
+
+    x = normal(10**4) * 100
     y = x.copy()
     y[0] += 0.25
-    d = fd.Logistic(jnp.zeros(10**5), 1)
-    stretch = np.float32(1 if wrap(d).distribution is d else -(2.0**40))
     expected = np.diff(stats.logistic.logpdf(np.float64([y[0], x[0]])))[0]
-    assert_close(fd.log_prob_ratio(wrap(d), x * stretch, wrap(d), y * stretch), expected, 1e-4)
+    assert_close(jax.jit(run)(x * np.float32(scale), y * np.float32(scale)), expected, 1e-4)
 
 
-def test_the_rounding_of_an_inverse_is_made_good():
-    def stretched(shift, scale):
-        return fd.Transformed(fd.Normal(0, 1), fb.Affine(shift, scale))
+def test_the_rounding_of_an_inverse_is_corrected():
+    @jax.jit
+    def run(p, x, q, y):
+        p, q = (fd.Transformed(fd.Normal(0, 1), fb.Affine(*affine)) for affine in (p, q))
+        return fd.log_prob_ratio(p, x, q, y)
 
+    x = 3 * normal(10**5)
     assert_hard_case(
-        fd.log_prob_ratio(stretched(0, 3), 30000.002, stretched(0, 3), 30000), -6.510417
+        run((0.0, 3.0), 0 * x + 30000.002, (0.0, 3.0), 0 * x + 30000), 0 * x - 6.510417
     )
-    assert_hard_case(fd.log_prob_ratio(stretched(1e-6, 1), 100, stretched(0, 1), 100), 1e-4)
-    x, scale = 3 * normal(10**6), float(np.float32(3.0001))
-    truth = (
-        stats.norm(0, scale).logpdf(np.float64(x)) - stats.norm(0, 3).logpdf(np.float64(x))
-    ).sum()
-    assert abs(fd.log_prob_ratio(stretched(0, scale), x, stretched(0, 3), x).sum() - truth) < 1e-3
+    assert_hard_case(run((1e-6, 1.0), 0 * x + 100, (0.0, 1.0), 0 * x + 100), 0 * x + 1e-4)
+    scale = float(np.float32(3.0001))
+    truth = stats.norm(0, scale).logpdf(np.float64(x)) - stats.norm(0, 3).logpdf(np.float64(x))
+    errors = np.asarray(run((0.0, scale), x, (0.0, 3.0), x)) - truth
+    assert abs(errors.sum()) < 1e-4
 
 
 @pytest.mark.parametrize("name", BIJECTORS)
-def test_a_small_move_through_a_bijector(name):
-    (_, inverse, slope), d = (
-        BIJECTORS[name],
-        fd.Transformed(fd.Normal(3, 0.01), getattr(fb, name)()),
-    )
-    x = np.array([0.3 + 2e-6, 0.3], np.float32)
+def test_a_small_change_through_a_bijector(name):
+    def run(scale, x, y):
+        d = fd.Transformed(fd.Normal(3, scale), getattr(fb, name)())
+        return fd.log_prob_ratio(d, x, d, y)
+
+    (_, inverse, derivative), x = BIJECTORS[name], np.float32([0.3 + 2e-6, 0.3])
     z = inverse(np.float64(x))
-    truth = stats.norm(3, f.rounded(0.01)).logpdf(z) - np.log(slope(z))
-    assert_close(fd.log_prob_ratio(d, x[0], d, x[1]), truth[0] - truth[1])
+    truth = stats.norm(3, f.rounded(0.01)).logpdf(z) - np.log(derivative(z))
+    values = jax.jit(run)(0.01, np.float32([x[0], -2, 0.3]), np.float32([x[1], 0.3, -2]))
+    assert_close(values, [truth[0] - truth[1], -np.inf, np.inf])
 
 
+@pytest.mark.extended
 def test_through_a_joint_with_gradients():
     def model(scale):
         return fd.Joint(
@@ -163,30 +204,43 @@ def test_through_a_joint_with_gradients():
             }
         )
 
+    @jax.jit
+    @functools.partial(jax.value_and_grad, argnums=(0, 1))
+    def run(rate, scale, counts):
+        x, y = ({"rate": value, "counts": counts} for value in (rate, 1e6))
+        return fd.log_prob_ratio(model(scale), x, model(2), y)
+
     counts = np.random.default_rng(0).poisson(1e6, 1000)
-    x, y = ({"rate": rate, "counts": counts} for rate in (1e6 + 0.5, 1e6))
     change = np.log1p(0.5e-6)
     prior = -change * (1 + (np.log(1e6) - 13 + change / 2) / 4)
-    assert_close(
-        fd.log_prob_ratio(model(2), x, model(2), y), counts.sum() * change - 500 + prior, 1e-3
-    )
-
-    def both(rate, scale):
-        p, q, moved = model(scale), model(3), x | {"rate": rate}
-        return fd.log_prob_ratio(p, moved, q, y), p.log_prob(moved) - q.log_prob(y)
-
-    assert_close(*quick_jit(jax.jacrev(both, (0, 1)))(1e6 + 100, 2.0))
+    assert_close(run(1e6 + 0.5, 2.0, counts)[0], counts.sum() * change - 500 + prior, 1e-3)
+    rate = 1e6 + 100
+    z = (np.log(rate) - 13) / 3
+    gradients = (counts.sum() - 1 - z / 3) / rate - 1000, (z * z - 1) / 3
+    assert_close(run(rate, 3.0, counts)[1], gradients)
 
 
-def test_different_families_and_forms():
-    pairs = [
-        (fd.Normal(0, 1), fd.Laplace(1, 2)),
-        (fd.Bernoulli(probs=0.2), fd.Bernoulli(logits=1.0)),
-        (fd.Categorical(logits=[0, 1]), fd.Categorical(logits=[0, 1, 2])),
-        (fd.Transformed(fd.Normal(0, 1), fb.Exp()), fd.LogNormal(1, 1)),
-    ]
-    for p, q in pairs:
-        assert_close(fd.log_prob_ratio(p, [1, -1], q, 1), p.log_prob([1, -1]) - q.log_prob(1))
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (fd.Normal(0, 1), fd.Laplace(1, 2)),
+        lambda: (fd.Bernoulli(probs=0.2), fd.Bernoulli(logits=1.0)),
+        pytest.param(
+            lambda: (fd.Categorical(logits=[0, 1]), fd.Categorical(logits=[0, 1, 2])),
+            marks=pytest.mark.extended,
+        ),
+        pytest.param(
+            lambda: (fd.Transformed(fd.Normal(0, 1), fb.Exp()), fd.LogNormal(1, 1)),
+            marks=pytest.mark.extended,
+        ),
+    ],
+)
+def test_different_families_and_forms(pair):
+    def run(x, y):
+        p, q = pair()
+        return fd.log_prob_ratio(p, x, q, y), p.log_prob(x) - q.log_prob(y)
+
+    assert_close(*jax.jit(run)(np.float32([1, -1]), np.float32([1, 1])))
 
 
 def test_a_registered_rule_is_used_inside_combinators_and_by_subclasses():
@@ -197,8 +251,10 @@ def test_a_registered_rule_is_used_inside_combinators_and_by_subclasses():
     class Renamed(Mine):
         pass
 
-    p = Renamed(jnp.zeros(3), 1)
-    assert_close(fd.log_prob_ratio(p, 1, p, 0), [-1.0] * 3)
-    fd.register_log_prob_ratio(Mine, Mine)(lambda p, x, q, y: x + y)
-    vectors = fd.Independent(p, 1)
-    assert fd.log_prob_ratio(vectors, jnp.ones(3), vectors, jnp.ones(3)) == 6
+    def run(x):
+        p = Renamed(jnp.zeros(3), 1)
+        before = fd.log_prob_ratio(p, x, p, 0 * x)
+        fd.register_log_prob_ratio(Mine, Mine)(lambda p, x, q, y: x + y)
+        return before, fd.log_prob_ratio(fd.Independent(p, 1), x, fd.Independent(p, 1), x)
+
+    assert_close(jax.jit(run)(np.ones(3)), (-np.ones(3), 6))

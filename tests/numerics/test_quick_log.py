@@ -1,5 +1,6 @@
+"""The CPU's shorter logarithm."""
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fnops._special.quick_log import quick_log
@@ -16,8 +17,8 @@ def test_it_is_within_two_units_in_the_last_place():
 
 def test_it_is_the_plain_logarithm_at_the_edges_even_of_a_constant():
     x = np.float32([0.0, -0.0, 1.0, np.inf, np.nan])
-    np.testing.assert_array_equal(jax.jit(quick_log)(x), jnp.log(x))
-    np.testing.assert_array_equal(jax.jit(lambda: quick_log(x))(), jnp.log(x))
+    for result in jax.jit(lambda traced: (quick_log(traced), quick_log(x)))(x):
+        np.testing.assert_array_equal(result, [-np.inf, -np.inf, 0, np.inf, np.nan])
 
 
 def test_a_subnormal_constant_is_exact_or_taken_for_zero():
