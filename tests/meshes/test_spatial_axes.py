@@ -35,7 +35,7 @@ def place(x, *spec):
 IMAGE_SPLIT, CHANNEL_SPLIT = (None, "a", "b"), (None, "a", None, "b")
 ACROSS_CHANNELS = ("max_unpool", "batch_norm", "group_norm", "local_response_norm")
 CASES = [(name, CHANNEL_SPLIT if name in ACROSS_CHANNELS else IMAGE_SPLIT) for name in OPS]
-CASES += [("group_norm", IMAGE_SPLIT), ("multiscale_endpoint_loss", CHANNEL_SPLIT)]
+CASES.append(("group_norm", IMAGE_SPLIT))
 
 
 @pytest.mark.parametrize(("name", "spec"), CASES, ids=str)

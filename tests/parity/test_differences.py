@@ -10,7 +10,7 @@ import fnops
 import optim
 from tests.optim.support import run
 from tests.parity.fixtures import cotangent, data, load
-from tests.support import assert_close, value_and_pullback
+from tests.support import assert_close, assert_close_normwise, value_and_pullback
 
 pytestmark = pytest.mark.extended
 
@@ -97,8 +97,8 @@ def test_a_mask_of_none_in_optax_is_true_here(name, keyword):
 
     theirs = getattr(optax, name)(0.5, weight_decay=0.5, **{keyword: None})
     expected = run(theirs, params, gradients)[0]
-    assert_close(ours(weight_decay_mask=True), expected)
-    assert_close(ours(), expected)
+    for result in ours(weight_decay_mask=True), ours():
+        assert_close_normwise(result, expected)  # Each weight is a sum of steps of either sign.
     with pytest.raises((ValueError, TypeError), match=f"^{name}: `weight_decay_mask`"):
         ours(weight_decay_mask=None)
 

@@ -5,7 +5,7 @@ import jax
 import pytest
 
 import fnops
-from tests.support import assert_close, normal, value_and_pullback
+from tests.support import assert_close, assert_close_normwise, normal, value_and_pullback
 
 pytestmark = pytest.mark.extended
 
@@ -32,7 +32,8 @@ PAIRS = {
 @pytest.mark.parametrize("name", PAIRS)
 def test_values_and_gradients(name):
     cotangent = normal(*jax.eval_shape(PAIRS[name][1], X).shape, seed=1)
-    assert_close(*(value_and_pullback(f, X, cotangent) for f in PAIRS[name]))
+    compare = assert_close if "pool" in name else assert_close_normwise  # A mean is subtracted.
+    compare(*(value_and_pullback(f, X, cotangent) for f in PAIRS[name]))
 
 
 @pytest.mark.parametrize("x", [X, 300 * X], ids=["small", "large"])

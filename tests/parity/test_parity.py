@@ -1,5 +1,7 @@
 """Our numbers against recordings of real PyTorch, TensorFlow and optax."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +44,15 @@ ADAPTERS = {
 def outputs_of(ops, case, inputs):
     if adapter := ADAPTERS.get(case["op"]):
         return jax.tree.leaves(adapter(ops, *inputs, **case["options"]))
-    return jax.tree.leaves(getattr(ops, case["op"])(*inputs, **case["options"]))
+    options = dict(case["options"])
+    labels = [options.pop(key) for key in ("labels", "targets") if key in options]
+    return jax.tree.leaves(getattr(ops, case["op"])(*inputs, *map(np.asarray, labels), **options))
+
+
+def assert_outputs(outputs, case):
+    """Normalizing subtracts a mean, and PyTorch loses digits of its smallest losses."""
+    cancels = re.match(r"(batch|group|instance|layer)_norm|sigmoid_focal|linear", case["op"])
+    (assert_close_normwise if cancels else assert_close)(outputs, case["outputs"])
 
 
 def split_cases():
@@ -83,14 +93,14 @@ def test_outputs_and_gradients(name):
         return jnp.sum(outputs[0] * cotangent(outputs[0].shape)), outputs
 
     gradients, outputs = quick_jit(jax.grad(total, has_aux=True))(case["inputs"])
-    assert_close(outputs, case["outputs"])
+    assert_outputs(outputs, case)
     assert_close_normwise(gradients, case["gradients"])  # The cotangent has both signs.
 
 
 @pytest.mark.parametrize("name", REPEATS)
 def test_outputs_of_the_reference(name):
     case = CASES[name]
-    assert_close(outputs_of(REFERENCE, case, case["inputs"]), case["outputs"])
+    assert_outputs(outputs_of(REFERENCE, case, case["inputs"]), case)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "stats" in case])

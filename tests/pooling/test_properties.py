@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import fnops
 from tests.pooling.strategies import geometries, with_ties
@@ -108,6 +108,7 @@ def test_avg_pool_counting_the_padding(shape, options):
 
 
 @pytest.mark.extended
+@settings(max_examples=settings().max_examples // 2)  # Each example compiles a program.
 @given(geometries() | geometries(max_size=70, max_rank=1), seeds)
 def test_random_windows(geometry, seed):
     shape, options = geometry

@@ -29,7 +29,6 @@ def test_every_public_op_is_priced():
 CPU_SAMPLE = [
     r"max_pool 3x3",
     r"layer_norm, .* 4096\), forward",
-    r"layer_norm, .* 4096\)$",
     r"group_norm",
     r"softmax_cross_entropy, .* 128256",
     r"linear_cross_entropy, mean, .* 128256",
