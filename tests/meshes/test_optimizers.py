@@ -91,21 +91,6 @@ def test_names_suffice_where_types_tell_what_is_split():
         assert_close(quick_jit(sharded)(*inputs), expected)
 
 
-def test_mistakes_in_axis_name():
-    def inside(optimizer):
-        steps = functools.partial(two_steps, optimizer)
-        jax.eval_shape(
-            jax.shard_map(steps, mesh=grid("auto"), in_specs=(SPECS, SPECS), out_specs=P()),
-            PARAMS,
-            GRADIENTS,
-        )
-
-    with pytest.raises(ValueError, match=r"lamb: .*stacked leaf 'layers'.*PartitionSpec"):
-        inside(WITH_NORMS["lamb"](axis_name=("i", "j")))
-    with pytest.raises(ValueError, match="lamb: `axis_name` has the structure"):
-        inside(optim.lamb(0.1, axis_name={"rows": P("i")}))
-
-
 @pytest.mark.parametrize(
     ("name", "mode"),
     [*zip(OPTIMIZERS, itertools.cycle(["auto", "explicit"])), ("normalized_descent", "explicit")],

@@ -108,3 +108,8 @@ def test_mistakes():
         tree.norm(LEAVES, axis_name=[P()])
     with pytest.raises(TypeError, match=r"^norm: `axis_name` is .* `PartitionSpec`s"):
         tree.norm(LEAVES, axis_name={"both": "a"})
+    with pytest.raises(ValueError, match=r"^lamb: `axis_name` has the structure"):
+        jax.eval_shape(unchecked(step(functools.partial(optim.lamb, 0.1)), {"one": P()}), LEAVES)
+    stacked = functools.partial(optim.lamb, 0.1, stacked_mask=optim.include("both"))
+    with pytest.raises(ValueError, match=r"^lamb: .*stacked leaf 'both'.*PartitionSpec"):
+        jax.eval_shape(unchecked(step(stacked), NAMES), LEAVES)
