@@ -173,7 +173,6 @@ def test_memory_is_far_below_that_of_the_logits():
 
 
 @pytest.mark.extended
-@pytest.mark.oldest
 def test_memory_does_not_grow_with_tokens_times_classes():
     tenfold = temporary_bytes((10, 4096))
     assert tenfold < 6 * 40960 * 256 * 4  # That is a few arrays of the size of `hidden`.

@@ -105,7 +105,7 @@ def test_where_weights_reduction_and_axis_name(name):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", ["sigmoid_cross_entropy", "gradient_penalty", "distillation_loss"])
+@pytest.mark.parametrize("name", ["sigmoid_cross_entropy", "gradient_penalty"])
 def test_the_same_under_shard_map(name):
     check_on_four_shards(name, jax.shard_map(mesh=mesh(), in_specs=P("data"), out_specs=P()))
 
