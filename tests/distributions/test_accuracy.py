@@ -32,8 +32,13 @@ def test_values_and_gradients(form):
     check_values_and_gradients(form)
 
 
+# Between them, these use every series and quadrature whose length depends on the dtype.
+WITH_SERIES = ["LogNormal", "TruncatedNormal", "StudentT", "Gamma", "InverseGamma", "Poisson"]
+WITH_SERIES += ["Binomial logits", "NegativeBinomial probs", "Multinomial logits", "Dirichlet"]
+
+
 @pytest.mark.extended
-@pytest.mark.parametrize("form", f.FORMS, ids=str)
+@pytest.mark.parametrize("form", f.named("Normal", *WITH_SERIES), ids=str)
 def test_values_and_gradients_in_float64(form):
     with jax.enable_x64(True):
         check_values_and_gradients(form, "float64")

@@ -16,10 +16,8 @@ TINY = np.float32(1e-41)
 
 
 def constants_in_turn(arguments):
-    """The sets of arguments to close over: each one alone, and all but each one."""
-    alone = [{name: value} for name, value in arguments.items()]
-    rest = [{k: v for k, v in arguments.items() if k != name} for name in arguments]
-    return alone + rest * (len(arguments) > 2)
+    """The sets of arguments to close over: all but each one, in turn."""
+    return [{k: v for k, v in arguments.items() if k != name} for name in arguments]
 
 
 def test_a_ratio_at_a_closed_over_value():

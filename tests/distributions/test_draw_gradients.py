@@ -150,7 +150,9 @@ def test_a_subclass_scores_its_draws_by_its_own_log_prob():
         def log_prob(self, x):
             return super().log_prob(x) / 2
 
-    x, log_prob = Tempered(STANDARD, fb.Affine(0.0, 1.0)).sample_and_log_prob(KEY)
+    x, log_prob = jax.jit(Tempered.sample_and_log_prob)(
+        Tempered(STANDARD, fb.Affine(0.0, 1.0)), KEY
+    )
     assert_close(log_prob, stats.norm.logpdf(x) / 2)
 
 

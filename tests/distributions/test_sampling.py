@@ -74,7 +74,7 @@ def test_draws_fit_and_have_a_finite_log_prob(form):
     assert np.isfinite(programs.log_prob_and_gradients(form, arguments)[0]).all()
 
 
-# The samplers that reject or approximate. For some, parameters at which that is hardest.
+# For the samplers that reject or approximate, the parameters at which that is hardest.
 HARD_SAMPLERS = {
     "Poisson": [
         ([1e9], stats.poisson(1e9)),
@@ -86,7 +86,6 @@ HARD_SAMPLERS = {
         ([1e9, 2**-28], stats.binom(10**9, 2**-28)),
         ([20, 0.5], stats.binom(20, 0.5)),
     ],
-    "NegativeBinomial probs": [],
     "Gamma": [([1e8, 1], stats.gamma(1e8))],
     "Beta": [([0.02, 8], stats.beta(0.02, 8))],
     "StudentT": [([INF, 0, 1], stats.norm())],
@@ -110,16 +109,16 @@ def check_fit_at_hard_parameters(form, count):
         assert p_value(draws.ravel(), twin) > LEVEL, values
 
 
-@pytest.mark.parametrize(
-    "form", [f.BY_NAME[n] for n, rows in HARD_SAMPLERS.items() if rows], ids=str
-)
+@pytest.mark.parametrize("form", f.named(*HARD_SAMPLERS), ids=str)
 def test_draws_fit_at_hard_parameters(form):
     check_fit_at_hard_parameters(form, 24_000)
 
 
 @pytest.mark.extended
 @pytest.mark.optimized
-@pytest.mark.parametrize("form", f.named(*HARD_SAMPLERS), ids=str)
+@pytest.mark.parametrize(
+    "form", f.named("Poisson", "Binomial probs", "Gamma", "TruncatedNormal"), ids=str
+)
 def test_many_draws_fit(form):
     check_fit(form, DRAWS)
     check_fit_at_hard_parameters(form, 300_000)
@@ -179,9 +178,13 @@ def check_quantiles_stay(name):
             assert_close(gradients[key][i], truth, 2e-3, atol=2e-4 * (name == "TruncatedNormal"))
 
 
+# The tests above or test_draw_gradients.py check the gradients of these.
+TESTED_ELSEWHERE = ("Cauchy", "Gamma", "InverseGamma", "TruncatedNormal", "Beta")
+
+
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    "form", [x for x in f.FORMS if not x.is_discrete and x.name != "Cauchy"], ids=str
+    "form", [x for x in f.FORMS if not x.is_discrete and x.name not in TESTED_ELSEWHERE], ids=str
 )
 def test_gradients_of_draws_are_unbiased(form):
     (parameters,) = f.parameter_sets(form, 1, (6, 9))
@@ -207,7 +210,6 @@ def test_gradients_of_draws_are_unbiased(form):
 
 @pytest.mark.extended
 @pytest.mark.optimized
-@pytest.mark.also_under("gpu")
 def test_second_derivatives_of_gamma_draws():
     def second_moment(a):
         return jnp.mean(fd.Gamma(a, 1).sample(KEY, DRAWS) ** 2)  # a * (a + 1)

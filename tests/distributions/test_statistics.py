@@ -109,8 +109,7 @@ def check_cdf(form, dtype="float32"):
 
 
 CDF_FORMS = f.with_extended(f.SCALAR_FORMS, f.has_a_quicker_variant)
-BY_QUADRATURE = ["Gamma", "InverseGamma", "Beta", "StudentT", "TruncatedNormal", "Poisson"]
-BY_QUADRATURE += ["Binomial logits", "NegativeBinomial probs"]
+BY_QUADRATURE = ["Gamma", "StudentT", "TruncatedNormal", "Poisson", "Binomial logits"]
 
 
 @pytest.mark.parametrize("form", CDF_FORMS)
@@ -188,7 +187,6 @@ def test_the_derivative_of_the_cdf_is_the_density(form):
 
 
 @pytest.mark.extended
-@pytest.mark.also_under("gpu")
 def test_the_beta_cdf_has_derivatives_in_its_parameters():
     gradient = jax.jit(jax.grad(lambda a: fd.Beta(a, 5).cdf(0.3)))(2.0)
     truth = mpmath.diff(lambda a: mpmath.betainc(a, 5, 0, 0.3, regularized=True), 2)

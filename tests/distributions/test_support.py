@@ -108,8 +108,15 @@ def test_outside_the_support_the_value_is_minus_infinity_and_the_gradient_zero(f
         assert np.isfinite(gradient[-1]).all()
 
 
+# One form for each way of masking the support or of choosing a safe value.
+MASKS = ["Normal", "Exponential", "LogNormal", "TruncatedNormal", "Uniform", "Gamma", "Poisson"]
+MASKS += ["Bernoulli probs", "Binomial logits", "Categorical logits", "Multinomial probs"]
+MASKS += ["Dirichlet", "MultivariateNormalDiag", "MultivariateNormalTriL"]
+
+
 @pytest.mark.parametrize(
-    "form", f.with_extended(f.FORMS, lambda form: form.name not in ("Normal", "Exponential"))
+    "form",
+    f.with_extended(f.named(*MASKS), lambda form: form.name not in ("Normal", "Exponential")),
 )
 def test_second_derivatives_are_zero_outside_the_support(form):
     gradient = jax.grad(lambda arguments: form.function(**arguments).sum())
@@ -185,15 +192,23 @@ def test_equal_bounds_are_invalid(form):
     assert np.isnan(programs.log_prob_and_gradients(form, f.stacked([case]))[0]).all()
 
 
+@pytest.mark.parametrize("form", f.named(*INVALID), ids=str)
+def test_the_message_names_each_parameter(form):
+    assert all(f"`{name}`" in form.cls._requirements for name in INVALID[str(form)])
+
+
 @pytest.mark.parametrize(
-    "form", f.with_extended(f.named(*INVALID), lambda form: form.name not in ("Normal", "Poisson"))
+    "form",
+    f.with_extended(
+        f.named("Normal", "Poisson", "Categorical logits", "Dirichlet", "MultivariateNormalTriL"),
+        lambda form: form.name not in ("Normal", "Poisson"),
+    ),
 )
-def test_checkify_names_the_family_and_its_parameters(form):
+def test_checkify_reports_invalid_parameters(form):
     d = form.cls(**f.stacked(invalid_sets(form)))
     x = np.zeros(d.event_shape, np.float32)
     error, _ = jax.jit(checkify.checkify(form.cls.log_prob))(d, x)
-    assert error.get().startswith(f"{form.name}: ")
-    assert all(f"`{name}`" in error.get() for name in INVALID[str(form)])
+    assert error.get().startswith(f"{form.name}: {form.cls._requirements}")
 
 
 def test_a_dirichlets_value_is_normalized_within_a_tolerance_that_suits_its_dtype():
