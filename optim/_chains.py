@@ -186,5 +186,5 @@ def _warn_of_divergence(is_finite: Array) -> None:
             f"sample_chains: chain {chain} diverged: its loss or draws are not finite. "
             "Lower the learning rate.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,  # Past `sample_chains` and its decorator.
         )

@@ -12,7 +12,7 @@ from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.masks import Mask
 from fnops._core.trees.paths import PyTree
 from fnops._core.values import flush_subnormals
-from fnops._special.squares import safe_sqrt
+from fnops._special.arithmetic import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._layers import Layer, LayerOptions, records_trust_ratio

@@ -11,7 +11,7 @@ from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
 from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
-from fnops._special.squares import safe_sqrt
+from fnops._special.arithmetic import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar, ScalarOrSchedule
 from optim._leaves import Leaves, wide_zeros

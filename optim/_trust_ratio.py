@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.magnitudes import pow2_reciprocal
 from fnops._special.norms.scaled_norm import ScaledNorm
-from fnops._special.quotients import safe_reciprocal
 from fnops._tuning.hints import materialize
 from optim._hyperparameters import Scalar
 

@@ -69,6 +69,8 @@ def assert_close_normwise(actual, expected, rtol=1e-5, axis=None):
 
 
 def _leaf_pairs(actual, expected):
+    computed = [x for x in jax.tree.leaves(expected) if isinstance(x, jax.Array) and x.size]
+    assert not any(np.isnan(float64(x)).all() for x in computed), "JAX gave NaN as the truth"
     if not isinstance(actual, tuple | list | dict):
         expected = np.asarray(expected)
     return zip(*(jax.tree.leaves(float64(tree)) for tree in (actual, expected)), strict=True)

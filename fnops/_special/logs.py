@@ -1,7 +1,7 @@
 """Logarithms that keep their digits, and which one to use.
 
-- `safe_log(x)`, in quotients.py, is the default. It is `jnp.log`, with derivatives that are 0 at 0
-  and that do not overflow early.
+- `safe_log(x)` is the default. It is `jnp.log`, with derivatives that are 0 at 0 and that
+  do not overflow early.
 - `log_quotient(x, y)` is `log(x / y)`. Use it where the quotient may be near 1, or out of range.
 - `log_minus(x, c)` is `log(x) - c`. Use it where the two nearly cancel. `log_quotient(x, exp(c))`
   would not do, since `exp(c)` rounds.
@@ -20,8 +20,8 @@ from jax import Array, lax
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate, to_bits
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.series import LOG_2_HIGH, LOG_2_LOW, by_precision, polynomial
 from fnops._tuning.hints import keep_fused
 
@@ -29,6 +29,15 @@ from fnops._tuning.hints import keep_fused
 def is_zero(x: Array) -> Array:
     """Whether a number that is not negative is 0 or subnormal, which CPUs and TPUs take for 0."""
     return x < jnp.finfo(x.dtype).tiny
+
+
+@custom_jvp
+def safe_log(x: Array) -> Array:
+    """`log(x)`, with all derivatives 0 at 0."""
+    return jnp.log(x)
+
+
+safe_log.defjvps(lambda dx, _, x: dx * safe_reciprocal(x))
 
 
 def log_and_deviance(x: Array, y: Array, count: Array, excess: Array) -> tuple[Array, Array]:

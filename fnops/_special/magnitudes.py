@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
 
 
 def safe_divisor(peak: Array) -> Array:
@@ -35,19 +35,6 @@ def pow2_reciprocal(power: Array) -> Array:
     twice_one = 2 * np.ones((), power.dtype).view(bits)
     exponent = twice_one.astype(bits) - lax.bitcast_convert_type(lax.stop_gradient(power), bits)
     return lax.bitcast_convert_type(exponent, power.dtype)
-
-
-def log_ratio(size: Array, peak: Array) -> Array:
-    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it.
-
-    Unlike `log_quotient`, it is finite for the subnormal numbers that a GPU keeps.
-    """
-    shrink = pow2_scale(peak)
-    ratio = lax.stop_gradient(size) * shrink / (peak * shrink)
-    log_size = safe_log(size)
-    constant = lax.stop_gradient(log_size)
-    value = jnp.where(ratio > 0, jnp.minimum(jnp.log(ratio), 0), constant - jnp.log(peak))
-    return jnp.where(size == peak, 0, value) + (log_size - constant)
 
 
 def phase(x: Array) -> Array:

@@ -14,8 +14,8 @@ from jax import Array
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.logs import deviance, is_zero, log_quotient
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.series import by_precision, polynomial
 from fnops._tuning.hints import keep_fused
 
@@ -34,7 +34,7 @@ def stirling_remainder(a: Array) -> Array:
     return masked(~is_zero(a), main + rest + _series(inverse))
 
 
-stirling_remainder.defjvps(lambda da, _, a: -da * log_minus_digamma(a, less_pole=True))
+stirling_remainder.defjvps(lambda da, _, a: -da * log_minus_digamma(a, subtract_pole=True))
 
 
 def stirling_remainder_of_count(k: Array) -> Array:
@@ -48,14 +48,14 @@ def stirling_remainder_of_count(k: Array) -> Array:
     return value
 
 
-def log_minus_digamma(a: Array, less_pole: bool = False) -> Array:
-    """`log(a) - digamma(a)`, which is about `1 / (2 a)`. `less_pole` subtracts `1 / a` from it."""
+def log_minus_digamma(a: Array, subtract_pole: bool = False) -> Array:
+    """`log(a) - digamma(a)`, which is about `1 / (2 a)`. `subtract_pole` takes `1 / a` off."""
     shift, small, b = _shift_up(a)
     inverse, low = safe_reciprocal(b), jnp.where(small, a, 1)
     derivative = [(2 * k + 1) * c for k, c in enumerate(_coefficients(a))]
     value = inverse * (0.5 + inverse * polynomial(inverse * inverse, derivative))
     recurrence = log_quotient(low, low + shift) + sum(1 / (low + i) for i in range(1, shift))
-    pole = -masked(~small, inverse) if less_pole else masked(small, safe_reciprocal(a))
+    pole = -masked(~small, inverse) if subtract_pole else masked(small, safe_reciprocal(a))
     return value + masked(small, recurrence) + pole
 
 

@@ -15,9 +15,9 @@ from jax import Array, lax
 
 from fnops._core.values import masked
 from fnops._special._gpu.quadrature import sum_in_few_passes
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import exp_remainder
 from fnops._special.quadrature import sum_in_a_loop
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.series import by_precision
 from fnops._tuning.choice import tuned
 
@@ -32,16 +32,16 @@ class Tail(NamedTuple):
     is_lower: Array
     width: Array  # Its mass, divided by the density at its start.
 
-    def below(self, density: Array) -> Array:
+    def cdf(self, density: Array) -> Array:
         """The cdf, given the density of `log(x)` or `logit(x)` at the tail's start."""
         return jnp.where(self.is_lower, density * self.width, 1 - density * self.width)
 
-    def above(self, density: Array) -> Array:
+    def survival(self, density: Array) -> Array:
         """The survival function, given the same."""
-        return Tail(~self.is_lower, self.width).below(density)
+        return Tail(~self.is_lower, self.width).cdf(density)
 
 
-def far_above(a: Array) -> Array:
+def gamma_upper_limit(a: Array) -> Array:
     """A value above which a standard Gamma(a) has no mass, and at which nothing overflows."""
     return jnp.clip(2 * a, 1e18, jnp.finfo(a.dtype).max)
 

@@ -8,12 +8,12 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter
 from fnops._core.errors import error_context
+from fnops._core.promotion import promote
 from fnops._core.shapes import broadcast_shape, pad_rank
 from fnops._core.values import is_above_zero, nan_unless
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import double_difference, no_reassociate
-from fnops._special.logs import log_quotient
-from fnops._special.promotion import promote
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import log_quotient, safe_log
 from fnops.bijectors._elementwise import Elementwise
 
 

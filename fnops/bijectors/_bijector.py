@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import widen_alike
 from fnops._core.errors import ArgumentTypeError
 from fnops._core.node import Node
+from fnops._core.promotion import promote
 from fnops._core.shapes import same_rank
-from fnops._special.promotion import promote
 
 
 class Bijector(Node):

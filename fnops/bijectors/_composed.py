@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentTypeError, error_context
+from fnops._core.promotion import at_least_float32, promote
 from fnops._core.shapes import pad_rank
-from fnops._special.promotion import at_least_float32, promote
 from fnops.bijectors._bijector import Bijector
 from fnops.bijectors._elementwise import restore_half_precision
 

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter
 from fnops._core.errors import error_context
+from fnops._core.promotion import promote
 from fnops._core.shapes import broadcast_shape
 from fnops._core.values import nan_unless
-from fnops._special.promotion import promote
 from fnops.bijectors._bijector import Bijector
 
 

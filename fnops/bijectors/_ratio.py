@@ -4,10 +4,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.errors import error_context
+from fnops._core.promotion import at_least_float32
 from fnops._core.shapes import broadcast_shape
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
-from fnops._special.promotion import at_least_float32
 from fnops.bijectors._bijector import Bijector
 
 

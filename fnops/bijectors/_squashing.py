@@ -6,10 +6,9 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._core.promotion import promote
 from fnops._special.logistic import sigmoid, softplus
-from fnops._special.logs import log_quotient
-from fnops._special.promotion import promote
-from fnops._special.quotients import safe_log
+from fnops._special.logs import log_quotient, safe_log
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import Bijector
 from fnops.bijectors._elementwise import Elementwise

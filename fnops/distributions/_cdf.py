@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.values import masked
+from fnops._special.arithmetic import scale_tangent
 from fnops._special.corrected import clip_probability
-from fnops._special.products import scale_tangent
 from fnops.distributions._log_prob import masked_log_density
 
 if TYPE_CHECKING:

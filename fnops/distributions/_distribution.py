@@ -37,7 +37,7 @@ class Distribution(Node):
     @property
     def batch_shape(self) -> Shape:
         """The shape of the array of distributions that this object stands for."""
-        self._lacks("batch_shape")
+        self._raise_not_implemented("batch_shape")
 
     @property
     def event_shape(self) -> Any:
@@ -46,11 +46,11 @@ class Distribution(Node):
 
     def log_prob(self, x: Any) -> Array:
         """The log-density or log-mass of `x`, whose leading axes broadcast with `batch_shape`."""
-        self._lacks("log_prob")
+        self._raise_not_implemented("log_prob")
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Any:
         """Draws of shape `(*sample_shape, *batch_shape, *event_shape)`."""
-        self._lacks("sample")
+        self._raise_not_implemented("sample")
 
     def sample_and_log_prob(self, key: Array, sample_shape: SampleShape = ()) -> tuple[Any, Array]:
         """The draws of `sample`, and their log-probs.
@@ -63,23 +63,23 @@ class Distribution(Node):
 
     def mean(self) -> Array:
         """The expected value, or NaN where there is none."""
-        self._lacks("mean")
+        self._raise_not_implemented("mean")
 
     def variance(self) -> Array:
         """The variance of each entry of the event."""
-        self._lacks("variance")
+        self._raise_not_implemented("variance")
 
     def mode(self) -> Array:
         """The likeliest value."""
-        self._lacks("mode")
+        self._raise_not_implemented("mode")
 
     def entropy(self) -> Array:
         """The expectation of `-log_prob`, in nats."""
-        self._lacks("entropy")
+        self._raise_not_implemented("entropy")
 
     def cdf(self, x: ArrayLike) -> Array:
         """The probability of a draw of at most `x`."""
-        self._lacks("cdf")
+        self._raise_not_implemented("cdf")
 
     # The combinators ask the questions below. The defaults suit a user's subclass.
 
@@ -109,14 +109,14 @@ class Distribution(Node):
         """
         return None
 
-    def _lacks(self, name: str) -> NoReturn:
+    def _raise_not_implemented(self, name: str) -> NoReturn:
         """Raises the error for a method that this class does not have."""
         required = name in ("batch_shape", "log_prob", "sample")
         problem = "must define" if required else "has no closed form for"
         raise NotImplementedError(f"{type(self).__name__} {problem} `{name}`")
 
 
-def is_ours(d: Distribution) -> bool:
+def is_built_in(d: Distribution) -> bool:
     """Whether `d` is of a built-in class. A user's subclass may have changed any method."""
     return _is_defined_here(type(d))
 

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
+from fnops._core.promotion import promote
 from fnops._sharding.collectives import shard_count
 from fnops._sharding.varying import tracks_varying
-from fnops._special.promotion import promote
 
 
-def summed(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
+def sum_over_event(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
     """The sum over the last `ndims` axes and over `mesh_axes`."""
     if not ndims and not mesh_axes:
         return log_probs

@@ -15,10 +15,9 @@ from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops.distributions._arguments import checked_event, checked_sample_shape
 from fnops.distributions._cdf import extended_cdf
-from fnops.distributions._distribution import SampleShape, Shape, is_ours
+from fnops.distributions._distribution import SampleShape, Shape, is_built_in
 from fnops.distributions._log_prob import log_prob_with_partials
-from fnops.distributions._parameters import Parameterized, apply_per_event, prepared
-from fnops.distributions._parameters import batch_like as batch_like
+from fnops.distributions._parameters import Parameterized, apply_per_event, promote_families
 
 Partials = Mapping[str, Array]
 
@@ -42,7 +41,7 @@ class Family(Parameterized):
         _bounds: The ends of the support. Override `_outside` too if the support is no interval.
         _mean, _variance, _mode, _entropy, _cdf, _kl, _ratio_terms: The closed forms that exist.
         _integer_valued: True for a discrete family.
-        _own_axes, event_shape: For parameters or events that are vectors.
+        _parameter_ndims, event_shape: For parameters or events that are vectors.
 
     The rest is for speed and for extreme values, and a new family can ignore it:
         _handles_infinity: True if `_log_density` makes no NaN of an infinite `x`.
@@ -78,20 +77,20 @@ class Family(Parameterized):
         return None, None
 
     def _mean(self) -> ArrayLike:
-        self._lacks("mean")
+        self._raise_not_implemented("mean")
 
     def _variance(self) -> ArrayLike:
-        self._lacks("variance")
+        self._raise_not_implemented("variance")
 
     def _mode(self) -> ArrayLike:
-        self._lacks("mode")
+        self._raise_not_implemented("mode")
 
     def _entropy(self) -> ArrayLike:
-        self._lacks("entropy")
+        self._raise_not_implemented("entropy")
 
     def _cdf(self, x: Array) -> Array:
         """The CDF between the bounds."""
-        self._lacks("cdf")
+        self._raise_not_implemented("cdf")
 
     def _kl(self, other: Any) -> Array:
         """`kl_divergence(self, other)`, where `other` is of the same family."""
@@ -154,7 +153,7 @@ class Family(Parameterized):
 
     def cdf(self, x: ArrayLike) -> Array:
         if not self._has_cdf:
-            self._lacks("cdf")
+            self._raise_not_implemented("cdf")
         with error_context(f"{type(self).__name__}.cdf"):
             return _cdf(self, checked_event(x, ()))
 
@@ -164,7 +163,7 @@ class Family(Parameterized):
 
     @property
     def _is_smooth_scalar(self) -> bool:
-        return is_ours(self) and not self._integer_valued and self._has_cdf
+        return is_built_in(self) and not self._integer_valued and self._has_cdf
 
     @property
     def _has_cdf(self) -> bool:
@@ -176,7 +175,7 @@ class Family(Parameterized):
 
 
 @jax.jit
-def evaluated(family: Family, x: ArrayLike) -> Array:
+def jitted_log_prob(family: Family, x: ArrayLike) -> Array:
     """`log_prob`, for a private family that has no `@op` function."""
     return apply_per_event(type(family)._log_prob, family, x)
 
@@ -189,19 +188,22 @@ def _cdf(family: Family, x: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(family: Family, key: Array, sample_shape: Shape) -> Array:
     shape = sample_shape + family.batch_shape
-    (family,), _ = prepared([family], [], len(shape))
+    (family,), _ = promote_families([family], [], len(shape))
     return with_auto_axes(
-        lambda d, key: d._checked(d._sample(key, shape)), lambda d, _: d._zeros(), family, key
+        lambda d, key: d._nan_if_invalid(d._sample(key, shape)),
+        lambda d, _: d._batch_zeros(),
+        family,
+        key,
     )
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _statistic(family: Family, method: str, event_shape: Shape) -> Array:
-    (family,), _ = prepared([family], [])
+    (family,), _ = promote_families([family], [])
 
     def compute(d: Family) -> Array:
         dtype = jnp.int32 if method == "_mode" and d._integer_valued else d._dtype
         value = jnp.asarray(getattr(d, method)()).astype(dtype)
-        return d._checked(jnp.broadcast_to(value, d.batch_shape + event_shape))
+        return d._nan_if_invalid(jnp.broadcast_to(value, d.batch_shape + event_shape))
 
-    return with_auto_axes(compute, Family._zeros, family)
+    return with_auto_axes(compute, Family._batch_zeros, family)

@@ -8,9 +8,9 @@ without rounding error.
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate, product_minus, sum_parts
 from fnops._special.logs import is_zero, log_and_deviance, log_quotient
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.stirling import log_minus_digamma, stirling_difference, stirling_remainder
 
 

@@ -10,9 +10,10 @@ from fnops._core.errors import ArgumentError, error_context
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._sharding.explicit import with_auto_axes
 from fnops.distributions._distribution import Distribution, acts_as
-from fnops.distributions._events import summed
-from fnops.distributions._family import Family, prepared
+from fnops.distributions._events import sum_over_event
+from fnops.distributions._family import Family
 from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap_pair
+from fnops.distributions._parameters import promote_families
 from fnops.distributions.combinators._joint import Joint, sum_over_parts
 from fnops.distributions.combinators._transformed_kl import have_same_links, transformed_kl
 from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
@@ -76,7 +77,7 @@ def _kl(p: Any, q: Any) -> Array:
         _check_same_event_shape(p, q)
         if pair := unwrap_pair(p, q):
             (p_base, ndims, mesh_axes), (q_base, _, _) = pair
-            return summed(_kl(p_base, q_base), ndims, mesh_axes)
+            return sum_over_event(_kl(p_base, q_base), ndims, mesh_axes)
         if _have_closed_form(p, q):
             return _family_kl(p, q)
         if have_same_links(p, q):
@@ -105,10 +106,10 @@ def _have_closed_form(p: Any, q: Any) -> bool:
 @jax.jit
 def _family_kl(p: Any, q: Any) -> Array:
     def kl(p: Family, q: Family) -> Array:
-        return p._checked(q._checked(p._kl(q)))
+        return p._nan_if_invalid(q._nan_if_invalid(p._kl(q)))
 
     def output_like(p: Family, q: Family) -> Array:
-        return p._zeros() + q._zeros()
+        return p._batch_zeros() + q._batch_zeros()
 
-    (p, q), _ = prepared([p, q], [])
+    (p, q), _ = promote_families([p, q], [])
     return with_auto_axes(kl, output_like, p, q)

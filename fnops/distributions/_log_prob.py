@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
-from fnops._special.products import scale_tangent
+from fnops._special.arithmetic import scale_tangent
 
 if TYPE_CHECKING:
     from fnops.distributions._family import Family
@@ -37,7 +37,7 @@ def _log_prob_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Sums each partial derivative times its tangent. The result is 0 outside the support."""
     (family, x), (dfamily, dx) = primals, tangents
     value, outside = log_prob_with_partials(family, x), family._outside(x)
-    event_ndims = {"x": len(family.event_shape), **family._own_axes}
+    event_ndims = {"x": len(family.event_shape), **family._parameter_ndims}
 
     def inside(name: str) -> Array:
         """The support's mask, at the rank of the argument `name`."""

@@ -28,7 +28,7 @@ class Parameterized(Distribution):
     # The message that `checkify` gives for invalid parameters.
     _requirements: ClassVar[str]
     # For each field that is a vector or a matrix, the number of its axes after the batch axes.
-    _own_axes: ClassVar[Mapping[str, int]] = {}
+    _parameter_ndims: ClassVar[Mapping[str, int]] = {}
 
     def _valid(self) -> Array:
         """Where in the batch the parameters are valid."""
@@ -40,7 +40,7 @@ class Parameterized(Distribution):
             self._set_checked(parameters)
         rank = len(self.batch_shape)
         for name, x in self._parameters.items():
-            self._set(**{name: pad_rank(x, rank + self._own_axes.get(name, 0))})
+            self._set(**{name: pad_rank(x, rank + self._parameter_ndims.get(name, 0))})
 
     def _set_checked(self, parameters: Mapping[str, ArrayLike | None]) -> None:
         """Stores the parameters as arrays, and raises if their types or shapes are wrong."""
@@ -57,12 +57,12 @@ class Parameterized(Distribution):
 
     def _check_event_axes(self) -> None:
         for name, value in self._parameters.items():
-            if name in self._own_axes and not (value.ndim and value.shape[-1]):
+            if name in self._parameter_ndims and not (value.ndim and value.shape[-1]):
                 raise ArgumentError(
                     f"`{name}` has shape {value.shape}; give it a last axis, of classes"
                 )
 
-    def _checked(self, value: Array) -> Array:
+    def _nan_if_invalid(self, value: Array) -> Array:
         """`value`, with NaN where the parameters are invalid, or -1 if it holds integers."""
         valid, message = self._valid(), f"{type(self).__name__}: {self._requirements}"
         if "above 0" in self._requirements:
@@ -90,7 +90,7 @@ class Parameterized(Distribution):
 
     def _batch_shape_of(self, name: str) -> Shape:
         shape = jnp.shape(getattr(self, name))
-        return shape[: max(len(shape) - self._own_axes.get(name, 0), 0)]
+        return shape[: max(len(shape) - self._parameter_ndims.get(name, 0), 0)]
 
     def _pad_batch_rank(self, rank: int) -> Self:
         """A copy whose parameters, other than scalars, have `rank` batch axes."""
@@ -100,7 +100,7 @@ class Parameterized(Distribution):
         }
         return self._replace(**padded)
 
-    def _zeros(self) -> Array:
+    def _batch_zeros(self) -> Array:
         """An array with the batch's shape and sharding."""
         zeros = (
             jnp.zeros_like(x).sum(range(len(self._batch_shape_of(name)), x.ndim))
@@ -114,11 +114,11 @@ P = TypeVar("P", bound=Parameterized)
 
 def apply_per_event(formula: Callable[[P, Array], Array], family: P, x: ArrayLike) -> Array:
     """`formula(family, x)` in one dtype and rank, with NaN where the parameters are invalid."""
-    (family,), (x,) = prepared([family], [x])
-    return with_auto_axes(lambda d, x: d._checked(formula(d, x)), batch_like, family, x)
+    (family,), (x,) = promote_families([family], [x])
+    return with_auto_axes(lambda d, x: d._nan_if_invalid(formula(d, x)), batch_like, family, x)
 
 
-def prepared(
+def promote_families(
     families: list[Any], values: list[Any], rank: int = 0
 ) -> tuple[list[Any], list[Array]]:
     """Promotes one or two families and their values to one dtype and one batch rank.
@@ -146,7 +146,7 @@ def prepared(
 
 def batch_like(family: Parameterized, x: Array) -> Array:
     """An array with the shape and sharding of `family.log_prob(x)`."""
-    return family._zeros() + x.sum(range(x.ndim - len(family.event_shape), x.ndim))
+    return family._batch_zeros() + x.sum(range(x.ndim - len(family.event_shape), x.ndim))
 
 
 def _pad_unless_scalar(x: Array, leading_axes: int) -> Array:

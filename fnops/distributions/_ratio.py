@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.promotion import promote
 from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import masked
@@ -15,13 +16,13 @@ from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops._special.corrected import with_precise_value
 from fnops._special.exact import no_reassociate
-from fnops._special.promotion import promote
 from fnops.bijectors import Chain
 from fnops.distributions._arguments import checked_event
 from fnops.distributions._distribution import acts_as
-from fnops.distributions._events import add_log_probs, summed
-from fnops.distributions._family import Family, batch_like, prepared
+from fnops.distributions._events import add_log_probs, sum_over_event
+from fnops.distributions._family import Family
 from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap, unwrap_pair
+from fnops.distributions._parameters import batch_like, promote_families
 from fnops.distributions.combinators._draws import map_over_draws
 from fnops.distributions.combinators._joint import Joint, sum_over_parts
 from fnops.distributions.combinators._transformed import (
@@ -82,7 +83,7 @@ def _ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
         if pair := unwrap_pair(p, q):
             (p_base, ndims, mesh_axes), (q_base, _, _) = pair
             x, y = checked_event(x, p.event_shape), checked_event(y, q.event_shape, "y")
-            return summed(_ratio(p_base, x, q_base, y), ndims, mesh_axes)
+            return sum_over_event(_ratio(p_base, x, q_base, y), ndims, mesh_axes)
         if acts_as(p, Transformed) or acts_as(q, Transformed):
             return _transformed_ratio(_as_transformed(p), x, _as_transformed(q), y)
     if acts_as(p, Family) and type(p).log_prob is type(q).log_prob and p._has_ratio:
@@ -107,13 +108,13 @@ def _family_ratio(p: Family, x: Array, q: Family, y: Array) -> Array:
     def output_like(p: Family, x: Array, q: Family, y: Array) -> Array:
         return batch_like(p, x) + batch_like(q, y)
 
-    (p, q), (x, y) = prepared([p, q], [x, y])
+    (p, q), (x, y) = promote_families([p, q], [x, y])
     return with_auto_axes(_closed_form, output_like, p, x, q, y)
 
 
 def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
     """The sum of the family's `_ratio_terms`, with the derivatives of the plain difference."""
-    log_p, log_q = p._checked(p._log_prob(x)), q._checked(q._log_prob(y))
+    log_p, log_q = p._nan_if_invalid(p._log_prob(x)), q._nan_if_invalid(q._log_prob(y))
     p, x, q, y = lax.stop_gradient((p, x, q, y))
     if (terms := p._ratio_terms(x, q, y)) is None:
         return log_p - log_q
@@ -173,4 +174,4 @@ def _rounding_correction(p: Any, u: Array, v: Array, gap: Array) -> Array:
         return jnp.zeros((), u.dtype)
     error = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - no_reassociate(u - v))
     _, correction = jax.jvp(base.log_prob, (u,), (error,))
-    return summed(masked(jnp.isfinite(correction), correction), ndims, mesh_axes)
+    return sum_over_event(masked(jnp.isfinite(correction), correction), ndims, mesh_axes)

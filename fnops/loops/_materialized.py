@@ -10,9 +10,9 @@ from fnops._core.dtypes import widen, widen_alike
 from fnops._core.values import and_masks, masked, masked_rows
 from fnops._sharding.explicit import replicate_axes
 from fnops._sharding.varying import varying_axes
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import scaled_norm
-from fnops._special.quotients import safe_reciprocal
 
 
 def clip_scales(norms: Array, max_norm: Array, keep: Array | None) -> Array:

@@ -10,9 +10,9 @@ from fnops._core.dtypes import real
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.logistic import sigmoid, softplus
-from fnops._special.products import multiply_no_nan
-from fnops._special.quotients import safe_log
+from fnops._special.logs import safe_log
 from fnops.losses._operands import elementwise_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 

@@ -16,9 +16,9 @@ from fnops._core.op import as_array
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import fill_masked_rows, masked
 from fnops._sharding.collectives import AxisName, count_kept, sum_shards
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
-from fnops._special.quotients import safe_reciprocal
 from fnops.losses._operands import check_operands, mask_operands
 from fnops.losses._reduce import apply_reduction, loss_mask
 

@@ -9,9 +9,9 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exact import two_sum
 from fnops._special.exponentials import exp_remainder, subtract_max
-from fnops._special.products import multiply_no_nan
 from fnops.losses._classes import ClassAxis
 from fnops.losses._operands import check_operands, last_axis, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction

@@ -12,8 +12,8 @@ from fnops._core.op import op
 from fnops._core.values import nan_unless
 from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
 from fnops._sharding.explicit import replicate_axes, reshard_like
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.norms.scaled_norm import l2_norm, unit_vector
-from fnops._special.products import multiply_no_nan
 from fnops.losses._operands import check_operands, elementwise_operands, last_axis, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 from fnops.losses._softmax import softmax_cross_entropy

@@ -15,8 +15,8 @@ from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import replicate_axes
+from fnops._special.arithmetic import fraction, safe_reciprocal
 from fnops._special.magnitudes import pow2_scale
-from fnops._special.quotients import fraction, safe_reciprocal
 from fnops.losses._operands import check_operands, last_axis, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 

@@ -16,7 +16,7 @@ from fnops._core.op import as_array
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
 from fnops._core.values import nan_unless
-from fnops._special.quotients import safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
 
 
 @jax.jit

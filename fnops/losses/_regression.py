@@ -12,10 +12,10 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.magnitudes import safe_abs
 from fnops._special.norms.scaled_norm import l2_norm
-from fnops._special.products import multiply_no_nan
 from fnops.losses._operands import check_operands, elementwise_operands, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 

@@ -13,8 +13,8 @@ from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import reshard_like
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import subtract_max
-from fnops._special.products import multiply_no_nan
 from fnops._tuning.transforms import with_derivative_of
 from fnops.losses._classes import ClassAxis, exp_except, finite_min
 from fnops.losses._labels import ids_or_probabilities, valid_ids

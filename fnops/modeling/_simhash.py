@@ -11,9 +11,9 @@ from fnops._core.errors import ArgumentError
 from fnops._core.keys import checked_key
 from fnops._core.op import op
 from fnops._sharding.explicit import replicate_axes
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import l2_norm, scaled_norm
-from fnops._special.quotients import safe_reciprocal
 
 
 def _signs_and_scales(matrix: Array, r: Array) -> tuple[Array, Array]:

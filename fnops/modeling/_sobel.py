@@ -9,9 +9,8 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._sharding.explicit import replicate_axes
+from fnops._special.arithmetic import safe_reciprocal, scaled_square
 from fnops._special.magnitudes import pow2_scale
-from fnops._special.quotients import safe_reciprocal
-from fnops._special.squares import scaled_square
 
 
 def _edge_strength(images: Array, y_axis: int, x_axis: int) -> Array:

@@ -44,8 +44,8 @@ def softmax_cross_entropy(
     w = np.ones(classes) if class_weights is None else np.float64(class_weights)
     q = (1 - label_smoothing) * p + label_smoothing / classes
     # -log p_i = log(sum_j exp(z_j - z_i)), and logaddexp keeps the digits of a small result.
-    surprise = np.logaddexp.reduce(z[..., None, :] - z[..., :, None], axis=-1)
-    losses = (w * q * surprise).sum(-1) + z_loss * np.logaddexp.reduce(z, axis=-1) ** 2
+    nll = np.logaddexp.reduce(z[..., None, :] - z[..., :, None], axis=-1)
+    losses = (w * q * nll).sum(-1) + z_loss * np.logaddexp.reduce(z, axis=-1) ** 2
     return reduce_loss(
         losses, weights=weights, where=where, reduction=reduction, label_weights=(w * p).sum(-1)
     )

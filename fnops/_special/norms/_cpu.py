@@ -6,10 +6,10 @@ Each returns the norm times a scale, and that scale.
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._special.arithmetic import abs_square
 from fnops._special.magnitudes import pow2_scale
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_squares import scale_and_threshold
-from fnops._special.squares import abs_square
 
 
 def norm_with_fallback(reduction: Reduction, arrays: list[Array]) -> tuple[Array, Array]:

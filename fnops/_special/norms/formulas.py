@@ -7,12 +7,13 @@ leaves the range of the dtype. `kind` is "1", "2", "inf", or "p" for the order `
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fnops._core.values import masked
-from fnops._special.magnitudes import log_ratio, phase, pow2_scale
+from fnops._special.arithmetic import scaled_square
+from fnops._special.logs import safe_log
+from fnops._special.magnitudes import phase, pow2_scale
 from fnops._special.norms.reduction import Reduction
-from fnops._special.squares import scaled_square
 
 
 def plain_norm(
@@ -73,9 +74,22 @@ def _relative_power_sum(
     largest_float = jnp.finfo(max_abs.dtype).max
     max_abs = jnp.where(max_abs == 0, 1, jnp.minimum(max_abs, largest_float))
     log_ratios = [
-        log_ratio(jnp.where(x == 0, max_abs, jnp.minimum(jnp.abs(x), largest_float)), max_abs)
+        _log_over_max(jnp.where(x == 0, max_abs, jnp.minimum(jnp.abs(x), largest_float)), max_abs)
         for x in arrays
     ]
     pairs = zip(arrays, log_ratios, strict=True)
     total = reduction.sum(masked(x != 0, jnp.exp(p * log)) for x, log in pairs)
     return jnp.where(total == 0, 1, total), log_ratios
+
+
+def _log_over_max(size: Array, peak: Array) -> Array:
+    """`log(size / peak)` for positive sizes up to a constant `peak`, however far below it.
+
+    Unlike `log_quotient`, it is finite for the subnormal numbers that a GPU keeps.
+    """
+    shrink = pow2_scale(peak)
+    ratio = lax.stop_gradient(size) * shrink / (peak * shrink)
+    log_size = safe_log(size)
+    constant = lax.stop_gradient(log_size)
+    value = jnp.where(ratio > 0, jnp.minimum(jnp.log(ratio), 0), constant - jnp.log(peak))
+    return jnp.where(size == peak, 0, value) + (log_size - constant)

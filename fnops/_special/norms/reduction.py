@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._sharding.collectives import AxisName, axis_tuple, shard_count, sum_shards
-from fnops._sharding.varying import tracks_varying, varying_axes
+from fnops._core.trees.layout import Layout
+from fnops._sharding.collectives import AxisName, shard_count, sum_shards
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +27,7 @@ class Reduction:
     @classmethod
     def whole(cls, arrays: Sequence[Array], axis_name: AxisName) -> "Reduction":
         """All entries of all arrays. One that `shard_map` knows to be replicated counts once."""
-        shard_count(axis_name)  # Checks the name.
-        names = axis_tuple(axis_name)
-        tracked = set(filter(tracks_varying, names))
-        splits = (
-            tuple(n for n in names if n not in tracked or n in varying_axes(x)) for x in arrays
-        )
-        return cls(None, tuple(splits))
+        return cls(None, tuple(map(tuple, Layout(axis_name).split_axes(list(arrays)))))
 
     def count(self, arrays: Sequence[Array]) -> Array:
         """The number of entries of a `whole` reduction, as a float."""

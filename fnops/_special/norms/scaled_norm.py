@@ -18,13 +18,13 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.integers import as_real
 from fnops._core.shapes import is_larger
 from fnops._core.values import is_subnormal, masked, nan_unless
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.magnitudes import floor_pow2, pow2_reciprocal
 from fnops._special.norms._cpu import norm_with_fallback
 from fnops._special.norms._gpu import one_pass_norm
 from fnops._special.norms.formulas import norm_gradients, p_norm_gradients, plain_norm
 from fnops._special.norms.per_leaf import leaf_norm
 from fnops._special.norms.reduction import Reduction
-from fnops._special.quotients import safe_reciprocal
 from fnops._tuning.choice import tuned
 
 Order = Any  # "1", "2" or "inf", which have code of their own, or any other order as a number.

@@ -12,8 +12,8 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from fnops._core.shapes import is_larger
+from fnops._special.arithmetic import scaled_square
 from fnops._special.magnitudes import floor_pow2, pow2_reciprocal
-from fnops._special.squares import scaled_square
 
 # A CPU sums this many entries accurately in one loop. More loops would cost more to compile than
 # they save.

@@ -10,7 +10,7 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.node import STATIC
 from fnops.distributions._arguments import checked_distribution, checked_event
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import summed
+from fnops.distributions._events import sum_over_event
 from fnops.distributions.combinators._wrapper import Wrapper
 
 
@@ -56,7 +56,7 @@ class Independent(Wrapper):
     def log_prob(self, x: ArrayLike) -> Array:
         with error_context("Independent.log_prob"):
             x = checked_event(x, self.event_shape)
-        return summed(self.distribution.log_prob(x), self.event_ndims)
+        return sum_over_event(self.distribution.log_prob(x), self.event_ndims)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         return self.distribution.sample(key, sample_shape)
@@ -65,7 +65,7 @@ class Independent(Wrapper):
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[Array, Array]:
         x, log_probs = self.distribution.sample_and_log_prob(key, sample_shape)
-        return x, summed(log_probs, self.event_ndims)
+        return x, sum_over_event(log_probs, self.event_ndims)
 
     def entropy(self) -> Array:
-        return summed(self.distribution.entropy(), self.event_ndims)
+        return sum_over_event(self.distribution.entropy(), self.event_ndims)

@@ -12,18 +12,18 @@ from jax.typing import ArrayLike
 
 from fnops._core.values import is_positive, masked
 from fnops._sharding.varying import unify_varying
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.corrected import with_precise_value
 from fnops._special.exponentials import exp_remainder, min_exponent
 from fnops._special.logistic import sigmoid, softplus
-from fnops._special.logs import log_minus, log_quotient
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import log_minus, log_quotient, safe_log
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference, log_minus_digamma, stirling_remainder
 from fnops._special.tails import beta_tail, gamma_tail
 from fnops.bijectors import Bijector, Exp, Sigmoid
 from fnops.distributions._distribution import Distribution, Shape
-from fnops.distributions._family import Family, Partials, evaluated
-from fnops.distributions._sampling import relative_log_gamma
+from fnops.distributions._family import Family, Partials, jitted_log_prob
+from fnops.distributions._gamma_sampling import relative_log_gamma
 from fnops.distributions.continuous._beta import Beta
 from fnops.distributions.continuous._exponential import Exponential
 from fnops.distributions.continuous._gamma import Gamma
@@ -46,10 +46,10 @@ class _InLogSpace(Family):
         return object.__new__(cls)._set(**vars(family))
 
     def log_prob(self, x: ArrayLike) -> Array:
-        return evaluated(self, x)
+        return jitted_log_prob(self, x)
 
-    def _checked(self, value: Array) -> Array:
-        return self._original()._checked(value)
+    def _nan_if_invalid(self, value: Array) -> Array:
+        return self._original()._nan_if_invalid(value)
 
     def _original(self) -> Family:
         return object.__new__(self._family)._set(**vars(self))
@@ -89,7 +89,7 @@ class _LogOfGamma(_InLogSpace):
     def _cdf(self, x: Array) -> Array:
         a, r = self.concentration, jnp.minimum(self._log_over_mean(x), 40)
         tail, density = gamma_tail(a, a * jnp.exp(r), a * jnp.expm1(r)), jnp.exp(self._log_prob(x))
-        return tail.below(density) if self._sign > 0 else tail.above(density)
+        return tail.cdf(density) if self._sign > 0 else tail.survival(density)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         a, b, r = self.concentration, other.concentration, other._log_over_mean(y)
@@ -157,14 +157,14 @@ class LogitBeta(_InLogSpace):
 
     def _cdf(self, x: Array) -> Array:
         a, b, p, q = self.alpha, self.beta, sigmoid(x), sigmoid(-x)
-        return beta_tail(a, b, p, q, b * p - a * q).below(jnp.exp(self._log_prob(x)))
+        return beta_tail(a, b, p, q, b * p - a * q).cdf(jnp.exp(self._log_prob(x)))
 
 
 class LogDirichlet(_InLogSpace):
     concentration: Array
 
     _family = Dirichlet
-    _own_axes: ClassVar = {"concentration": 1}
+    _parameter_ndims: ClassVar = {"concentration": 1}
 
     @property
     def event_shape(self) -> Shape:

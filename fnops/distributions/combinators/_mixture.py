@@ -15,13 +15,13 @@ from fnops._core.keys import checked_key
 from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.corrected import clip_probability
 from fnops._special.exponentials import min_exponent, subtract_max
-from fnops._special.products import multiply_no_nan
 from fnops.bijectors import Bijector
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
-from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_ours
-from fnops.distributions._family import prepared
+from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_built_in
+from fnops.distributions._parameters import promote_families
 from fnops.distributions.combinators._batches import pad_batch_rank, sample_batch
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._mixture_weights import with_weight_gradient
@@ -32,8 +32,8 @@ from fnops.distributions.discrete._categorical import Categorical
 @jax.jit
 def _mixture_log_prob(categorical: Categorical, log_probs: Array) -> Array:
     """`logsumexp(log(weights) + log_probs)` over the last axis."""
-    (categorical,), _ = prepared([categorical], [], log_probs.ndim - 1)
-    arrays = categorical._log_chances(), categorical._chances(), log_probs
+    (categorical,), _ = promote_families([categorical], [], log_probs.ndim - 1)
+    arrays = categorical._log_probabilities(), categorical._probabilities(), log_probs
     log_weights, weights, log_probs = unify_varying(jnp.broadcast_arrays(*widen_alike(*arrays)))
     zero_weight = log_weights == -jnp.inf
     terms = jnp.where(zero_weight, -jnp.inf, log_weights + log_probs)
@@ -43,7 +43,7 @@ def _mixture_log_prob(categorical: Categorical, log_probs: Array) -> Array:
     scaled = jnp.where(zero_weight, weights * density, jnp.exp(subtract_max(terms, max_term)))
     impossible = max_term[..., 0] == -jnp.inf
     total = max_term[..., 0] + jnp.log(jnp.where(impossible, 1, scaled.sum(-1)))
-    return categorical._checked(total)
+    return categorical._nan_if_invalid(total)
 
 
 class _MixtureBase(Distribution):
@@ -106,7 +106,7 @@ class _MixtureBase(Distribution):
         if not isinstance(categorical, Categorical):
             got = type(categorical).__name__
             raise ArgumentTypeError(f"`categorical` is a {got}; pass `Categorical(probs=weights)`")
-        if (classes := categorical._given.shape[-1]) != count:
+        if (classes := categorical._logits_or_probs.shape[-1]) != count:
             raise ArgumentError(
                 f"`categorical` has {classes} classes for {count} components; pass one for each"
             )
@@ -125,8 +125,8 @@ class _MixtureBase(Distribution):
         return x
 
     def _weights(self) -> Array:
-        (categorical,), _ = prepared([self.categorical], [])
-        return categorical._checked(categorical._chances())
+        (categorical,), _ = promote_families([self.categorical], [])
+        return categorical._nan_if_invalid(categorical._probabilities())
 
     def _weighted_mean(self, values: Array, event_rank: int) -> Array:
         weights = self._weights()
@@ -181,7 +181,7 @@ class Mixture(_MixtureBase):
         return self.components[0]._mesh_axes
 
     def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
-        if not is_ours(self):
+        if not is_built_in(self):
             return None
         return self._replace(components=tuple(map(function, self.components)))
 
@@ -251,7 +251,7 @@ class MixtureSameFamily(_MixtureBase):
         return self.components._mesh_axes
 
     def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
-        return self._replace(components=function(self.components)) if is_ours(self) else None
+        return self._replace(components=function(self.components)) if is_built_in(self) else None
 
     def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return method(self.components, jnp.expand_dims(x, -len(self.event_shape) - 1))

@@ -17,9 +17,9 @@ from fnops._core.autodiff.nondifferentiable import nondifferentiable_zeros
 from fnops._core.shapes import same_rank
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
+from fnops._special.arithmetic import scale_tangent
 from fnops._special.exact import to_bits
 from fnops._special.exponentials import min_exponent
-from fnops._special.products import scale_tangent
 
 _NEGLIGIBLE_MASS = 1e-5
 _NO_GRADIENT = (

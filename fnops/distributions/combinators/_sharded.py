@@ -17,7 +17,7 @@ from fnops._core.transfers import allows_scalar_transfers
 from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
 from fnops.distributions._arguments import checked_distribution
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import add_log_probs, summed
+from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions.combinators._wrapper import Wrapper
 
 
@@ -56,7 +56,7 @@ class Sharded(Wrapper):
 
     def log_prob(self, x: ArrayLike) -> Array:
         with error_context("Sharded.log_prob"):
-            return summed(self.distribution.log_prob(x), 0, self.axis_name)
+            return sum_over_event(self.distribution.log_prob(x), 0, self.axis_name)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         return self.distribution.sample(self._shard_key(key), sample_shape)
@@ -65,11 +65,11 @@ class Sharded(Wrapper):
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[Array, Array]:
         x, log_probs = self.distribution.sample_and_log_prob(self._shard_key(key), sample_shape)
-        return x, summed(log_probs, 0, self.axis_name)
+        return x, sum_over_event(log_probs, 0, self.axis_name)
 
     def entropy(self) -> Array:
         with error_context("Sharded.entropy"):
-            return summed(self.distribution.entropy(), 0, self.axis_name)
+            return sum_over_event(self.distribution.entropy(), 0, self.axis_name)
 
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
@@ -106,7 +106,7 @@ def sharded_log_prob(parts: Any, axis_names: Any) -> Array:
         for part, names in _leaves_with_axes(parts, axis_names):
             shard_count(names or None, "axis_names")
             groups.setdefault(names, []).append(widen(real("parts", part)).sum())
-        totals = [summed(add_log_probs(sums), 0, names) for names, sums in groups.items()]
+        totals = [sum_over_event(add_log_probs(sums), 0, names) for names, sums in groups.items()]
         return add_log_probs(totals or [jnp.zeros(())])
 
 

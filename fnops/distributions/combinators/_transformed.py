@@ -9,13 +9,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
+from fnops._core.promotion import at_least_float32, promote
 from fnops._core.shapes import broadcast_shape, pad_rank, same_rank
 from fnops._core.values import nan_unless
-from fnops._special.promotion import at_least_float32, promote
 from fnops.bijectors import Affine, Bijector, Chain, Inverse
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
-from fnops.distributions._events import add_log_probs, summed
+from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions.combinators._batches import broadcast_draws, pad_batch_rank, sample_batch
 from fnops.distributions.combinators._log_space import in_log_space, is_flat_at_ends
 from fnops.distributions.combinators._paths import (
@@ -165,13 +165,13 @@ class Transformed(Distribution):
         return broadcast_shape(distribution=base_shape, **shapes)
 
     def _sum_over_event(self, x: Array) -> Array:
-        return summed(x, len(self.event_shape), self._mesh_axes)
+        return sum_over_event(x, len(self.event_shape), self._mesh_axes)
 
     def _affine_bijector(self, statistic: str) -> Bijector:
         """The bijector. It raises unless that is affine, since `statistic` then has no formula."""
         for link in self.bijector._links():
             if type(link.bijector if isinstance(link, Inverse) else link) is not Affine:
-                self._lacks(statistic)
+                self._raise_not_implemented(statistic)
         return self.bijector
 
     def _inverse_path(self, x: ArrayLike, *, margin: bool = False) -> InversePath:

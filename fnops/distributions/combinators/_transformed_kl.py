@@ -10,13 +10,13 @@ from jax import Array
 
 from fnops._core.autodiff.nondifferentiable import nondifferentiable_zeros
 from fnops._core.dtypes import widen_alike
+from fnops._core.promotion import promote
 from fnops._core.shapes import same_rank
 from fnops._core.values import nan_unless
-from fnops._special.promotion import promote
-from fnops._special.quotients import safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
 from fnops.bijectors import Affine
 from fnops.distributions._distribution import Distribution, acts_as
-from fnops.distributions._events import add_log_probs, summed
+from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._sharded import Sharded
 from fnops.distributions.combinators._transformed import Transformed
@@ -54,7 +54,7 @@ def transformed_kl(p: Any, q: Any, kl: Callable[[Any, Any], Array]) -> Array:
         # A parameter that both share has gradient 0. For two separate ones it is not known.
         if original_a is not original_b:
             zeros = nondifferentiable_zeros(a - b, _NO_GRADIENT)
-            gradient_guards.append(summed(zeros, rank, p._mesh_axes))
+            gradient_guards.append(sum_over_event(zeros, rank, p._mesh_axes))
     equal = equal.all(range(len(shape) - rank, len(shape)))
     divergence = add_log_probs([kl(base, q.distribution), *gradient_guards])
     equal, divergence = same_rank(equal, divergence)

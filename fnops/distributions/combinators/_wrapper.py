@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from fnops.distributions._distribution import Distribution, is_ours
+from fnops.distributions._distribution import Distribution, is_built_in
 
 
 class Wrapper(Distribution):
@@ -31,4 +31,6 @@ class Wrapper(Distribution):
         return self.distribution._mesh_axes
 
     def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
-        return self._replace(distribution=function(self.distribution)) if is_ours(self) else None
+        return (
+            self._replace(distribution=function(self.distribution)) if is_built_in(self) else None
+        )

@@ -8,8 +8,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_positive
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus, two_sum
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
 from fnops._special.tails import beta_tail
 from fnops.distributions._distribution import Shape
@@ -87,7 +88,7 @@ class Beta(Family):
 
     def _cdf(self, x: Array) -> Array:
         tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess(x))
-        return tail.below(jnp.exp(self._log_prob(x) + safe_log(x) + jnp.log1p(-x)))
+        return tail.cdf(jnp.exp(self._log_prob(x) + safe_log(x) + jnp.log1p(-x)))
 
     def _kl(self, other: Self) -> Array:
         shape = jnp.broadcast_shapes(self.batch_shape, other.batch_shape)

@@ -8,8 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
+from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.logs import safe_log
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_log, safe_reciprocal
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform

@@ -8,13 +8,14 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_positive, nan_unless
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate, product_difference, product_minus
-from fnops._special.logs import deviance, log_quotient
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import deviance, log_quotient, safe_log
 from fnops._special.stirling import lgamma_difference, stirling_remainder
-from fnops._special.tails import far_above, gamma_tail
+from fnops._special.tails import gamma_tail, gamma_upper_limit
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
+from fnops.distributions._gamma_sampling import relative_log_gamma, scaled_exp
 from fnops.distributions._gamma_terms import (
     kl_at_equal_means,
     log_kernel,
@@ -22,7 +23,6 @@ from fnops.distributions._gamma_terms import (
     partial_in_x,
     standard_gamma_entropy,
 )
-from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 
 
 class Gamma(Family):
@@ -81,9 +81,9 @@ class Gamma(Family):
         return standard_gamma_entropy(self.concentration) - safe_log(self.rate)
 
     def _cdf(self, x: Array) -> Array:
-        x = jnp.minimum(x, lax.stop_gradient(far_above(self.concentration) / self.rate))
+        x = jnp.minimum(x, lax.stop_gradient(gamma_upper_limit(self.concentration) / self.rate))
         tail = gamma_tail(self.concentration, self.rate * x, self._excess(x))
-        value = tail.below(jnp.exp(self._log_prob(x) + safe_log(x)))
+        value = tail.cdf(jnp.exp(self._log_prob(x) + safe_log(x)))
         return nan_unless(self._mean() < jnp.inf, value, "Gamma.cdf: the mean overflows")
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:

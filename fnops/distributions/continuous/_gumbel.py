@@ -10,9 +10,8 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._special.exponentials import exp_remainder
-from fnops._special.logs import log_quotient
+from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_log
 from fnops._special.stirling import lgamma_difference
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials

@@ -8,15 +8,15 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked, nan_unless
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus
-from fnops._special.logs import is_zero, log_and_deviance, log_quotient
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import is_zero, log_and_deviance, log_quotient, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
-from fnops._special.tails import far_above, gamma_tail
+from fnops._special.tails import gamma_tail, gamma_upper_limit
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
+from fnops.distributions._gamma_sampling import relative_log_gamma, scaled_exp
 from fnops.distributions._gamma_terms import standard_gamma_entropy
-from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 from fnops.distributions.continuous._gamma import Gamma
 
 
@@ -86,9 +86,9 @@ class InverseGamma(Family):
         )
 
     def _cdf(self, x: Array) -> Array:
-        x = jnp.maximum(x, lax.stop_gradient(self.scale / far_above(self.concentration)))
+        x = jnp.maximum(x, lax.stop_gradient(self.scale / gamma_upper_limit(self.concentration)))
         tail = gamma_tail(self.concentration, self.scale * safe_reciprocal(x), self._excess(x))
-        value = tail.above(jnp.exp(self._log_prob(x) + safe_log(x)))
+        value = tail.survival(jnp.exp(self._log_prob(x) + safe_log(x)))
         message = "InverseGamma.cdf: `scale / concentration` overflows"
         return nan_unless(self.scale / self.concentration < jnp.inf, value, message)
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.values import is_above_zero
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import double_difference
-from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._family import Family, Partials
 
 

@@ -8,13 +8,13 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.logs import is_zero, log_minus
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
-from fnops.distributions._sampling import scaled_exp
+from fnops.distributions._gamma_sampling import scaled_exp
 from fnops.distributions.continuous._location_scale import LocationScale
 from fnops.distributions.continuous._normal import LOG_SQRT_2PI, Normal
 

@@ -8,9 +8,8 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._special.logistic import sigmoid
-from fnops._special.logs import log_quotient
+from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_log
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials

@@ -8,9 +8,9 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
-from fnops._special.logs import log_quotient, unit_deviance
+from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.logs import log_quotient, safe_log, unit_deviance
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_log, safe_reciprocal
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials

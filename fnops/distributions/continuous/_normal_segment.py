@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.values import masked
-from fnops._special.quotients import safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.series import by_precision
 
 

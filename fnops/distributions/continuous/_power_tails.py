@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.logs import log_and_deviance
-from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._cpu import divide
 
 _HUGE = 1e9  # From this `u` on, `1 + u**2` equals `u**2` in every dtype.

@@ -7,8 +7,8 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_above_zero, masked
-from fnops._special.logs import log_quotient, unit_deviance
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.logs import log_quotient, safe_log, unit_deviance
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_half_step, log_minus_digamma
 from fnops._special.tails import beta_tail
@@ -16,8 +16,8 @@ from fnops._tuning.hints import keep_fused
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
+from fnops.distributions._gamma_sampling import relative_log_gamma, scaled_exp
 from fnops.distributions._noise import normal
-from fnops.distributions._sampling import relative_log_gamma, scaled_exp
 from fnops.distributions.continuous._location_scale import LocationScale
 from fnops.distributions.continuous._normal import LOG_SQRT_2PI
 from fnops.distributions.continuous._power_tails import log1p_square, squared_sine_cosine

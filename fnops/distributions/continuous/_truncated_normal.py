@@ -12,8 +12,8 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.op import op
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
-from fnops._special.logs import log_quotient
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.logs import log_quotient, safe_log
 from fnops._special.series import by_precision
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials

@@ -8,10 +8,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_positive
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import double_difference
-from fnops._special.logs import log_quotient
+from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
-from fnops._special.quotients import safe_log, safe_reciprocal
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._noise import uniform

@@ -7,10 +7,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
+from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import is_zero, log_and_deviance, log_quotient
-from fnops._special.products import multiply_no_nan
-from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform
@@ -40,7 +39,10 @@ class Bernoulli(TwoOutcomes):
         if self.probs is None:
             return jnp.where((x == 0) | (x == 1), -softplus((1 - 2 * x) * self.logits), otherwise)
         if self.probs.shape == x.shape:  # Selecting first saves one logarithm for each entry.
-            probability, gap = jnp.where(x == 1, *self._chances()), (1 - 2 * x) * (x - self.probs)
+            probability, gap = (
+                jnp.where(x == 1, *self._probabilities()),
+                (1 - 2 * x) * (x - self.probs),
+            )
             log, _ = log_and_deviance(
                 probability, jnp.ones((), x.dtype), jnp.ones((), x.dtype), gap
             )
@@ -49,12 +51,12 @@ class Bernoulli(TwoOutcomes):
         return jnp.where(x == 1, jnp.log(self.probs), failure)
 
     def _partials(self, x: Array) -> Partials:
-        (log_p, log_q), sign = self._log_chances(), 2 * x - 1
+        (log_p, log_q), sign = self._log_probabilities(), 2 * x - 1
         if self.probs is None:
             return {"x": self.logits, "logits": sign * sigmoid(-sign * self.logits)}
         return {
             "x": log_p - log_q,
-            "probs": sign * safe_reciprocal(jnp.where(x == 1, *self._chances())),
+            "probs": sign * safe_reciprocal(jnp.where(x == 1, *self._probabilities())),
         }
 
     def _bounds(self) -> tuple[float, float]:
@@ -64,23 +66,23 @@ class Bernoulli(TwoOutcomes):
         return (jnp.abs(x * (1 - x)) > 0) | self._impossible(x, 1 - x)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        u, (p, q) = uniform(key, shape, self._dtype), self._chances()
+        u, (p, q) = uniform(key, shape, self._dtype), self._probabilities()
         return jnp.where(p < q, u.value < p, u.complement > q).astype(jnp.int32)
 
     def _mean(self) -> Array:
-        return self._chances()[0]
+        return self._probabilities()[0]
 
     def _variance(self) -> Array:
-        return jnp.multiply(*self._chances())
+        return jnp.multiply(*self._probabilities())
 
     def _mode(self) -> Array:
         return self.logits > 0 if self.probs is None else self.probs > 0.5
 
     def _entropy(self) -> Array:
-        return jnp.add(*map(entropy_term, self._chances(), self._log_chances()))
+        return jnp.add(*map(entropy_term, self._probabilities(), self._log_probabilities()))
 
     def _cdf(self, x: Array) -> Array:
-        return self._chances()[1] + 0 * x  # `0 * x` propagates NaN.
+        return self._probabilities()[1] + 0 * x  # `0 * x` propagates NaN.
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
         if (changes := self._relative_changes(other)) is None:

@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from fnops._core.op import op
 from fnops._core.values import is_count, masked
 from fnops._sharding.varying import unify_varying
+from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exact import no_reassociate
 from fnops._special.logs import unit_deviance
-from fnops._special.products import multiply_no_nan
 from fnops._special.stirling import (
     lgamma_difference,
     log_minus_digamma,
@@ -74,17 +74,19 @@ class Binomial(TwoOutcomes):
         return super()._outside(x) | self._impossible(x, self.total_count - x)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        p, q = self._chances()
+        p, q = self._probabilities()
         return sample_binomial(key, broadcast_to_draws(key, self.total_count, shape), p, q)
 
     def _mean(self) -> Array:
-        return self.total_count * self._chances()[0]
+        return self.total_count * self._probabilities()[0]
 
     def _variance(self) -> Array:
-        return self._mean() * self._chances()[1]
+        return self._mean() * self._probabilities()[1]
 
     def _mode(self) -> Array:
-        return jnp.minimum(jnp.floor((self.total_count + 1) * self._chances()[0]), self.total_count)
+        return jnp.minimum(
+            jnp.floor((self.total_count + 1) * self._probabilities()[0]), self.total_count
+        )
 
     def _cdf(self, x: Array) -> Array:
         trials = self._trials(x)
@@ -121,7 +123,7 @@ class Binomial(TwoOutcomes):
 
     def _smoothed_log_ratios(self, x: Array) -> list[Array]:
         """`_log_expected_ratios` after one more success and one more failure, so neither is 0."""
-        (k, m, n, excess), (p, q) = self._trials(x), self._chances()
+        (k, m, n, excess), (p, q) = self._trials(x), self._probabilities()
         return self._log_expected_ratios(Trials(k + 1, m + 1, n + 2, excess + (p - q)))
 
 

@@ -35,35 +35,37 @@ class Categorical(ManyOutcomes):
 
     def _log_prob(self, x: Array) -> Array:
         # JAX differentiates this precisely, so it needs no `_partials`. A NaN in `x` propagates.
-        value = _take_class(self._log_chances(), x) + masked(jnp.isnan(x), lax.stop_gradient(x))
+        value = _take_class(self._log_probabilities(), x) + masked(
+            jnp.isnan(x), lax.stop_gradient(x)
+        )
         return jnp.where(self._outside(x) | (value == -jnp.inf), -jnp.inf, value)
 
     def _bounds(self) -> tuple[float, float]:
-        return 0.0, self._given.shape[-1] - 1.0
+        return 0.0, self._logits_or_probs.shape[-1] - 1.0
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        logits = self._log_chances()
+        logits = self._log_probabilities()
         noise = gumbel(key, (*shape, logits.shape[-1]), logits.dtype)
         return jnp.argmax(logits + noise, -1)
 
     def _mean(self) -> Array:
-        return (self._chances() * self._class_ids().astype(self._dtype)).sum(-1)
+        return (self._probabilities() * self._class_ids().astype(self._dtype)).sum(-1)
 
     def _variance(self) -> Array:
         offsets = self._class_ids().astype(self._dtype) - self._mean()[..., None]
-        return (self._chances() * offsets * offsets).sum(-1)
+        return (self._probabilities() * offsets * offsets).sum(-1)
 
     def _mode(self) -> Array:
-        return jnp.argmax(self._given, -1)
+        return jnp.argmax(self._logits_or_probs, -1)
 
     def _entropy(self) -> Array:
-        return entropy_term(self._chances(), self._log_chances()).sum(-1)
+        return entropy_term(self._probabilities(), self._log_probabilities()).sum(-1)
 
     def _cdf(self, x: Array) -> Array:
-        return _take_class(jnp.minimum(jnp.cumsum(self._chances(), -1), 1), x) + 0 * x
+        return _take_class(jnp.minimum(jnp.cumsum(self._probabilities(), -1), 1), x) + 0 * x
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
-        ours, theirs = self._given, other._given
+        ours, theirs = self._logits_or_probs, other._logits_or_probs
         if (self.probs is None) != (other.probs is None) or ours.shape[-1] != theirs.shape[-1]:
             return None
         if self.probs is not None:
@@ -73,14 +75,16 @@ class Categorical(ManyOutcomes):
         our_base, their_base = (masked(other._argmax_mask(), z).sum(-1) for z in (ours, theirs))
         changes = double_difference(ours, our_base[..., None], theirs, their_base[..., None])
         unused = (ours == -jnp.inf) & (theirs == -jnp.inf)
-        normalizer_change = masked(~unused, other._chances() * jnp.expm1(changes)).sum(-1)
+        normalizer_change = masked(~unused, other._probabilities() * jnp.expm1(changes)).sum(-1)
         return [
             double_difference(_take_class(ours, x), our_base, _take_class(theirs, y), their_base),
             jnp.where(normalizer_change > -0.5, -jnp.log1p(normalizer_change), jnp.nan),
         ]
 
     def _kl(self, other: Self) -> Array:
-        if (ours := self._given.shape[-1]) != (theirs := other._given.shape[-1]):
+        if (ours := self._logits_or_probs.shape[-1]) != (
+            theirs := other._logits_or_probs.shape[-1]
+        ):
             raise ArgumentError(f"`p` has {ours} classes and `q` {theirs}; pass equally many")
         return self._kl_per_trial(other)
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.values import is_positive, masked
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import subtract_max
 from fnops._special.logs import log_quotient
-from fnops._special.quotients import safe_reciprocal
 from fnops.distributions._family import Family
 from fnops.distributions.discrete._entropy_terms import kl_term
 
@@ -24,7 +24,7 @@ class ManyOutcomes(Family):
     probs: Any
 
     _integer_valued = True
-    _own_axes: ClassVar = {"logits": 1, "probs": 1}
+    _parameter_ndims: ClassVar = {"logits": 1, "probs": 1}
 
     def _valid(self) -> Array:
         if self.probs is None:
@@ -32,13 +32,13 @@ class ManyOutcomes(Family):
         return (self.probs >= 0).all(-1) & is_positive(self.probs.sum(-1))
 
     @property
-    def _given(self) -> Array:
+    def _logits_or_probs(self) -> Array:
         """Whichever of `logits` and `probs` is in use."""
         return self.logits if self.probs is None else self.probs
 
     def _class_ids(self) -> Array:
         """The class numbers, at the rank of the parameter."""
-        shape = (1,) * (self._given.ndim - 1) + self._given.shape[-1:]
+        shape = (1,) * (self._logits_or_probs.ndim - 1) + self._logits_or_probs.shape[-1:]
         return lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
 
     def _max_logit(self) -> Array:
@@ -46,14 +46,16 @@ class ManyOutcomes(Family):
 
     def _argmax_mask(self) -> Array:
         """True for the first of the likeliest classes."""
-        return self._class_ids() == jnp.argmax(self._given, -1, keepdims=True).astype(jnp.int32)
+        return self._class_ids() == jnp.argmax(self._logits_or_probs, -1, keepdims=True).astype(
+            jnp.int32
+        )
 
-    def _chances(self) -> Array:
+    def _probabilities(self) -> Array:
         if self.probs is None:
-            return jnp.exp(self._log_chances())
+            return jnp.exp(self._log_probabilities())
         return self.probs * safe_reciprocal(self.probs.sum(-1, keepdims=True))
 
-    def _log_chances(self) -> Array:
+    def _log_probabilities(self) -> Array:
         """`log_softmax(logits)` or `log(probs / sum(probs))`.
 
         The likeliest class is left out of the sum, so that a probability near 1 keeps its digits.
@@ -71,5 +73,10 @@ class ManyOutcomes(Family):
 
     def _kl_per_trial(self, other: Self) -> Array:
         """The KL divergence of one trial."""
-        parts = self._chances(), self._log_chances(), other._chances(), other._log_chances()
+        parts = (
+            self._probabilities(),
+            self._log_probabilities(),
+            other._probabilities(),
+            other._log_probabilities(),
+        )
         return kl_term(*parts).sum(-1)

@@ -17,7 +17,7 @@ from fnops._special.stirling import (
 )
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
-from fnops.distributions._sampling import relative_log_gamma
+from fnops.distributions._gamma_sampling import relative_log_gamma
 from fnops.distributions.discrete._entropy_terms import require_equal_counts
 from fnops.distributions.discrete._poisson import Poisson
 from fnops.distributions.discrete._two_outcomes import Trials, TwoOutcomes
@@ -57,7 +57,7 @@ class NegativeBinomial(TwoOutcomes):
 
     def _partials(self, x: Array) -> Partials:
         k, r, n, excess = trials = self._trials(x)
-        q = self._chances()[1]
+        q = self._probabilities()[1]
         log_k = self._log_expected_ratios(Trials(k + 1, r, n + 1, excess - q))[0] - jnp.log1p(1 / n)
         log_r = self._log_expected_ratios(trials._replace(k=jnp.maximum(k, 1)))[1]
         return {

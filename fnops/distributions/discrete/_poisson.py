@@ -8,9 +8,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import masked
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate
 from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.stirling import (
     lgamma_difference,
     log_minus_digamma,
@@ -86,7 +86,7 @@ class Poisson(Family):
 
     def _cdf(self, x: Array) -> Array:
         tail = gamma_tail(x + 1, self.rate, no_reassociate(self.rate - x) - 1)
-        return tail.above(self.rate * jnp.exp(self._log_prob(x)))
+        return tail.survival(self.rate * jnp.exp(self._log_prob(x)))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         # Two terms each come from changing the count and the rate.

@@ -6,12 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.values import masked
+from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.exact import no_reassociate, product_minus
 from fnops._special.exponentials import exp_parts, min_exponent
 from fnops._special.logistic import sigmoid, softplus
-from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient
-from fnops._special.products import multiply_no_nan
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient, safe_log
 from fnops._special.tails import beta_tail
 from fnops.distributions._cpu import divide
 from fnops.distributions._family import Family, Partials
@@ -44,13 +43,13 @@ class TwoOutcomes(Family):
             return ~jnp.isnan(self.logits)
         return (self.probs >= 0) & (self.probs <= 1)
 
-    def _chances(self) -> tuple[Array, Array]:
+    def _probabilities(self) -> tuple[Array, Array]:
         """`p` and `q`."""
         if self.probs is None:
             return sigmoid(self.logits), sigmoid(-self.logits)
         return self.probs, 1 - self.probs
 
-    def _log_chances(self) -> tuple[Array, Array]:
+    def _log_probabilities(self) -> tuple[Array, Array]:
         if self.probs is None:
             return -softplus(-self.logits), -softplus(self.logits)
         is_one, log_p = self.probs == 1, safe_log(self.probs)
@@ -86,7 +85,7 @@ class TwoOutcomes(Family):
             rest = multiply_no_nan(k, jnp.maximum(-beyond, 0))
             rest += multiply_no_nan(m, jnp.maximum(beyond, 0))
         else:
-            (p, q), rest = self._chances(), 0
+            (p, q), rest = self._probabilities(), 0
         return (
             log_and_deviance(n * p, k, k, excess)[1]
             + log_and_deviance(n * q, m, m, -excess)[1]
@@ -98,7 +97,7 @@ class TwoOutcomes(Family):
         k, m, _, excess = trials
         if self.probs is None:
             return {"logits": -excess}
-        inverse_p, inverse_q = map(safe_reciprocal, self._chances())
+        inverse_p, inverse_q = map(safe_reciprocal, self._probabilities())
         one_sided = k * inverse_p - m * inverse_q
         return {"probs": jnp.where((k == 0) | (m == 0), one_sided, -excess * inverse_p * inverse_q)}
 
@@ -106,7 +105,7 @@ class TwoOutcomes(Family):
         """`log(n p / k)` and `log(n q / m)` for positive `k` and `m`."""
         k, m, n, excess = trials
         logs = []
-        parts = zip((k, m), (excess, -excess), self._log_chances(), strict=True)
+        parts = zip((k, m), (excess, -excess), self._log_probabilities(), strict=True)
         for count, gap, log_probability in parts:
             is_close = jnp.abs(gap) < count / 2
             precise = jnp.log1p(masked(is_close, gap) / count)
@@ -115,7 +114,7 @@ class TwoOutcomes(Family):
 
     def _relative_changes(self, other: Self) -> tuple[Array, Array] | None:
         """`p / other_p - 1` and `q / other_q - 1`, or None if only one of the two has `logits`."""
-        p, q = self._chances()
+        p, q = self._probabilities()
         if self.probs is None and other.probs is None:
             change = self.logits - other.logits
             return q * jnp.expm1(change), p * jnp.expm1(-change)
@@ -128,7 +127,12 @@ class TwoOutcomes(Family):
         if self.probs is not None and other.probs is not None:
             p, q = self.probs, other.probs
             return deviance(p, q) + deviance(1 - p, 1 - q, p - q)
-        parts = self._chances(), self._log_chances(), other._chances(), other._log_chances()
+        parts = (
+            self._probabilities(),
+            self._log_probabilities(),
+            other._probabilities(),
+            other._log_probabilities(),
+        )
         first, second = map(kl_term, *parts)
         return first + second
 
@@ -137,5 +141,7 @@ class TwoOutcomes(Family):
 
         `weight * p` times the mass at `k` must be the density of that beta's logit.
         """
-        (k, m, _, excess), (p, q) = trials, self._chances()
-        return beta_tail(k + 1, m, p, q, excess - q).above(weight * p * jnp.exp(self._log_prob(k)))
+        (k, m, _, excess), (p, q) = trials, self._probabilities()
+        return beta_tail(k + 1, m, p, q, excess - q).survival(
+            weight * p * jnp.exp(self._log_prob(k))
+        )

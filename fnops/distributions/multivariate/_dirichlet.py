@@ -9,12 +9,13 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus
-from fnops._special.logs import deviance
-from fnops._special.quotients import safe_log, safe_reciprocal
+from fnops._special.logs import deviance, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
+from fnops.distributions._gamma_sampling import clip_positive, relative_log_gamma
 from fnops.distributions._gamma_terms import (
     kl_at_equal_means,
     log_kernel,
@@ -23,7 +24,6 @@ from fnops.distributions._gamma_terms import (
     proportional_excess,
     standard_gamma_entropy,
 )
-from fnops.distributions._sampling import clip_positive, relative_log_gamma
 
 
 class Dirichlet(Family):
@@ -39,7 +39,7 @@ class Dirichlet(Family):
     concentration: Array
 
     _requirements = "`concentration` must be finite and above 0"
-    _own_axes: ClassVar = {"concentration": 1}
+    _parameter_ndims: ClassVar = {"concentration": 1}
     _masks_support = True
 
     def __init__(self, concentration: ArrayLike) -> None:

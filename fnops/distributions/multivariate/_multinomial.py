@@ -10,11 +10,10 @@ from fnops._core.op import op
 from fnops._core.shapes import pad_rank
 from fnops._core.values import is_count, masked
 from fnops._sharding.varying import unify_varying
+from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.exact import product_minus, two_sum
 from fnops._special.exponentials import exp_parts, min_exponent, subtract_max
 from fnops._special.logs import is_zero, log_and_deviance
-from fnops._special.products import multiply_no_nan
-from fnops._special.quotients import safe_reciprocal
 from fnops._special.stirling import log_minus_digamma, stirling_remainder_of_count
 from fnops._tuning.choice import tuned
 from fnops.distributions._distribution import Shape
@@ -67,7 +66,7 @@ class Multinomial(ManyOutcomes):
         n, (weights, _, high, low) = self.total_count, self._weights()
         excess = proportional_excess(high, x, low)
         partials = {
-            "x": self._log_chances() - jnp.log1p(x) + log_minus_digamma(x + 1),
+            "x": self._log_probabilities() - jnp.log1p(x) + log_minus_digamma(x + 1),
             "total_count": jnp.log1p(n) - log_minus_digamma(n + 1),
             "logits": -excess,
         }
@@ -76,7 +75,7 @@ class Multinomial(ManyOutcomes):
 
     @property
     def event_shape(self) -> Shape:
-        return self._given.shape[-1:]
+        return self._logits_or_probs.shape[-1:]
 
     def _valid(self) -> Array:
         return super()._valid() & is_count(self.total_count)
@@ -86,7 +85,7 @@ class Multinomial(ManyOutcomes):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         trials = jnp.maximum(broadcast_to_draws(key, self.total_count, shape).astype(jnp.int32), 0)
-        trials, probs = unify_varying((trials, lax.stop_gradient(self._chances())))
+        trials, probs = unify_varying((trials, lax.stop_gradient(self._probabilities())))
         classes = probs.shape[-1]
         if classes == 1:
             return trials[..., None]
@@ -97,10 +96,12 @@ class Multinomial(ManyOutcomes):
         return jnp.moveaxis(counts, 0, -1)
 
     def _mean(self) -> Array:
-        return jnp.broadcast_to(self.total_count, self.batch_shape)[..., None] * self._chances()
+        return (
+            jnp.broadcast_to(self.total_count, self.batch_shape)[..., None] * self._probabilities()
+        )
 
     def _variance(self) -> Array:
-        probs, is_argmax = self._chances(), self._argmax_mask()
+        probs, is_argmax = self._probabilities(), self._argmax_mask()
         others = masked(~is_argmax, probs).sum(-1, keepdims=True)
         return self._mean() * jnp.where(is_argmax, others, 1 - probs)
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from fnops._core.values import is_above_zero
-from fnops._special.quotients import safe_log
+from fnops._special.logs import safe_log
 from fnops.distributions._family import Family
 from fnops.distributions.continuous._normal import LOG_SQRT_2PI, kl_of_scales
 

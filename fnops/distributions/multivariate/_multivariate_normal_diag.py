@@ -10,7 +10,7 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.shapes import broadcast_shape
 from fnops.distributions._distribution import Shape
-from fnops.distributions._events import summed
+from fnops.distributions._events import sum_over_event
 from fnops.distributions.continuous._normal import Normal
 from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
 
@@ -26,7 +26,7 @@ class MultivariateNormalDiag(MultivariateNormal):
     scale_diag: Array
 
     _requirements = "`loc` must be finite, and `scale_diag` above 0"
-    _own_axes: ClassVar = {"loc": 1, "scale_diag": 1}
+    _parameter_ndims: ClassVar = {"loc": 1, "scale_diag": 1}
 
     def __init__(self, loc: ArrayLike, scale_diag: ArrayLike) -> None:
         self._set_parameters(loc=loc, scale_diag=scale_diag)
@@ -35,7 +35,7 @@ class MultivariateNormalDiag(MultivariateNormal):
         return multivariate_normal_diag_log_prob(x, self.loc, self.scale_diag)
 
     def _log_prob(self, x: Array) -> Array:
-        return summed(self._marginals()._log_prob(x), 1)
+        return sum_over_event(self._marginals()._log_prob(x), 1)
 
     @property
     def event_shape(self) -> Shape:

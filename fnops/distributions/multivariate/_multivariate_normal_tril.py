@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked
-from fnops._special.quotients import safe_log
+from fnops._special.logs import safe_log
 from fnops.distributions._distribution import Shape
 from fnops.distributions._noise import normal
 from fnops.distributions.continuous._normal import LOG_SQRT_2PI
@@ -27,7 +27,7 @@ class MultivariateNormalTriL(MultivariateNormal):
     scale_tril: Array
 
     _requirements = "`loc` must be finite, and the diagonal of `scale_tril` above 0"
-    _own_axes: ClassVar = {"loc": 1, "scale_tril": 2}
+    _parameter_ndims: ClassVar = {"loc": 1, "scale_tril": 2}
 
     def __init__(self, loc: ArrayLike, scale_tril: ArrayLike) -> None:
         self._set_parameters(loc=loc, scale_tril=scale_tril)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops._special.quotients import fraction
+from fnops._special.arithmetic import fraction
 from fnops.distributions.discrete._binomial import sample_binomial
 
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from fnops._core.chunking.selected import map_selected
 from fnops._core.dtypes import widen_alike
-from fnops._special.squares import safe_sqrt
+from fnops._special.arithmetic import safe_sqrt
 from fnops.loops.factoring._factors import Rows
 from fnops.loops.factoring._gram import squared_norms
 from fnops.loops.factoring._outer_products import per_example_products

@@ -77,7 +77,8 @@ class Graph:
 
         for equation in jaxpr.eqns:
             inputs = list(map(read, equation.invars))
-            if equation.primitive in _INLINED_CALLS:
+            # By identity: a check for `checkify` equals `remat_p`, and must stay whole.
+            if any(equation.primitive is call for call in _INLINED_CALLS):
                 outputs = self._inline(equation.params[_INLINED_CALLS[equation.primitive]], inputs)
             else:
                 outputs = [
