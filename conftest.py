@@ -1,7 +1,6 @@
 """Settings for the tests and the doctests: strict JAX, four CPU devices and fast compilation."""
 
 import gc
-import itertools
 import os
 from collections.abc import Iterator
 
@@ -19,8 +18,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
-gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and little garbage.
-_finished = itertools.count(1)
+gc.set_threshold(200_000, 50, 50)  # Tracing makes many objects, and little garbage.
+_programs = compiler.ProgramCounter()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,8 +40,7 @@ def pytest_collection_finish() -> None:
 def _compiler(request: pytest.FixtureRequest) -> Iterator[None]:
     compiler.optimize(request.config.getoption("optimize") or "optimized" in request.keywords)
     yield
-    if next(_finished) % 300 == 0:
-        jax.clear_caches()  # Thousands of programs would exhaust the process's memory maps.
+    _programs.release_if_many()
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,16 @@ def use_fast_code_generator():
         jax.jit(lambda: 0)()
 
 
+def environment(config):
+    """Variables that make a subprocess compile as this process now does, and share its cache."""
+    flags = "" if config.getoption("optimize") else _FLAGS
+    return {
+        "XLA_FLAGS": f"{flags} {os.environ.get('XLA_FLAGS', '')}".strip(),
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": str(jax.config.values["jax_disable_most_optimizations"]),
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir,
+    }
+
+
 def optimize(enabled):
     """Turns LLVM's optimizations on or off, for the programs that the CPU compiles from now on."""
     jax.config.update(
@@ -35,3 +45,19 @@ def cache_in(folder):
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+
+
+class ProgramCounter:
+    """Drops the compiled programs now and then: thousands exhaust a process's memory maps."""
+
+    def __init__(self):
+        self._count = 0
+        jax.monitoring.register_event_duration_secs_listener(self._record)
+
+    def _record(self, event, *_, **__):
+        self._count += event.endswith("backend_compile_duration")
+
+    def release_if_many(self):
+        if self._count > 700:
+            jax.clear_caches()
+            self._count = 0

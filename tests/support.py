@@ -1,6 +1,7 @@
 """What many tests need: data, comparison and numerical derivatives."""
 
 import contextlib
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -34,9 +35,14 @@ def quick_jit(function, **options):
     return jax.jit(function, compiler_options=options if jax.default_backend() == "cpu" else None)
 
 
+@functools.cache
+def _can_keep_subnormals():
+    return quick_jit(lambda x: x * 2, xla_cpu_ftz=False)(np.float32(1e-41)).item() != 0
+
+
 def with_subnormals(function):
     """`quick_jit`, with subnormal numbers kept as on a GPU; or a skip where they cannot be."""
-    if quick_jit(lambda x: x * 2, xla_cpu_ftz=False)(np.float32(1e-41)).item() == 0:
+    if not _can_keep_subnormals():
         pytest.skip("this jax always flushes subnormal numbers on the CPU")
     return quick_jit(function, xla_cpu_ftz=False)
 
@@ -69,6 +75,7 @@ def assert_close_normwise(actual, expected, rtol=1e-5, axis=None):
 
 
 def _leaf_pairs(actual, expected):
+    """Two NaNs compare equal. Where JAX's NaN is the right answer, pass it as a NumPy array."""
     computed = [x for x in jax.tree.leaves(expected) if isinstance(x, jax.Array) and x.size]
     assert not any(np.isnan(float64(x)).all() for x in computed), "JAX gave NaN as the truth"
     if not isinstance(actual, tuple | list | dict):

@@ -10,6 +10,11 @@ from tests.support import assert_close_normwise, quick_jit
 
 pytestmark = pytest.mark.extended
 
+# One row for each kind of code that the CPU does not run.
+TUNED_FOR_ACCELERATORS = (
+    r"\.(lp_pool|layer_norm|batch_norm training|softmax_cross_entropy ids|clipped_grad|lars|sgld)$"
+)
+
 
 def exported(row, *platforms, **options):
     def both(*inputs):
@@ -30,7 +35,7 @@ def test_lowers_for_a_gpu_and_a_tpu_without_float64_callbacks_or_rough_products(
     assert row.projects or all("HIGHEST" in product for product in products)
 
 
-@h.rows(lambda row: not row.name.endswith(" gpu"), costly=True)
+@h.rows(lambda row: re.search(TUNED_FOR_ACCELERATORS, row.name))
 def test_the_tpus_program_is_right_on_the_cpu(row):
     """A GPU takes the same branches, but its program calls kernels that the CPU lacks."""
     program = exported(row, "tpu", disabled_checks=[jax.export.DisabledSafetyCheck.platform()])

@@ -25,9 +25,9 @@ def test_each_argument_as_a_constant(row):
     )
 
 
-@h.rows()
+@h.rows(lambda row: not row.name.endswith("_log_prob"))
 def test_subnormal_numbers_that_are_kept(row):
-    """They make no NaN or infinity that the zeros of a CPU would not make."""
+    """They make no NaN or infinity that a CPU's zeros would not. Families have their own test."""
 
     def both(*inputs):
         return h.product(row)(*inputs), h.gradient(row, h.product(row))(*inputs)

@@ -76,7 +76,7 @@ def check_sharded_batch(row, kind):
     assert row.gathers or not hlo.moved(program)
 
 
-@h.rows()
+@h.rows(costly=True)
 def test_an_explicit_mesh_may_have_one_device(row):
     """As `jax.make_mesh` gives on a machine with one GPU."""
     devices = AbstractMesh((1,), ("data",), (AxisType.Explicit,))

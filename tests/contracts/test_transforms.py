@@ -110,6 +110,7 @@ def test_gradient_exports_with_a_symbolic_batch(row):
 
 
 @h.rows()
+@pytest.mark.extended
 def test_strict_promotion(row):
     with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
         outputs = jax.eval_shape(h.product(row), *row.inputs)

@@ -81,7 +81,7 @@ def test_a_subnormal_argument_counts_as_zero(form):
     for name in case.keys() - {"x", "total_count"} if form.is_discrete else case:
         first = np.arange(case[name].size).reshape(case[name].shape) == 0
         tiny, zero = (case | {name: np.where(first, x, case[name])} for x in (TINY, 0 * TINY))
-        assert_close(run(tiny), run(zero), atol=1e-37)
+        assert_close(run(tiny), jax.device_get(run(zero)), atol=1e-37)
 
 
 @pytest.mark.extended

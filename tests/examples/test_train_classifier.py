@@ -66,6 +66,7 @@ def test_trains_on_a_torchvision_root_and_plots(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.extended
 def test_a_bad_file_gets_one_line(folder):
     (folder / LABELS).unlink()
     finished = train("--data", folder)

@@ -1,6 +1,5 @@
 """Real processes, on loopback."""
 
-import os
 import re
 import socket
 import subprocess
@@ -13,6 +12,7 @@ import orbax.checkpoint as ocp
 import pytest
 import train_distributed
 
+from tests import compiler
 from tests.support import assert_close_normwise
 
 pytestmark = pytest.mark.extended
@@ -25,12 +25,17 @@ COMMAND = [
     "--save-every=10",
     "--optimizer=lars",
 ]
-ENVIRONMENT = os.environ | {"JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture(autouse=True)
+def _fast_cpu_processes(_compiler, monkeypatch, request):
+    for name, value in (compiler.environment(request.config) | {"JAX_PLATFORMS": "cpu"}).items():
+        monkeypatch.setenv(name, value)
 
 
 def finish(*flags):
     result = subprocess.run(
-        [*COMMAND, *map(str, flags)], capture_output=True, text=True, timeout=400, env=ENVIRONMENT
+        [*COMMAND, *map(str, flags)], capture_output=True, text=True, timeout=400
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -68,7 +73,7 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
             f"--checkpoints={folder}",
             f"--coordinator=127.0.0.1:{probe.getsockname()[1]}",
         ]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": ENVIRONMENT}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     workers = [subprocess.Popen([*COMMAND, *flags, f"--process-id={i}"], **quiet) for i in (0, 1)]
     try:
         deadline = time.monotonic() + 400

@@ -192,6 +192,7 @@ def test_a_cast_weight_and_an_unused_one():
     assert_matches_vmap(loss, params, X, rtol=2**-7)
 
 
+@pytest.mark.extended
 def test_an_unrolled_loop_longer_than_the_recursion_limit():
     def loss(params, x):
         return functools.reduce(lambda x, _: lax.dot(x, params["w"]), range(1100), x).sum()

@@ -91,7 +91,7 @@ def test_hard_cases():
         ([1, 2, 3], -1),
         ([-np.inf] * 3, 0),
     ]:
-        assert_close(*(f(np.float32(logits), label) for f in functions), 3e-5)
+        assert_close(*jax.device_get([f(np.float32(logits), label) for f in functions]), 3e-5)
 
 
 @pytest.mark.gpu

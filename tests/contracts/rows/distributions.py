@@ -69,7 +69,7 @@ ROWS = [
     family("exponential", SIZES, SCALE),
     family("gamma", SIZES, 2 * SHAPE, SCALE),
     family("inverse_gamma", SIZES, 2 * SHAPE, SCALE),
-    family("beta", SHARES, SHAPE, 3 * SCALE, integers=None),
+    family("beta", SHARES, SHAPE, 3 * SCALE, integers=None, cancels=True),
     family("bernoulli", X, call=lambda f, z: f(COUNTS % 2, logits=z)),
     family("categorical", X, call=lambda f, z: f(1, logits=z)),
     family("binomial", SHARES, call=lambda f, p: f(COUNTS, 5, probs=p), integers=None),
@@ -156,5 +156,6 @@ ROWS = [
         lambda x, y: np.log(y / x),
         SIZES,
         SHAPE,
+        cancels=True,
     ),
 ]
