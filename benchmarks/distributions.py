@@ -10,6 +10,7 @@ from jax.scipy import stats
 
 from benchmarks.harness import Case, Contestant, forward
 from fnops import distributions as fd
+from fnops._special.quick_log import quick_log
 
 SIZE = 4_000_000
 
@@ -83,6 +84,16 @@ def cases() -> Iterator[Case]:
         if name != "Gumbel":  # The peer fails under `grad`.
             build = functools.partial(_build, pair, False, True)
             yield Case(f"{name}, own, with gradient", build, tolerance=1e-3)
+    yield Case("quick_log, in an exponential's log-prob", _logarithms, {"jnp.log": 1})
+
+
+def _logarithms() -> list[Contestant]:
+    """`quick_log` is there only for speed, so it has to beat the logarithm that it replaces."""
+    x, rate = jax.random.uniform(jax.random.key(0), (2, SIZE), minval=0.1)
+    return [
+        forward(name, lambda x, rate, log=log: log(rate) - rate * x, x, rate)
+        for name, log in (("fnops", quick_log), ("jnp.log", jnp.log))
+    ]
 
 
 def _build(pair: Pair, shared: bool, gradient: bool = False) -> list[Contestant]:

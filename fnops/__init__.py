@@ -1,7 +1,17 @@
 """Pure, jitted losses, norms, pooling, distributions and per-example gradients for JAX."""
 
 from fnops import _moved as _moved
-from fnops import bijectors, distributions, tree
+from fnops import (
+    bijectors,
+    distributions,
+    loops,
+    losses,
+    modeling,
+    normalization,
+    numerics,
+    pooling,
+    tree,
+)
 from fnops._tuning import implementation
 from fnops.loops import (
     ClipInfo,
@@ -122,18 +132,23 @@ __all__ = [
     "linear_cross_entropy",
     "local_response_norm",
     "log_cosh_loss",
+    "loops",
+    "losses",
     "lp_pool",
     "max_pool",
     "max_pool_with_indices",
     "max_unpool",
     "min_pool",
+    "modeling",
     "moments",
     "multilevel_loss",
     "multiscale_endpoint_loss",
     "nearest_code",
     "norm",
+    "normalization",
     "normalize",
     "nt_xent_loss",
+    "numerics",
     "orthonormalize",
     "pairwise_distances",
     "per_example_grad",
@@ -141,6 +156,7 @@ __all__ = [
     "per_example_plan",
     "pfor",
     "poisson_loss",
+    "pooling",
     "reconstruction_loss",
     "reduce_loss",
     "rms_norm",

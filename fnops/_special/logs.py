@@ -7,6 +7,7 @@
   would not do, since `exp(c)` rounds.
 - `quick_log(x)`, in quick_log.py, is `jnp.log` in fewer CPU instructions, and has no derivatives.
   Use it only where a benchmark shows that the logarithm is most of a loop's time.
+  `benchmarks/distributions.py` times it beside `jnp.log`.
 
 The functions here read a quotient's power of two from its bits. For the rest they sum the series
 `log((1 + s) / (1 - s)) = 2 s + 2 s**3 / 3 + ...`. The Poisson deviance is that series without its

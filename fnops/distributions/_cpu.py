@@ -6,5 +6,8 @@ from fnops._tuning.hints import keep_fused
 
 
 def divide(a: Array | float, b: Array) -> Array:
-    """`a / b`, for a quotient that is read several times. XLA does not write it to memory."""
+    """`a / b`, for a quotient that is read several times. XLA does not write it to memory.
+
+    `a * safe_reciprocal(b)` would not do: the reciprocal of a `b` above 8.5e37 is flushed to 0.
+    """
     return keep_fused(a / b)

@@ -64,7 +64,9 @@ class Family(Parameterized):
     def _partials(self, x: Array) -> Partials:
         """The derivatives of `_log_density`, under the key "x" and the name of each field.
 
-        JAX differentiates this method for the second derivatives.
+        JAX differentiates this method for the second derivatives. On the edge of the support it
+        gives the one-sided limits, which may be infinite. `safe_reciprocal(0)` is 0, and so is
+        wrong for those.
         """
         raise NotImplementedError
 

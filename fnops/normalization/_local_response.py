@@ -1,7 +1,5 @@
 """Normalization by neighbouring channels."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +10,6 @@ from fnops._core.dtypes import floating, widen
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import nan_unless
-from fnops._sharding.reshapes import merge_axes, split_axes
 from fnops.pooling import avg_pool
 
 
@@ -67,15 +64,9 @@ def local_response_norm(
 
 def _moving_mean(x: Array, size: int, axis: int) -> Array:
     """The mean of the `size` entries around each one along `axis`, with zeros beyond the ends."""
-    padding = [(size // 2, (size - 1) // 2)]
-    pool = functools.partial(
-        avg_pool, window=(size,), strides=1, padding=padding, count_include_pad=True
-    )
-    # Pooling allows one axis after the pooled one, so the later axes are merged into that. Merging
-    # would gather any of them but the first that is sharded, and `axis` is then moved last instead.
-    if axis == x.ndim - 1 or any(jax.typeof(x).sharding.spec[axis + 2 :]):
-        return jnp.moveaxis(pool(jnp.moveaxis(x, axis, -1), channel_axis=None), -1, axis)
-    parts = [*((n,) for n in x.shape[: axis + 1]), x.shape[axis + 1 :]]
-    while x.ndim > axis + 2:
-        x = merge_axes(x, axis + 1)
-    return split_axes(pool(x, channel_axis=-1), parts)
+    if axis < x.ndim - 1 and any(jax.typeof(x).sharding.spec[axis + 1 :]):
+        # Pooling gathers every axis of its window that an Explicit mesh axis splits.
+        return jnp.moveaxis(_moving_mean(jnp.moveaxis(x, axis, -1), size, x.ndim - 1), -1, axis)
+    later = x.ndim - axis - 1  # The window has size 1 along these.
+    window, padding = (size, *[1] * later), [(size // 2, (size - 1) // 2), *[(0, 0)] * later]
+    return avg_pool(x, window, 1, padding, count_include_pad=True, channel_axis=None)

@@ -103,7 +103,7 @@ def test_no_package_imports_the_private_parts_of_another():
 @pytest.mark.parametrize("package", ["fnops", *PACKAGES])
 def test_all_lists_the_public_names(package):
     module = importlib.import_module(package)
-    modules = {"bijectors", "distributions", "tree"} if module is fnops else set()
+    modules = {p.removeprefix("fnops.") for p in PACKAGES if p.startswith(f"{package}.")}
     names = {name for name, value in vars(module).items() if not inspect.ismodule(value)}
     assert sorted(module.__all__) == sorted({name for name in names if name[0] != "_"} | modules)
 

@@ -18,7 +18,8 @@ from tests.distributions import families as f
 from tests.reference.distributions import distributions as true
 from tests.support import assert_close, normal
 
-FORMS = [form for form in f.FORMS if form.name not in ("Logistic", "StudentT")]
+NO_KL = ("Logistic", "StudentT")
+FORMS = [form for form in f.FORMS if form.name not in NO_KL]
 # Bernoulli and Categorical have the formulas for `probs` and for `logits`. The families with a
 # `total_count` share those, so one form of each is enough.
 SHARED = "Binomial logits", "NegativeBinomial probs", "Multinomial probs"

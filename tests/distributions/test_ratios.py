@@ -1,6 +1,7 @@
 """`log_prob_ratio` against mpmath."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +11,21 @@ from scipy import stats
 
 from fnops import bijectors as fb
 from fnops import distributions as fd
+from fnops.distributions._family import Family
 from tests.distributions import families as f
 from tests.reference.distributions import BIJECTORS
 from tests.support import assert_close, assert_hard_case, normal
 
-NAMES = "Normal HalfNormal MultivariateNormalDiag Laplace Exponential Gamma"
-NAMES += " Poisson Bernoulli Binomial Categorical"
-CLOSED = [form for form in f.FORMS if form.name in NAMES.split()]
+CLOSED = [  # A diagonal normal takes Normal's form for each entry.
+    form
+    for form in f.FORMS
+    if form.cls._ratio_terms is not Family._ratio_terms or form.name == "MultivariateNormalDiag"
+]
+
+
+def test_the_docstring_lists_the_closed_forms():
+    listed = re.findall(r"\w+", fd.log_prob_ratio.__doc__.split("have a closed form")[0])
+    assert {form.name for form in CLOSED} == {form.name for form in f.FORMS} & set(listed)
 
 
 def ratio(form):

@@ -1,13 +1,21 @@
-"""Images whose height, width or channels are split over Explicit axes."""
+"""Images whose height, width or channels are split over mesh axes."""
 
 import jax
 import numpy as np
 import pytest
 from jax import P
-from jax.sharding import NamedSharding
+from jax.sharding import AxisType, NamedSharding
 
 import fnops
-from tests.support import assert_close, assert_close_normwise, mesh, normal, value_and_pullback
+from tests import hlo
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    mesh,
+    normal,
+    quick_jit,
+    value_and_pullback,
+)
 
 pytestmark = pytest.mark.extended
 X = normal(2, 4, 4, 2)
@@ -27,7 +35,7 @@ OPS = {
 
 
 def place(x, *spec):
-    devices = mesh((2, 2), ("a", "b"), jax.sharding.AxisType.Explicit)
+    devices = mesh((2, 2), ("a", "b"), AxisType.Explicit)
     return jax.device_put(x, NamedSharding(devices, P(*spec)))
 
 
@@ -67,3 +75,17 @@ def test_the_second_view_alone_is_split():
 def test_splits_that_conflict_are_refused_by_name():
     with pytest.raises(ValueError, match=r"^cosine_similarity: Explicit .* `b` float32\[2,4@b"):
         fnops.cosine_similarity(place(X, None, "a"), place(X, None, "b"))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_local_response_norm_gathers_no_axis_after_the_channels(kind):
+    def total(x):
+        return fnops.local_response_norm(x, 3, alpha=1.0, channel_axis=1).sum()
+
+    x = normal(2, 4, 3, 8)
+    split = jax.device_put(x, NamedSharding(mesh(kind=kind), P(None, None, None, "data")))
+    with jax.set_mesh(split.sharding.mesh):
+        program = quick_jit(jax.grad(total)).lower(split).compile()
+        gradient = program(split)
+    assert not hlo.moved(program)
+    assert_close_normwise(gradient, quick_jit(jax.grad(total))(x))

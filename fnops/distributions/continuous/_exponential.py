@@ -36,6 +36,7 @@ class Exponential(Family):
         return exponential_log_prob(x, self.rate)
 
     def _log_density(self, x: Array) -> Array:
+        # `quick_log` only saves time. A new family starts with `jnp.log`.
         return quick_log(self.rate) - self.rate * x
 
     def _partials(self, x: Array) -> Partials:
