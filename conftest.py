@@ -32,6 +32,14 @@ def pytest_configure(config: pytest.Config) -> None:
         compiler.use_fast_code_generator()
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Doctests are examples. They run eagerly, and so compile hundreds of small programs."""
+    for item in items:
+        if isinstance(item, pytest.DoctestItem):
+            item.add_marker("extended")
+
+
 def pytest_collection_finish() -> None:
     gc.freeze()
 

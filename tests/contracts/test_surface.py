@@ -69,6 +69,7 @@ def test_every_public_name_has_an_example():
     assert [name for name, f in public_objects().items() if ">>>" not in (f.__doc__ or "")] == []
 
 
+@pytest.mark.extended
 def test_importing_starts_no_backend():
     """Starting one would fail, since no platform has this name."""
     environment = os.environ | {"JAX_PLATFORMS": "none"}

@@ -78,6 +78,7 @@ def test_the_environment_sets_the_default(monkeypatch):
     ],
     ids=["head", "softmax", "lp_pool", "cdf"],
 )
+@pytest.mark.extended
 def test_auto_saves_no_more_for_the_backward_pass_of_a_scan(loss):
     """Only the compiled program shows this, since XLA removes the other platforms' residuals."""
 
