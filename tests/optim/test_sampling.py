@@ -208,8 +208,9 @@ def test_a_chain_whose_loss_diverges_is_named():
 
 
 def test_a_chain_whose_last_draw_diverges_is_named():
-    with pytest.warns(RuntimeWarning, match="chain 0 diverged"):
+    with pytest.warns(RuntimeWarning, match="chain 0 diverged") as caught:
         optim.sample_chains(jnp.sqrt, 0.0, optax.sgd(1.0), key=KEY, num_samples=1, num_chains=1)
+    assert caught[0].filename == __file__
 
 
 def test_progress_changes_no_draw(capsys, monkeypatch):
