@@ -18,18 +18,21 @@ if jax.__version_info__ < (0, 11):
 def use_fast_code_generator():
     """XLA reads its flags once, on first use. Subprocesses do not inherit these."""
     jax.config.update("jax_traceback_in_locations_limit", 0)
-    with mock.patch.dict(os.environ, XLA_FLAGS=f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}"):
+    with mock.patch.dict(os.environ, XLA_FLAGS=_xla_flags()):
         jax.jit(lambda: 0)()
 
 
-def environment(config):
-    """Variables that make a subprocess compile as this process now does, and share its cache."""
-    flags = "" if config.getoption("optimize") else _FLAGS
-    return {
-        "XLA_FLAGS": f"{flags} {os.environ.get('XLA_FLAGS', '')}".strip(),
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": str(jax.config.values["jax_disable_most_optimizations"]),
-        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir,
-    }
+def share_with_subprocesses(monkeypatch, config):
+    """Makes subprocesses compile as this process now does, and share its cache."""
+    if not config.getoption("optimize"):
+        monkeypatch.setenv("XLA_FLAGS", _xla_flags())
+    unoptimized = jax.config.values["jax_disable_most_optimizations"]
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(unoptimized))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", jax.config.jax_compilation_cache_dir)
+
+
+def _xla_flags():
+    return f"{_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()
 
 
 def optimize(enabled):

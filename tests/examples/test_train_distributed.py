@@ -13,7 +13,7 @@ import pytest
 import train_distributed
 
 from tests import compiler
-from tests.support import assert_close_normwise
+from tests.support import assert_close, assert_close_normwise
 
 pytestmark = pytest.mark.extended
 
@@ -29,8 +29,8 @@ COMMAND = [
 
 @pytest.fixture(autouse=True)
 def _fast_cpu_processes(_compiler, monkeypatch, request):
-    for name, value in (compiler.environment(request.config) | {"JAX_PLATFORMS": "cpu"}).items():
-        monkeypatch.setenv(name, value)
+    compiler.share_with_subprocesses(monkeypatch, request.config)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 
 
 def finish(*flags):
@@ -59,9 +59,8 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
     alone = finish()
     assert len(losses(unbroken)) == STEPS
     assert_close_normwise(losses(unbroken)[:10], losses(alone)[:10], 1e-4)
-    assert_close_normwise(
-        losses(unbroken), losses(alone), 1e-2
-    )  # Rounding grows through ReLU and pooling.
+    # Rounding grows through ReLU and pooling.
+    assert_close_normwise(losses(unbroken), losses(alone), 1e-2)
     assert float(unbroken.split()[-1]) > 0.9
 
     folder = tmp_path / "broken"
@@ -90,4 +89,4 @@ def test_two_processes_match_one_and_survive_the_loss_of_a_worker(tmp_path):
 
     resumed = finish("--processes", 2, "--checkpoints", folder)
     assert 10 <= int(re.search(r"resuming after step (\d+)", resumed)[1]) < STEPS
-    assert_close_normwise(weights(folder), weights(tmp_path / "unbroken"), 0)
+    assert_close(weights(folder), weights(tmp_path / "unbroken"), 0)

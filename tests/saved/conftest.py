@@ -6,5 +6,4 @@ from tests import compiler
 @pytest.fixture(autouse=True)
 def _same_compiler_in_subprocesses(_compiler, monkeypatch, request):
     """Two processes round alike only if they compile alike."""
-    for name, value in compiler.environment(request.config).items():
-        monkeypatch.setenv(name, value)
+    compiler.share_with_subprocesses(monkeypatch, request.config)
