@@ -38,7 +38,7 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 
 # Instructions that launch no kernel.
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all"}
-_FREE |= {"opt-barrier", "copy-done", "async-done"}
+_FREE |= {"opt-barrier", "copy-done", "async-done", "fusion-done"}
 _STEP = re.compile(r"\s*(ROOT )?%([\w.\-]+) = (\(.*?\)|\S+) ([\w\-]+)\((.*?)\)(?:, (.*))?$")
 
 
@@ -128,7 +128,11 @@ def _parse(text: str) -> tuple[dict[str, Body], str]:
             entry = header[2] if header[1] else entry
         elif found := _STEP.match(line):
             operands = re.findall(r"%([\w.\-]+)", found[5])
-            body[found[2]] = _Step(bool(found[1]), found[3], found[4], operands, found[6] or "")
+            step = _Step(bool(found[1]), found[3], found[4], operands, found[6] or "")
+            if step.op == "fusion-start":  # Its type also lists its operands, which it only slices.
+                inner = computations[step.callee("calls")].values()
+                step = step._replace(op="fusion", type=next(s.type for s in inner if s.is_root))
+            body[found[2]] = step
     return computations, entry
 
 

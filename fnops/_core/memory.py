@@ -5,6 +5,8 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+import jax
+
 from fnops._core.errors import ArgumentError
 
 
@@ -24,6 +26,12 @@ def device_bytes(devices: Collection[Any]) -> float:
     if local[0].platform == "cpu":
         return host_bytes() * len({device.process_index for device in devices})
     return (local[0].memory_stats() or {}).get("bytes_limit", math.inf) * len(devices)
+
+
+def default_memory_limit() -> int:
+    """A quarter of the memory of the default device if it reports that, and otherwise 2 GB."""
+    reported = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return reported // 4 if reported else 2 * 10**9
 
 
 def check_fits(what: str, needed: int, available: float, fix: str) -> None:

@@ -12,17 +12,19 @@ from fnops._core.trees.paths import PyTree
 from fnops._sharding.batches import reshard_batch
 from fnops._sharding.varying import cast_varying_as_result
 from fnops.loops._keys import with_mappable_keys
-from fnops.loops._params import Params
+from fnops.loops._params import Arguments
 
 # From one example to `(loss, aux), [the gradient of each weight]`.
 ExampleGrad = Callable[[tuple], tuple[tuple[Array, PyTree], list[Array]]]
 
 
-def example_grad(loss: Callable, params: Params, batch: tuple, *, has_aux: bool) -> ExampleGrad:
-    """`value_and_grad(loss)` at `params`, as a function of one example of `batch`."""
+def example_grad(loss: Callable, arguments: Arguments, *, has_aux: bool) -> ExampleGrad:
+    """`value_and_grad(loss)` at the parameters, as a function of one example of the batch."""
+    params, batch, shared = arguments
 
     def loss_and_aux(weights: list[Array], example: tuple) -> tuple[Array, PyTree]:
-        result = with_mappable_keys(lambda x: loss(params.merge(weights), *x))(example)
+        keywords = {} if shared is None else {"shared": shared.merge(shared.weights)}
+        result = with_mappable_keys(lambda x: loss(params.merge(weights), *x, **keywords))(example)
         return _checked_result(result, has_aux)
 
     batch = reshard_batch(batch)

@@ -1,6 +1,6 @@
 """Each example's gradient, and the form in which `clipped_grad` would hold it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -8,22 +8,26 @@ import jax
 from fnops._core.arguments import checked_chunk_size, function
 from fnops._core.chunking.chunks import map_chunks
 from fnops._core.errors import error_context
-from fnops._core.text import table
 from fnops._core.transfers import allows_scalar_transfers
-from fnops._core.trees.paths import PyTree, paths
+from fnops._core.trees.masks import Mask
+from fnops._core.trees.paths import PyTree
 from fnops._tuning.choice import local_implementation
+from fnops.loops._chunking import Chunking
+from fnops.loops._description import describe_plan
 from fnops.loops._example_grad import example_grad
-from fnops.loops._implementations import COST_MODELS
+from fnops.loops._groups import assign_groups, checked_groups
+from fnops.loops._implementations import plans_for
 from fnops.loops._jit_cache import cached_jit
-from fnops.loops._params import Params, prepare_arguments
-from fnops.loops.factoring._plan import make_plans
+from fnops.loops._params import Arguments, prepare_arguments
+from fnops.loops.factoring._plan import trace_example
 
 
 def _per_example_grad(
-    loss: Callable, params: Params, batch: tuple, *, has_aux: bool, chunk_size: int | None
+    loss: Callable, arguments: Arguments, *, has_aux: bool, chunk_size: int | None
 ) -> PyTree:
     """`vmap(grad(loss))`, in chunks."""
-    step = jax.vmap(example_grad(loss, params, batch, has_aux=has_aux))
+    params, batch, _ = arguments
+    step = jax.vmap(example_grad(loss, arguments, has_aux=has_aux))
     ((_, aux), grads), _ = map_chunks(lambda chunk: (step(chunk), None), batch, chunk_size)
     return (params.unflatten(grads), aux) if has_aux else params.unflatten(grads)
 
@@ -31,7 +35,7 @@ def _per_example_grad(
 def per_example_grad(
     loss: Callable[..., Any], *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Callable[..., PyTree]:
-    """A jitted function `(params, *batch)` that gives each example's gradient of `loss`.
+    """A jitted function `(params, *batch, shared=None)` that gives each example's gradient.
 
     Inside `shard_map` each gradient is the example's own, where `vmap(grad(loss))` would sum it
     across shards. To get only norms or a clipped sum, `clipped_grad` needs far less.
@@ -45,6 +49,8 @@ def per_example_grad(
 
     Returns:
         A function that gives a tree like `params` with a leading batch axis, or `(that, aux)`.
+        `shared` is a pytree that every example sees whole and that gets no gradient, such as
+        frozen weights. If it is given, the call is `loss(params, *example, shared=shared)`.
 
     Examples:
         >>> print(fnops.per_example_grad(lambda w, x: (w * x) ** 2 / 2)(1.0, jnp.arange(3.0)))
@@ -56,42 +62,51 @@ def per_example_grad(
 
     @allows_scalar_transfers
     @error_context("per_example_grad")
-    def gradients(params: PyTree, *batch: PyTree) -> PyTree:
-        return run(*prepare_arguments(params, batch))
+    def gradients(params: PyTree, *batch: PyTree, shared: PyTree = None) -> PyTree:
+        return run(prepare_arguments(params, batch, shared))
 
     return gradients
 
 
-def per_example_plan(loss: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., str]:
-    """A function `(params, *batch)` that tells how `clipped_grad` will treat each leaf, and why.
+def per_example_plan(
+    loss: Callable[..., Any],
+    *,
+    has_aux: bool = False,
+    groups: Mapping[str, Mask] | None = None,
+    memory_limit: float | None = None,
+) -> Callable[..., str]:
+    """A function `(params, *batch, shared=None)` that tells how `clipped_grad` will run, and why.
 
-    It gives a table to print, and only traces `loss`. The plan is that of the implementation in
-    force, on JAX's default backend. The wording may change between releases.
+    It gives a table to print, with each leaf's form, and then the size of a chunk and the memory to
+    expect. It only traces `loss`, so any array may be a `jax.ShapeDtypeStruct`. The plan is that of
+    the implementation in force, on JAX's default backend. The wording may change between releases.
 
     Examples:
         >>> params = {"bias": jnp.zeros(20), "kernel": jnp.zeros((30, 20))}
         >>> def loss(params, x):
         ...     return jnp.tanh(x @ params["kernel"] + params["bias"]).sum()
-        >>> print(fnops.per_example_plan(loss)(params, jnp.ones((8, 30))))
+        >>> print(fnops.per_example_plan(loss)(params, jnp.ones((8, 30))))  # doctest: +ELLIPSIS
         path    shape     form          why
         bias    (20,)     materialized  a vector has no smaller form
         kernel  (30, 20)  factored      product over 1 row
+        <BLANKLINE>
+        Chunk size 8 of 8 examples. Expect about ... bytes of temporary memory; the limit is ...
     """
     with error_context("per_example_plan"):
-        loss = function("loss", loss)
+        loss, groups = function("loss", loss), checked_groups(groups)
+        chunking = Chunking.checked(None, memory_limit)
 
     @error_context("per_example_plan")
-    def describe(params: PyTree, *batch: PyTree) -> str:
-        rows, name = [["path", "shape", "form", "why"]], local_implementation()
+    def describe(params: PyTree, *batch: PyTree, shared: PyTree = None) -> str:
+        arguments, texts = prepare_arguments(params, batch, shared), []
+        assigned = assign_groups(groups, params, arguments.params)
 
-        def trace(params: Params, batch: tuple) -> None:
-            value_and_grad = example_grad(loss, params, batch, has_aux=has_aux)
-            plan = make_plans(value_and_grad, batch, {name: COST_MODELS[name]})[name]
-            names = paths(params.unflatten(params.weights))
-            for path, weight, leaf in zip(names, params.weights, plan.leaves, strict=True):
-                rows.append([path, str(weight.shape), leaf.form, leaf.reason])
+        def trace(arguments: Arguments) -> None:
+            traced = trace_example(example_grad(loss, arguments, has_aux=has_aux), arguments.batch)
+            plans = plans_for(local_implementation(), traced)
+            texts.append(describe_plan(plans, arguments, assigned, chunking))
 
-        jax.eval_shape(trace, *prepare_arguments(params, batch))
-        return table(rows)
+        jax.eval_shape(trace, arguments)
+        return texts[0]
 
     return describe

@@ -1,36 +1,49 @@
 """What each implementation factors, and which code clips the factors."""
 
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
+from fnops._core.config import IMPLEMENTATION
 from fnops._tuning.choice import local_implementation, tuned
-from fnops.loops._example_grad import ExampleGrad
 from fnops.loops._gpu import ghost_clipping as gpu_ghost_clipping
 from fnops.loops.factoring import _ghost_clipping as ghost_clipping
+from fnops.loops.factoring._costs import CostModel
 from fnops.loops.factoring._factors import GhostClipping
-from fnops.loops.factoring._plan import CostModel, Plan, make_plans
+from fnops.loops.factoring._plan import Plan, Trace, make_plans
+from fnops.loops.graph._cost import Speeds
+from fnops.loops.graph._inlining import has_side_effects
 
 R = TypeVar("R")
 
-COST_MODELS = {
-    "reference": CostModel(multiplies_per_entry=0, chunk_bytes=2**26),
-    "cpu": CostModel(multiplies_per_entry=64, chunk_bytes=2**26),
-    "gpu": CostModel(multiplies_per_entry=400, chunk_bytes=2**30, keeps_bfloat16=True),
+_CPU, _GPU = Speeds(byte=8, launch=5e4), Speeds(byte=110, launch=7e8)
+_COST_MODELS = {
+    "reference": CostModel(_CPU, multiplies_per_entry=0),
+    "cpu": CostModel(_CPU, multiplies_per_entry=64),
+    "gpu": CostModel(_GPU, multiplies_per_entry=400, keeps_bfloat16=True),
 }
 _GHOST_CLIPPING = {
     "reference": None,
-    "cpu": GhostClipping(ghost_clipping.norms, ghost_clipping.clip),
-    "gpu": GhostClipping(gpu_ghost_clipping.norms, gpu_ghost_clipping.clip),
+    "cpu": GhostClipping(ghost_clipping.norms, ghost_clipping.sums),
+    "gpu": GhostClipping(gpu_ghost_clipping.norms, gpu_ghost_clipping.sums),
 }
 
 
-def with_plan(
-    run: Callable[[Plan, GhostClipping | None], R], value_and_grad: ExampleGrad, batch: tuple
-) -> R:
-    """Calls `run` with the plan and the ghost clipping of the implementation in force."""
-    plans = make_plans(value_and_grad, batch, COST_MODELS)
-    versions = {name: functools.partial(run, plans[name], _GHOST_CLIPPING[name]) for name in plans}
-    if plans["cpu"].graph.has_effects:  # `tuned` branches, and `vmap` refuses a callback there.
-        return versions[local_implementation()]()
-    return tuned(versions["reference"], cpu=versions["cpu"], gpu=versions["gpu"])()
+def with_plan(run: Callable[[list[Plan], GhostClipping | None, bool], R], trace: Trace) -> R:
+    """Calls `run(plans, ghost_clipping, is_local)` for the implementation in force.
+
+    Under "auto" that is once for each platform. `is_local` is true for JAX's default backend.
+    """
+    local = local_implementation()
+
+    def version(name: str) -> Callable[[], R]:
+        return lambda: run(plans_for(name, trace), _GHOST_CLIPPING[name], name == local)
+
+    if has_side_effects(trace.jaxpr.effects):  # `tuned` branches, and `vmap` refuses them there.
+        return version(local)()
+    return tuned(version("reference"), cpu=version("cpu"), gpu=version("gpu"))()
+
+
+def plans_for(name: str, trace: Trace) -> list[Plan]:
+    """Those of one implementation. They know their platform only if `tuned` chooses by that."""
+    by_platform = IMPLEMENTATION.value == "auto" and not has_side_effects(trace.jaxpr.effects)
+    return make_plans(trace, _COST_MODELS[name], name if by_platform else None)

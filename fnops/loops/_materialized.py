@@ -1,4 +1,4 @@
-"""Norms and clipping of per-example gradients that exist as arrays with a leading batch axis."""
+"""Norms and sums of per-example gradients that exist as arrays with a leading batch axis."""
 
 import math
 from collections.abc import Sequence
@@ -7,20 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from fnops._core.dtypes import widen, widen_alike
-from fnops._core.values import and_masks, masked, masked_rows
+from fnops._core.values import masked_rows
 from fnops._sharding.explicit import replicate_axes
 from fnops._sharding.varying import varying_axes
-from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import scaled_norm
-
-
-def clip_scales(norms: Array, max_norm: Array, keep: Array | None) -> Array:
-    """`min(1, max_norm / norms)`, or 0 for an example that is masked or not finite."""
-    finite = norms < jnp.inf
-    over = finite & ~(norms <= max_norm)  # This form lets a `max_norm` of NaN spread.
-    scales = jnp.where(over, masked(over, max_norm) * safe_reciprocal(masked(over, norms)), 1)
-    return masked(and_masks(keep, finite), scales)
 
 
 def weighted_sum(scales: Array, grads: Array) -> Array:

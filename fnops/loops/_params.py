@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,13 +26,8 @@ class Params:
     structure: Any = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def split(cls, params: PyTree) -> "Params":
-        leaves, structure = jax.tree.flatten(params)
-        kinds = list(_leaf_kinds(params))
-        if leaves and "trained" not in kinds:
-            raise ArgumentTypeError(
-                "`params` holds no float arrays; pass the model's weights first"
-            )
+    def split(cls, tree: PyTree) -> "Params":
+        (leaves, structure), kinds = jax.tree.flatten(tree), list(_leaf_kinds(tree))
         trained, fixed, static = (
             [leaf if kind == wanted else None for leaf, kind in zip(leaves, kinds, strict=True)]
             for wanted in ("trained", "fixed", "static")
@@ -60,11 +55,9 @@ class Params:
 def _leaf_kinds(params: PyTree) -> Iterator[str]:
     """Each leaf's kind. A Python float in an equinox module is static, like a dropout rate."""
     for node in jax.tree.leaves(params, _is_module):
-        if inherits(node, "flax", "Module"):
-            _check_only_parameters(node)
         trained_scalars = () if inherits(node, "equinox", "Module") else (float, complex)
         for leaf in jax.tree.leaves(node):
-            if isinstance(leaf, Array | np.ndarray | np.generic):
+            if isinstance(leaf, Array | np.ndarray | np.generic | jax.ShapeDtypeStruct):
                 yield "trained" if jnp.issubdtype(leaf.dtype, jnp.inexact) else "fixed"
             else:
                 yield "trained" if isinstance(leaf, trained_scalars) else "static"
@@ -82,7 +75,20 @@ def _check_only_parameters(module: Any) -> None:
         )
 
 
-def prepare_arguments(params: PyTree, batch: tuple) -> tuple[Params, tuple]:
-    """Checks the arguments of a per-example function, and makes them fit for `jit`."""
+class Arguments(NamedTuple):
+    """The arguments of a per-example function, in a form that `jit` takes."""
+
+    params: Params
+    batch: tuple
+    shared: Params | None
+
+
+def prepare_arguments(params: PyTree, batch: tuple, shared: PyTree) -> Arguments:
     batch_size("batch", batch)
-    return Params.split(params), batch
+    for node in jax.tree.leaves(params, _is_module):
+        if inherits(node, "flax", "Module"):
+            _check_only_parameters(node)
+    split = Params.split(params)
+    if split.trained and not split.weights:
+        raise ArgumentTypeError("`params` holds no float arrays; pass the model's weights first")
+    return Arguments(split, batch, None if shared is None else Params.split(shared))

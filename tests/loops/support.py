@@ -4,11 +4,13 @@ import functools
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import fnops
 from fnops._tuning.choice import local_implementation
+from fnops.loops import _chunking
 from tests.support import assert_close, float64
 
 
@@ -21,7 +23,7 @@ def one_implementation(_implementation):
 
 def forms(loss, params, *batch):
     """Each leaf's form, by its path."""
-    lines = fnops.per_example_plan(loss)(params, *batch).splitlines()
+    lines = fnops.per_example_plan(loss)(params, *batch).split("\n\n")[0].splitlines()
     rows = [re.split(r"\s{2,}", " " + line) for line in lines[1:]]
     return {row[0].strip(): row[2] for row in rows}
 
@@ -61,3 +63,35 @@ def assert_matches_vmap(loss, params, *batch, rtol=1e-4, **options):
     total, info = fnops.clipped_grad(loss, max_norm, **options)(params, *batch)
     assert_close((info.losses, info.norms), (losses, norms), rtol)
     assert_clipped_sum(total, grads, norms, max_norm, rtol=rtol)
+
+
+def check_layers(layers, params, inputs, expected_forms=None, **options):
+    """Checks a dict of layers in one program. `params` and `inputs` have an entry for each.
+
+    The batch is repeated once for each layer with all others off, so that each layer's norms are
+    checked alone, and once with all on.
+    """
+
+    def loss(params, inputs, is_on):
+        outputs = {name: layer(params[name], *inputs[name]) for name, layer in layers.items()}
+        return sum(is_on[name] * (2 + jnp.sin(y + 1)).sum() for name, y in outputs.items())
+
+    count, repeats = len(jax.tree.leaves(inputs)[0]), len(layers) + 1
+    switches = np.c_[np.eye(len(layers)), np.ones(len(layers))].astype("f4").repeat(count, 1)
+    batch = (
+        jax.tree.map(lambda x: np.concatenate([x] * repeats), inputs),
+        dict(zip(layers, switches, strict=True)),
+    )
+    if expected_forms:
+        assert forms(loss, params, *batch) == expected_forms
+    assert_matches_vmap(loss, params, *batch, **options)
+
+
+@pytest.fixture(params=["keeps factors", "replays"])
+def either_plan(request, monkeypatch):
+    """Small models would always keep their factors. Use it with a loss that is new to the test."""
+    index, choose = -(request.param == "replays"), _chunking.choose_schedule
+    monkeypatch.setattr(
+        _chunking, "choose_schedule", lambda plans, *args, **kw: choose([plans[index]], *args, **kw)
+    )
+    return request.param

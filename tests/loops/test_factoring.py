@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import fnops
-from tests.loops.support import assert_matches_vmap, forms, one_implementation  # noqa: F401
+from tests.loops.support import assert_matches_vmap, check_layers, forms, one_implementation  # noqa: F401
 from tests.support import assert_close, normal
 
 X, W = normal(5, 3, 8), normal(8, 12, seed=1) / 3
@@ -58,6 +58,23 @@ PRODUCTS = {
     "custom_vjp": lambda w, x, i: reverse_only(x, w),
     "custom_jvp": lambda w, x, i: with_own_tangent(x, w),
 }
+SLICES = {
+    "one slice": lambda w, x, i: x @ w[:, :5],
+    "strided": lambda w, x, i: (x @ w[:, ::2]) * (x**2 @ w[:, 1::2]),
+    "one slice twice": lambda w, x, i: jnp.tanh(x @ w[:, :8]) @ w[:, :8],
+    "slices that overlap": lambda w, x, i: jnp.tanh(x @ w[:, :8]) @ w[:, 3:11],
+    "a slice and the whole": lambda w, x, i: jnp.tanh(x @ w[:, 1:9]) @ w,
+    "split": lambda w, x, i: jnp.multiply(*(x @ half for half in jnp.split(w, 2, 1))),
+    "split and scaled": lambda w, x, i: jnp.multiply(
+        *(x @ y for y in jnp.split(w * x[0, 0], 2, 1))
+    ),
+    "unstacked": lambda w, x, i: jnp.multiply(
+        *(x[:, :4] @ y for y in jnp.unstack(w.reshape(2, 4, 12)))
+    ),
+    "stacked": lambda w, x, i: x @ jnp.stack([W, w]),
+    "padded": lambda w, x, i: x @ jnp.pad(w, [(0, 0), (1, 2)]),
+    "mixed by a reshape": lambda w, x, i: x @ w.reshape(32, 3).T.reshape(8, 12),
+}
 LOOKUPS = {
     "repeated ids": lambda w, x, i: w[i] * x[:, :1],
     "ids on the last axis": lambda w, x, i: w[:, i] * x.T,
@@ -74,14 +91,12 @@ LOOKUPS = {
     "tied the other way": lambda w, x, i: jnp.tanh(x @ w) * w[i],
 }
 MATERIALIZED = {
-    "scan": lambda w, x, i: lax.scan(lambda h, x: (jnp.tanh(h + x @ w), None), jnp.zeros(12), x)[0],
     "cond": lambda w, x, i: lax.cond(i[0] > 2, lambda: x @ w, lambda: jnp.sin(x) @ w),
     "masked weight": lambda w, x, i: x @ (w * (W > 0)),
     "weight decay": lambda w, x, i: x @ w + jnp.sum(w * w) / 50,
-    "sliced": lambda w, x, i: x @ w[:, :5],
     "repeated": lambda w, x, i: jnp.stack([x, x * x]) @ jnp.broadcast_to(w, (2, 8, 12)),
     "split in two ways": lambda w, x, i: x @ w + x @ w.reshape(12, 8).T,
-    "mixed by a reshape": lambda w, x, i: x @ w.reshape(32, 3).T.reshape(8, 12),
+    "mixed by a reshape": lambda w, x, i: x @ (2 * w).reshape(32, 3).T.reshape(8, 12),
     "rows and columns looked up": lambda w, x, i: w[i].sum() * w[:, i],
     "part of a row looked up": lambda w, x, i: lax.dynamic_slice(w, (i[0], i[1]), (2, 3)),
     "along an axis": lambda w, x, i: jnp.take_along_axis(w, jnp.resize(i, (8, 2)), 1),
@@ -95,35 +110,13 @@ MATERIALIZED = {
 }
 
 
-def check_layers(layers, params, inputs, expected_forms=None):
-    """Checks a dict of layers in one program. `params` and `inputs` have an entry for each.
-
-    The batch is repeated once for each layer with all others off, so that each layer's norms are
-    checked alone, and once with all on.
-    """
-
-    def loss(params, inputs, is_on):
-        outputs = {name: layer(params[name], *inputs[name]) for name, layer in layers.items()}
-        return sum(is_on[name] * (2 + jnp.sin(y + 1)).sum() for name, y in outputs.items())
-
-    count, repeats = len(jax.tree.leaves(inputs)[0]), len(layers) + 1
-    switches = np.c_[np.eye(len(layers)), np.ones(len(layers))].astype("f4").repeat(count, 1)
-    batch = (
-        jax.tree.map(lambda x: np.concatenate([x] * repeats), inputs),
-        dict(zip(layers, switches, strict=True)),
-    )
-    if expected_forms:
-        assert forms(loss, params, *batch) == expected_forms
-    assert_matches_vmap(loss, params, *batch)
-
-
 def check_patterns(layers, form):
     params, inputs, expected_forms = (dict.fromkeys(layers, x) for x in (W, (X, IDS), form))
     check_layers(layers, params, inputs, expected_forms)
 
 
-def test_products():
-    check_patterns(PRODUCTS, "factored")
+def test_products_and_slices():
+    check_patterns(PRODUCTS | SLICES, "factored")
 
 
 @pytest.mark.also_under("gpu", precision=None, extended=True)

@@ -19,11 +19,17 @@ from fnops._core.batching import register_batcher
 def take_block(x: Array, start: Array, size: int, axis: int = -1) -> tuple[Array, Array]:
     """Returns `x`, to put back in the carry, and its `size` entries along `axis` from `start`.
 
-    `vmap` must not batch `start`.
+    `vmap` must not batch `start`. If two of a scan's blocks overlap, only one of them may use each
+    entry that they share. Per-example clipping relies on that.
     """
     # The axis is counted from the end, so that it stays the same under `vmap`.
     x, block = _take_block_p.bind(x, start, size=size, axis=axis % x.ndim - x.ndim)
     return x, block
+
+
+def add_block(x: Array, block: Array, start: Array, axis: int = -1) -> Array:
+    """Adds `block` to `x` along `axis` from `start`. This is the transpose of `take_block`."""
+    return _add_block_p.bind(x, block, start, axis=axis % x.ndim - x.ndim)
 
 
 def _take_impl(x: Array, start: Array, *, size: int, axis: int) -> list[Array]:
@@ -31,7 +37,6 @@ def _take_impl(x: Array, start: Array, *, size: int, axis: int) -> list[Array]:
 
 
 def _add_impl(x: Array, block: Array, start: Array, *, axis: int) -> Array:
-    """Adds `block` to `x` from `start`. This is the transpose of `take_block`."""
     block += lax.dynamic_slice_in_dim(x, start, block.shape[axis], axis)
     return lax.dynamic_update_slice_in_dim(x, block, start, axis)
 

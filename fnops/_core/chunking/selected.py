@@ -23,36 +23,66 @@ def map_selected(
     Other rows therefore cost nothing, even under `vmap`, where a `cond` inside `map_chunks` would
     run for all of them. Unlike `map_chunks`, this has no derivative.
     """
-    num_shards = num_shards_along(wanted, 0, size)
-    shard_size = wanted.shape[0] // num_shards
-    num_lanes = max(min(size // num_shards, shard_size), 1) if isinstance(shard_size, int) else 1
-    lane_size = -(-shard_size // num_lanes)
+    lanes = _Lanes(wanted, size)
 
-    def split_shards(x: Array) -> Array:
-        return split_by_shard(reshard_rows_like(x, wanted), 0, num_shards)
+    def update(results: PyTree, rows: PyTree, taken: Array) -> PyTree:
+        def write(new: Array, old: Array) -> Array:
+            return jnp.where(taken, lanes.split_shards(new)[..., None], old)
 
-    def to_lanes(x: Array) -> Array:
-        """From (row,) to (shard, lane, position in the lane)."""
-        padded = jnp.pad(split_shards(x), [(0, 0), (0, num_lanes * lane_size - shard_size)])
-        return split_axes(padded, [(num_shards,), (num_lanes, lane_size)])
+        return jax.tree.map(write, step(rows), results)
 
-    def from_lanes(x: Array) -> Array:
-        return merge_axes(merge_axes(x, 1)[:, :shard_size], 0)
+    results = lanes.visit(update, batch, jax.tree.map(lanes.split, results))
+    return jax.tree.map(lanes.merge, results)
 
-    def body(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        pending, results = carry
-        first = lax.argmax(pending, 2, jnp.int32)
-        taken = pending & (jnp.arange(lane_size, dtype=jnp.int32)[None, None] == first[..., None])
-        rows = first + lane_size * jnp.arange(num_lanes, dtype=jnp.int32)[None]
-        gather = jax.vmap(lambda x, rows: jnp.take(x, rows, 0, mode="clip"))
-        updates = step(jax.tree.map(lambda x: merge_axes(gather(split_shards(x), rows), 0), batch))
 
-        def update(new: Array, old: Array) -> Array:
-            return jnp.where(taken, split_shards(new)[..., None], old)
+def sum_selected(
+    step: Callable[[PyTree, Array], PyTree], batch: PyTree, wanted: Array, totals: PyTree
+) -> PyTree:
+    """Like `map_selected`, but adds `step(rows, is_wanted)` to `totals`.
 
-        return pending & ~taken, jax.tree.map(update, updates, results)
+    `step` gets one row from each shard, and must leave out those that are not wanted.
+    """
 
-    carry = unify_varying(jax.tree.map(to_lanes, (wanted, results)))
-    carry = cast_varying_as_result(body, carry)
-    _, results = lax.while_loop(lambda carry: any_across_vmap(carry[0]), body, carry)
-    return jax.tree.map(from_lanes, results)
+    def update(totals: PyTree, rows: PyTree, taken: Array) -> PyTree:
+        return jax.tree.map(jnp.add, totals, step(rows, merge_axes(taken.any(2), 0)))
+
+    return _Lanes(wanted, 1).visit(update, batch, totals)
+
+
+class _Lanes:
+    """The rows of a batch, arranged as (shard, lane, position in the lane)."""
+
+    def __init__(self, wanted: Array, size: int) -> None:
+        self._wanted, self._num_shards = wanted, num_shards_along(wanted, 0, size)
+        self._shard_size = rows = wanted.shape[0] // self._num_shards
+        self._count = max(min(size // self._num_shards, rows), 1) if isinstance(rows, int) else 1
+        self._length = -(-rows // self._count)
+
+    def split_shards(self, x: Array) -> Array:
+        return split_by_shard(reshard_rows_like(x, self._wanted), 0, self._num_shards)
+
+    def split(self, x: Array) -> Array:
+        padding = [(0, 0), (0, self._count * self._length - self._shard_size)]
+        padded = jnp.pad(self.split_shards(x), padding)
+        return split_axes(padded, [(self._num_shards,), (self._count, self._length)])
+
+    def merge(self, x: Array) -> Array:
+        return merge_axes(merge_axes(x, 1)[:, : self._shard_size], 0)
+
+    def visit(self, update: Callable[..., PyTree], batch: PyTree, state: PyTree) -> PyTree:
+        """Repeats `state = update(state, rows, taken)`. `taken` flags the wanted ones of `rows`."""
+        gather = jax.vmap(lambda x, indices: jnp.take(x, indices, 0, mode="clip"))
+
+        def body(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+            pending, state = carry
+            first = lax.argmax(pending, 2, jnp.int32)
+            positions = jnp.arange(self._length, dtype=jnp.int32)[None, None]
+            taken = pending & (positions == first[..., None])
+            indices = first + self._length * jnp.arange(self._count, dtype=jnp.int32)[None]
+            rows = jax.tree.map(
+                lambda x: merge_axes(gather(self.split_shards(x), indices), 0), batch
+            )
+            return pending & ~taken, update(state, rows, taken)
+
+        carry = cast_varying_as_result(body, unify_varying((self.split(self._wanted), state)))
+        return lax.while_loop(lambda carry: any_across_vmap(carry[0]), body, carry)[1]

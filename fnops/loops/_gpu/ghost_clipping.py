@@ -1,87 +1,118 @@
 """Ghost clipping on the factors as they are, neither widened nor rescaled.
 
 This fast path is accurate for ordinary examples. An example that is not finite, is out of range or
-nearly cancels falls back to the general code, and so do all derivatives. Which path an example
-takes depends on that example alone.
+nearly cancels falls back to the general code, one at a time, and derivatives take that code too.
+Which path an example takes depends on that example alone.
 """
 
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.chunking.selected import map_selected, sum_selected
 from fnops._core.dtypes import widen
-from fnops._core.values import and_masks, any_across_vmap, masked_rows
+from fnops._core.values import any_across_vmap, masked, masked_rows
 from fnops._sharding.varying import varying_axes
 from fnops._tuning.transforms import unless_differentiated
 from fnops.loops._gpu.products import precise_einsum
-from fnops.loops._materialized import clip_scales, joint_norm
+from fnops.loops._materialized import joint_norm
 from fnops.loops.factoring import _ghost_clipping as general
-from fnops.loops.factoring._factors import Clipped, FactoredGrad, MixedGrads, Rows
+from fnops.loops.factoring._factors import FactoredGrad, MixedGrads, Norms, Rows
 from fnops.loops.factoring._gram import GramBlock, gram_blocks
 from fnops.loops.factoring._outer_products import apply_coefficients, summed_product
 
 _CANCELLATION = 2**-6  # A square below this share of its summands' magnitude has lost digits.
 _UNDERFLOW = 2**-74  # Times one Gram matrix, this is far above what underflow in the other loses.
-_MIN_SCALE = 2**-24  # The square of a row that is scaled by less might underflow.
+_MAX_SCALE = 2**24  # The square of a row that is scaled up or down by more might be out of range.
 
 
-def norms(grads: MixedGrads) -> Array:
+class _Hints(NamedTuple):
+    is_ordinary: Array  # Whether the fast path's norm of the example is accurate.
+    factored_square: Array  # What the factored weights add to its square.
+
+
+def norms(grads: MixedGrads) -> Norms:
     """As `general.norms`."""
     if not _has_fast_path(grads):
         return general.norms(grads)
-    return unless_differentiated(_fast_norms, general.norms)(_reduce_materialized(grads))
+    return unless_differentiated(_fast_norms, _general_norms)(_reduce_materialized(grads))
 
 
-def clip(grads: MixedGrads, max_norm: Array, keep: Array | None) -> Clipped:
-    """As `general.clip`."""
-    if not _has_fast_path(grads):
-        return general.clip(grads, max_norm, keep)
-    grads = _reduce_materialized(grads)
-    return unless_differentiated(_fast_clip, general.clip)(grads, max_norm, keep)
+def sums(
+    grads: list[FactoredGrad], norms: Norms, scales: Array, dtypes: Sequence[Any]
+) -> list[Array]:
+    """As `general.sums`."""
+    if norms.hints is None:
+        return general.sums(grads, norms, scales, dtypes)
+    versions = (functools.partial(f, dtypes=dtypes) for f in (_fast_sums, general.sums))
+    return unless_differentiated(*versions)(grads, norms, scales)
 
 
-def _fast_norms(grads: MixedGrads) -> Array:
-    norms, accurate = _unscaled_norms(grads)
-    return lax.cond(
-        any_across_vmap(~accurate),
-        lambda: jnp.where(accurate, norms, general.norms(grads)),
-        lambda: norms,
+def _general_norms(grads: MixedGrads) -> Norms:
+    value, error, _ = general.norms(grads)
+    return Norms(value, error, _Hints(jnp.zeros_like(value, bool), jnp.zeros_like(value)))
+
+
+def _fast_norms(grads: MixedGrads) -> Norms:
+    blocks = _blocks(grads.factored, (grad.parts for grad in grads.factored))
+    factored_square = _sum_per_example(block.summands for block in blocks)
+    square = sum((norm * norm for norm in grads.materialized), factored_square)
+    magnitude = _sum_per_example(
+        block.magnitudes + _UNDERFLOW * (jnp.abs(block.left) + jnp.abs(block.right))
+        for block in blocks
     )
+    accurate = (square > _CANCELLATION * magnitude + _UNDERFLOW) & (square < jnp.inf)
+    fast = Norms(jnp.sqrt(jnp.maximum(square, 0)), jnp.zeros_like(square))
+
+    def with_fallback() -> tuple[Norms, Array]:
+        """A gradient of 0, which is common under a hinge loss, is told from an underflow first."""
+        parts = [rows for grad in grads.factored for rows in grad.parts]
+        conditions = [*map(_has_zero_factor, parts), *(norm == 0 for norm in grads.materialized)]
+        is_ordinary = accurate | functools.reduce(jnp.logical_and, conditions, square == 0)
+        return map_selected(general.norms, grads, ~is_ordinary, fast), is_ordinary
+
+    result, is_ordinary = lax.cond(
+        any_across_vmap(~accurate), with_fallback, lambda: (fast, accurate)
+    )
+    return result._replace(hints=_Hints(is_ordinary, factored_square))
 
 
-def _fast_clip(grads: MixedGrads, max_norm: Array, keep: Array | None) -> Clipped:
-    norms, accurate = _unscaled_norms(grads)
-    scales = clip_scales(norms, max_norm, keep)
-    clipped = [[_scale_rows(rows, scales) for rows in grad.parts] for grad in grads.factored]
-    accurate &= (scales == 0) | (scales > _MIN_SCALE)
+def _fast_sums(
+    grads: list[FactoredGrad], norms: Norms, scales: Array, dtypes: Sequence[Any]
+) -> list[Array]:
+    in_range = (scales == 0) | ((scales > 1 / _MAX_SCALE) & (scales < _MAX_SCALE))
+    accurate, clipped = norms.hints.is_ordinary & in_range, _scale(grads, scales)
     if any(x.dtype == jnp.bfloat16 for x in jax.tree.leaves(clipped)):
         # Scaling has rounded the rows. This measures what they will really add to the sum.
-        square = _sum_per_example(block.summands for block in _blocks(grads.factored, clipped))
-        square = sum(((scales * norm) ** 2 for norm in grads.materialized), square)
-        accurate &= square <= (general.MAX_OVERSHOOT * max_norm) ** 2
+        square = _sum_per_example(block.summands for block in _blocks(grads, clipped))
+        allowed = norms.hints.factored_square + (general.MAX_OVERSHOOT**2 - 1) * norms.value**2
+        accurate &= square <= scales**2 * allowed
 
-    def sums(clipped: list[list[Rows]]) -> list[Array]:
+    def products(clipped: list[list[Rows]]) -> list[Array]:
         return [
             summed_product(parts, grad.left_size, functools.partial(precise_einsum, grad.precision))
-            for grad, parts in zip(grads.factored, clipped, strict=True)
+            for grad, parts in zip(grads, clipped, strict=True)
         ]
 
-    def with_fallback() -> Clipped:
-        fallback = general.clip(grads, max_norm, and_masks(keep, ~accurate))
-        fast_sums = sums(jax.tree.map(functools.partial(masked_rows, accurate), clipped))
-        return Clipped(
-            jnp.where(accurate, norms, fallback.norms),
-            jnp.where(accurate, scales, fallback.scales),
-            list(map(jnp.add, fast_sums, fallback.sums)),
-        )
+    def cast(totals: list[Array]) -> list[Array]:
+        return [total.astype(dtype) for total, dtype in zip(totals, dtypes, strict=True)]
 
-    return lax.cond(
-        any_across_vmap(~accurate), with_fallback, lambda: Clipped(norms, scales, sums(clipped))
-    )
+    def with_fallback() -> list[Array]:
+        finite = jax.tree.map(functools.partial(masked_rows, scales != 0), grads)
+        totals = products(_scale(finite, masked(accurate, scales)))
+
+        def general_sums(selected: tuple, is_wanted: Array) -> list[Array]:
+            grads, scales = selected
+            return general.sums(grads, None, masked(is_wanted, scales), [x.dtype for x in totals])
+
+        return cast(sum_selected(general_sums, (finite, scales), ~accurate & (scales != 0), totals))
+
+    return lax.cond(any_across_vmap(~accurate), with_fallback, lambda: cast(products(clipped)))
 
 
 def _has_fast_path(grads: MixedGrads) -> bool:
@@ -104,38 +135,19 @@ def _reduce_materialized(grads: MixedGrads) -> MixedGrads:
     return dataclasses.replace(grads, materialized=[norm])
 
 
-def _unscaled_norms(grads: MixedGrads) -> tuple[Array, Array]:
-    """Each example's norm, and whether it is accurate."""
-    blocks = _blocks(grads.factored, (grad.parts for grad in grads.factored))
-    square = _sum_per_example(block.summands for block in blocks)
-    square = sum((norm * norm for norm in grads.materialized), square)
-    magnitude = _sum_per_example(
-        block.magnitudes + _UNDERFLOW * (jnp.abs(block.left) + jnp.abs(block.right))
-        for block in blocks
-    )
-    accurate = (square > _CANCELLATION * magnitude + _UNDERFLOW) & (square < jnp.inf)
-
-    def is_exactly_zero() -> Array:
-        """Tells a gradient of 0, which is common under a hinge loss, from an underflow."""
-        parts = [rows for grad in grads.factored for rows in grad.parts]
-        conditions = [*map(_has_zero_factor, parts), *(norm == 0 for norm in grads.materialized)]
-        is_zero = functools.reduce(jnp.logical_and, conditions, square == 0)
-        return lax.optimization_barrier(is_zero)  # Otherwise XLA would run this branch every time.
-
-    any_zero = any_across_vmap(square == 0)
-    accurate |= lax.cond(any_zero, is_exactly_zero, lambda: jnp.zeros_like(accurate))
-    return jnp.sqrt(jnp.maximum(square, 0)), accurate
-
-
 def _has_zero_factor(rows: Rows) -> Array:
     factors = [rows.right] if rows.is_lookup else [rows.left, rows.right]
     return functools.reduce(jnp.logical_or, (jnp.all(x == 0, (1, 2, 3)) for x in factors))
 
 
-def _scale_rows(rows: Rows, scales: Array) -> Rows:
-    """The rows times `scales`. A product's factors absorb them, rounded as it will see them."""
-    scaled = rows._replace(coefficients=rows.coefficients * scales[:, None, None])
-    return scaled if rows.is_lookup else Rows(*apply_coefficients(scaled), rows.coefficients)
+def _scale(grads: Sequence[FactoredGrad], scales: Array) -> list[list[Rows]]:
+    """Each weight's rows times `scales`. A product's factors absorb them, and are rounded."""
+
+    def scale(rows: Rows) -> Rows:
+        scaled = rows._replace(coefficients=rows.coefficients * scales[:, None, None])
+        return scaled if rows.is_lookup else Rows(*apply_coefficients(scaled), rows.coefficients)
+
+    return [list(map(scale, grad.parts)) for grad in grads]
 
 
 def _blocks(grads: Sequence[FactoredGrad], parts: Iterable[list[Rows]]) -> list[GramBlock]:

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from fnops.loops.factoring._dot_general import precision_of
-from fnops.loops.factoring._graph import Value
 from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Axis, Factor, Term, Unfactorable
+from fnops.loops.graph._values import Value
 
 
 def convolution_term(value: Value) -> Term:
@@ -49,5 +49,6 @@ def convolution_term(value: Value) -> Term:
         Factor((image,), patches),
         Factor((cotangent,), lambda x: x.transpose(*cotangent_spec[1:], cotangent_spec[0])),
         precision_of(value),
+        beats_jaxpr=True,  # `vmap` would make the convolution a grouped one.
     )
     return term.transpose(shape, np.argsort(kernel_spec).tolist())

@@ -1,125 +1,180 @@
-"""Evaluating a plan on a chunk of examples."""
+"""Evaluating a plan on a chunk of examples: one pass for the norms, and a second for the sums."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from fnops._compat.vmap_reshape import replicated_reshape
-from fnops._core.dtypes import wide_dtype, widen
-from fnops._sharding.explicit import replicate
-from fnops._sharding.varying import cast_varying, varying_axes
-from fnops.loops._materialized import weighted_sum
-from fnops.loops.factoring._factors import FactoredGrad, GhostClipping, MixedGrads
-from fnops.loops.factoring._graph import Value
-from fnops.loops.factoring._outer_products import per_example_products
-from fnops.loops.factoring._plan import LeafPlan, Plan
-from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Axis, Term, side_size
+from fnops._core.dtypes import widen
+from fnops._core.values import masked
+from fnops.loops._clip_rule import clip_scales
+from fnops.loops._materialized import joint_norm, weighted_sum
+from fnops.loops.factoring._factors import FactoredGrad, GhostClipping, MixedGrads, Norms
+from fnops.loops.factoring._layout import Piece, Stack
+from fnops.loops.factoring._plan import Layers, Plan, Scope
+from fnops.loops.graph._batched_scan import Mapped, outside_vmap, scan_chunk
+from fnops.loops.graph._values import Env, Value, evaluate
 
-# One weight's per-example gradients: as factors, as an array, or None if they are all 0.
-Grad = FactoredGrad | Array | None
+Grad = FactoredGrad | Array  # One piece's gradients, with a leading axis of examples.
+GroupNorms = dict[int, Norms]
+
+_REPLAY_TOLERANCE = 1.001  # A layer's gradient may be this much larger when it is computed again.
+
+
+class _FirstPass(NamedTuple):
+    """What a scan over layers leaves for its second pass."""
+
+    arrays: dict[Value, Mapped]  # By the value of the body that each feeds.
+    norms: GroupNorms  # As (layer, example).
 
 
 class ChunkGrads:
-    """The `losses`, `aux` and gradients of a chunk, each gradient in the form that `plan` chose."""
+    """The `losses`, `aux` and gradients of a chunk, each gradient in the form that `plan` chose.
 
-    def __init__(self, plan: Plan, chunk: tuple) -> None:
-        (self.losses, self.aux), evaluated = jax.vmap(functools.partial(_evaluate, plan))(chunk)
-        self._leaves = plan.leaves
-        self._grads = list(map(_in_planned_form, plan.leaves, evaluated))
-        factored = [grad for grad in self._grads if isinstance(grad, FactoredGrad)]
-        materialized = [grad for grad in self._grads if isinstance(grad, Array)]
-        if not factored and not materialized:  # The norms are 0, but still need a shape.
-            materialized = [widen(jnp.zeros_like(self.losses))]
-        self._mixed = MixedGrads(factored, materialized, varying_axes(self.losses))
+    Args:
+        groups: The number of each weight's group.
+        sums: Whether `sums` will be called.
+    """
 
-    @property
-    def norm_dtype(self) -> np.dtype:
-        rights = [grad.factors[0][1] for grad in self._mixed.factored]
-        dtypes = (wide_dtype(x.real.dtype) for x in (*rights, *self._mixed.materialized))
-        return max(dtypes, key=lambda dtype: dtype.itemsize)
+    def __init__(
+        self,
+        plan: Plan,
+        ghost: GhostClipping,
+        chunk: tuple,
+        groups: Sequence[int],
+        *,
+        sums: bool,
+    ) -> None:
+        self._plan, self._ghost, self._groups, self._has_sums = plan, ghost, groups, sums
+        self._examples = jax.tree.leaves(chunk)[0]
+        self._batch_axes = frozenset(plan.outputs[0].aval.mat.varying)
+        self._first_passes: dict[Value, _FirstPass] = {}
+        self._top_grads, (self.losses, self.aux) = jax.vmap(self._evaluate_example)(chunk)
+        self._top_norms = self._scope_norms(plan.top, self._top_grads)
 
-    def norms(self, ghost: GhostClipping) -> Array:
-        """Each example's norm over all weights."""
-        return ghost.norms(self._mixed)
+    def norms(self, group: int) -> Norms:
+        """Each example's norm over the weights of one group."""
+        scopes = [self._top_norms, *(first.norms for first in self._first_passes.values())]
+        parts = [norms[group] for norms in scopes if group in norms]
+        if not parts:
+            return Norms(*[widen(jnp.zeros_like(self.losses))] * 2)
+        if len(parts) == 1 and group in self._top_norms:
+            return parts[0]
+        values, errors = ([part[i].T for part in parts] for i in range(2))
+        return Norms(joint_norm(values, self._batch_axes), joint_norm(errors, self._batch_axes))
 
-    def clip_and_sum(
-        self, ghost: GhostClipping, max_norm: Array, keep: Array | None
-    ) -> tuple[Array, list[Array]]:
-        """The norms, and each weight's sum of the kept examples' clipped gradients."""
-        clipped = ghost.clip(self._mixed, max_norm, keep)
-        factored_sums = iter(clipped.sums)
+    def sums(self, scales: Sequence[Array], dtypes: Sequence[Any]) -> list[Array]:
+        """Each weight's sum of the examples' gradients, times the `scales` of its group."""
+        by_group = dict(enumerate(scales))
+        sums: dict = self._scope_sums(
+            self._plan.top, self._top_grads, self._top_norms, by_group, dtypes
+        )
+        for layers in self._plan.layers:
+            sums |= self._second_pass(layers, by_group, dtypes)
+        return [
+            x.assemble(sums, dtype) for x, dtype in zip(self._plan.layouts, dtypes, strict=True)
+        ]
 
-        def clipped_sum(leaf: LeafPlan, grad: Grad) -> Array:
-            aval = leaf.value.aval
-            if grad is None:
-                return cast_varying(jnp.zeros(aval.shape, wide_dtype(aval.dtype)), aval.mat.varying)
-            is_factored = isinstance(grad, FactoredGrad)
-            total = next(factored_sums) if is_factored else weighted_sum(clipped.scales, grad)
-            return _to_weight_layout(total, leaf.axes).reshape(aval.shape) if leaf.terms else total
+    def _evaluate_example(self, example: tuple) -> tuple[list, Any]:
+        plan, leaves = self._plan, jax.tree.leaves(example)
+        overrides = {x.scan: functools.partial(self._first_pass, x, leaves[0]) for x in plan.layers}
+        arguments = dict(zip(plan.graph.arguments, leaves, strict=True))
+        targets = plan.targets(sums=self._has_sums)
+        env = dict(
+            zip(targets, evaluate(arguments, targets, plan.graph.effects, overrides), strict=True)
+        )
+        return env[plan.top.grads], jax.tree.map(env.get, plan.outputs)
 
-        return clipped.norms, list(map(clipped_sum, self._leaves, self._grads))
+    def _first_pass(self, layers: Layers, mapped: Array, env: Env, wanted: set[Value]) -> Env:
+        """Runs the backward scan under `vmap`, and takes each layer's norms inside it."""
+        scan, loop = layers.scan, layers.scan.prune(wanted)
+
+        def run(operands: dict[Any, Mapped]) -> dict[Value, Mapped]:
+            def norms(grads: list[Grad], _: None) -> GroupNorms:
+                return self._scope_norms(layers.scope, grads)
+
+            outputs, stacked = scan_chunk(
+                scan, loop, operands, self._examples, layers.output, norms
+            )
+            if self._has_sums:
+                operands |= {x: outputs[scan.stack(x)] for x in layers.saved}
+            self._first_passes[layers.output] = _FirstPass(operands, stacked)
+            return outputs
+
+        return outside_vmap(run, {None: mapped} | scan.read_operands(loop, env)) | {
+            layers.output: None
+        }
+
+    def _second_pass(
+        self, layers: Layers, scales: Mapping[int, Array], dtypes: Sequence[Any]
+    ) -> dict[Stack, Array]:
+        first, scope = self._first_passes[layers.output], layers.scope
+
+        def layer_sums(grads: list[Grad], norms: GroupNorms) -> list[Array]:
+            layer_scales = scales
+            if self._plan.replays:
+                again = self._scope_norms(scope, grads)
+                layer_scales = {i: scales[i] * _shrinkage(norms[i], again[i]) for i in norms}
+                norms = again
+            sums = self._scope_sums(scope, grads, norms, layer_scales, dtypes)
+            return [
+                _sharded_as(x.value, x.layout.assemble(sums, dtypes[x.leaf])) for x in layers.stacks
+            ]
+
+        loop = layers.second_pass
+        _, sums = scan_chunk(
+            layers.scan, loop, first.arrays, self._examples, layers.output, layer_sums, first.norms
+        )
+        return dict(zip(layers.stacks, sums, strict=True))
+
+    def _by_group(self, scope: Scope, grads: list[Grad]) -> dict[int, dict[Piece, Any]]:
+        groups: dict[int, dict[Piece, Any]] = {}
+        for piece, grad in zip(scope.pieces, grads, strict=True):
+            groups.setdefault(self._groups[piece.leaf], {})[piece] = grad
+        return groups
+
+    def _scope_norms(self, scope: Scope, grads: list[Grad]) -> GroupNorms:
+        def norms(grads: dict[Piece, Any]) -> Norms:
+            factored = [grad for piece, grad in grads.items() if piece.terms]
+            materialized = [grad for piece, grad in grads.items() if not piece.terms]
+            return self._ghost.norms(MixedGrads(factored, materialized, self._batch_axes))
+
+        return {group: norms(members) for group, members in self._by_group(scope, grads).items()}
+
+    def _scope_sums(
+        self,
+        scope: Scope,
+        grads: list[Grad],
+        norms: GroupNorms,
+        scales: Mapping[int, Array],
+        dtypes: Sequence[Any],
+    ) -> dict[Piece, Array]:
+        sums = {}
+        for group, members in self._by_group(scope, grads).items():
+            factored = {piece: grad for piece, grad in members.items() if piece.terms}
+            types = [dtypes[piece.leaf] for piece in factored]
+            totals = self._ghost.sums(list(factored.values()), norms[group], scales[group], types)
+            sums |= dict(zip(factored, totals, strict=True))
+            for piece, grad in members.items():
+                if not piece.terms:
+                    sums[piece] = weighted_sum(scales[group], grad).astype(dtypes[piece.leaf])
+        return sums
 
 
-def _evaluate(plan: Plan, example: tuple) -> tuple[Any, list]:
-    """One example's `(loss, aux)`, and for each weight its factors, its gradient or None."""
-    needed = [*jax.tree.leaves(plan.outputs), *(v for leaf in plan.leaves for v in leaf.sources)]
-    env = plan.graph.evaluate(jax.tree.leaves(example), needed)
+def _shrinkage(first: Norms, again: Norms) -> Array:
+    """What keeps a layer's gradient within the norm that it was clipped by. It is nearly always 1.
 
-    def evaluate_leaf(leaf: LeafPlan) -> Any:
-        if leaf.terms:
-            return _build_factors(leaf, env, plan.costs.keeps_bfloat16)
-        return None if leaf.form == "zero" else replicate(widen(jnp.asarray(env[leaf.value])))
-
-    return jax.tree.map(env.get, plan.outputs), list(map(evaluate_leaf, plan.leaves))
+    XLA may round a backward pass differently the second time, which matters where rows cancel.
+    """
+    before, after = lax.stop_gradient((first.value + first.error, again.value + again.error))
+    finite = (before < jnp.inf) & (after < jnp.inf)
+    return masked(finite, clip_scales(masked(finite, after), _REPLAY_TOLERANCE * before))
 
 
-def _build_factors(leaf: LeafPlan, env: Mapping[Value, Any], keeps_bfloat16: bool) -> list[tuple]:
-    """The left and right factor of all look-ups together, then those of all other terms."""
-    wide, factors = wide_dtype(leaf.value.aval.dtype), []
-    for is_lookup in True, False:
-        terms = [term for term in leaf.terms if term.is_lookup == is_lookup]
-        if not terms:
-            continue
-        pairs = [(term.left.evaluate(env), term.right.evaluate(env)) for term in terms]
-        floats = [right for _, right in pairs] if is_lookup else jax.tree.leaves(pairs)
-        is_bfloat16 = wide == jnp.float32 and all(x.dtype == jnp.bfloat16 for x in floats)
-        dtype = np.dtype(jnp.bfloat16) if keeps_bfloat16 and is_bfloat16 else wide
-        pairs = [_to_rows(term, *pair, dtype) for term, pair in zip(terms, pairs, strict=True)]
-        factors.append(tuple(jnp.concatenate(side, 1) for side in zip(*pairs, strict=True)))
-    return factors
-
-
-def _to_rows(term: Term, left: Array, right: Array, dtype: np.dtype) -> tuple[Array, Array]:
-    """A term's factors as (group, row, entry). Ids have no last axis."""
-
-    def arrange(x: Array, side: str) -> Array:
-        axes = [axis for axis in term.axes if axis.side in (side, GROUP)]
-        x = replicated_reshape(x.astype(dtype), (term.rows, *(axis.size for axis in axes)))
-        group_dims = [1 + i for i, axis in enumerate(axes) if axis.side == GROUP]
-        entry_dims = [1 + i for i, axis in enumerate(axes) if axis.side == side]
-        shape = side_size(axes, GROUP), term.rows, side_size(axes, side)
-        return replicated_reshape(x.transpose(*group_dims, 0, *entry_dims), shape)
-
-    return left[None] if term.is_lookup else arrange(left, LEFT), arrange(right, RIGHT)
-
-
-def _in_planned_form(leaf: LeafPlan, evaluated: Any) -> Grad:
-    """A gradient that is multiplied out from terms stays as (example, group, left, right)."""
-    if not leaf.terms:
-        return evaluated
-    grad = FactoredGrad(evaluated, side_size(leaf.axes, LEFT), leaf.terms[-1].precision)
-    if leaf.form == "factored":
-        return grad
-    return per_example_products(grad.parts, grad.left_size, grad.precision)
-
-
-def _to_weight_layout(x: Array, axes: Sequence[Axis]) -> Array:
-    """From (group, left, right) to the order of `axes`."""
-    sides = GROUP, LEFT, RIGHT
-    order = [i for side in sides for i, axis in enumerate(axes) if axis.side == side]
-    return x.reshape([axes[i].size for i in order]).transpose(np.argsort(order).tolist())
+def _sharded_as(value: Value, x: Array) -> Array:
+    """A layer's sum is split like its weight, so that no device holds the whole stack."""
+    sharding = value.aval.sharding
+    return jax.sharding.reshard(x, sharding) if any(sharding.spec) else x

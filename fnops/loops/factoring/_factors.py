@@ -6,7 +6,7 @@ Groups are the batch axes of an einsum, or those of a grouped convolution.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -73,14 +73,21 @@ class MixedGrads:
     batch_axes: frozenset = dataclasses.field(metadata={"static": True})
 
 
-class Clipped(NamedTuple):
-    norms: Array  # Each example's, before clipping.
-    scales: Array  # What each example's gradient is multiplied by.
-    sums: list[Array]  # Each factored weight's clipped sum, as (group, left, right).
+class Norms(NamedTuple):
+    """Each example's norm over some weights.
+
+    Attributes:
+        error: How far rounding may take the product of the factors from the true gradient.
+        hints: Whatever else an implementation's `norms` has to tell its `sums`.
+    """
+
+    value: Array
+    error: Array
+    hints: Any = None
 
 
 class GhostClipping(NamedTuple):
-    """One implementation's versions of `norms` and `clip`, as defined in `_ghost_clipping`."""
+    """One implementation's versions of `norms` and `sums`, as defined in `_ghost_clipping`."""
 
-    norms: Callable[[MixedGrads], Array]
-    clip: Callable[[MixedGrads, Array, Array | None], Clipped]
+    norms: Callable[[MixedGrads], Norms]
+    sums: Callable[[list[FactoredGrad], Norms, Array, Sequence[Any]], list[Array]]

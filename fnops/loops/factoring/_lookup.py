@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fnops.loops.factoring._graph import Value
 from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Factor, Term, Unfactorable
+from fnops.loops.graph._values import Value
 
 
 class _Indices(NamedTuple):

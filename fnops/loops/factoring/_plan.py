@@ -1,97 +1,97 @@
-"""Mixed ghost clipping: choosing, for each weight, between its factors and its gradient."""
+"""The plan for a loss: the graph of one example's gradient, and each weight's layout in it."""
 
-import collections
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
-from fnops._core.dtypes import wide_dtype
-from fnops._core.shapes import is_larger
+from fnops._core.dtypes import widen
 from fnops._sharding.batches import reshard_batch
+from fnops._sharding.explicit import replicate
 from fnops.loops._example_grad import ExampleGrad
-from fnops.loops.factoring._graph import Graph, Value
-from fnops.loops.factoring._rules import find_terms
-from fnops.loops.factoring._terms import LEFT, RIGHT, Axis, Term, Unfactorable, coalesce, side_size
+from fnops.loops.factoring._building import build_factors
+from fnops.loops.factoring._costs import CostModel, ghost_usage
+from fnops.loops.factoring._factors import FactoredGrad
+from fnops.loops.factoring._layout import Layout, LeafPlanner, Piece, Stack
+from fnops.loops.graph._cost import aval_bytes
+from fnops.loops.graph._inlining import example_graph
+from fnops.loops.graph._scan import Loop, Scan
+from fnops.loops.graph._values import Call, Graph, Usage, Value, array_type
 
 
-class CostModel(NamedTuple):
-    """What a plan needs to know about the device.
+class Trace(NamedTuple):
+    """The jaxpr of one example's `(loss, aux), gradients`, and the structure of that result."""
 
-    Attributes:
-        multiplies_per_entry: The cost of writing one entry of a gradient and reading it twice, in
-            multiplications. With 0, nothing is factored.
-        chunk_bytes: The size of a default chunk's materialized gradients, for small models.
-        keeps_bfloat16: Whether factors may stay in that dtype.
+    jaxpr: Any
+    structure: Any
+
+
+class Scope(NamedTuple):
+    """The pieces that exist together: those outside every stack, or those of one layer.
+
+    Evaluating `grads` gives a list with each piece's gradient, as a `FactoredGrad` or an array.
     """
 
-    multiplies_per_entry: int
-    chunk_bytes: int
-    keeps_bfloat16: bool = False
+    pieces: list[Piece]
+    grads: Value
 
 
-@dataclasses.dataclass(frozen=True)
-class LeafPlan:
-    """How one weight's gradient is computed.
+class Layers(NamedTuple):
+    """A backward scan over stacked layers. A first pass takes their norms, and a second their sums.
 
     Attributes:
-        value: The gradient itself.
-        form: How it is held. A materialized gradient that has `terms` is multiplied out from them.
-        reason: Why it has that form, as `per_example_plan` prints it.
-        terms: If there are any, they are computed in place of `value`. All have the layout `axes`.
+        output: The scan's output that stands for `scope.grads`.
+        saved: The values of the body that the first pass stacks for the second.
     """
 
-    value: Value
-    form: Literal["factored", "materialized", "zero"]
-    reason: str
-    terms: tuple[Term, ...] = ()
+    scan: Scan
+    stacks: list[Stack]
+    scope: Scope
+    output: Value
+    saved: list[Value]
 
     @property
-    def axes(self) -> tuple[Axis, ...]:
-        return coalesce(self.terms[0].axes)
+    def second_pass(self) -> Loop:
+        return self.scan.prune({self.output}, self.saved)
 
     @property
-    def nbytes(self) -> int:
-        """The size of one example's gradient."""
-        return math.prod(self.value.shape) * wide_dtype(self.value.aval.dtype).itemsize
-
-    @property
-    def sources(self) -> list[Value]:
-        """The values of the graph that must be evaluated for this weight."""
-        if self.form == "materialized" and not self.terms:
-            return [self.value]
-        return [value for term in self.terms for value in (*term.left.sources, *term.right.sources)]
+    def kept(self) -> list[Value]:
+        """What the second pass reads."""
+        operands = self.scan.operands
+        given = (x for x in self.second_pass.arguments if x in operands and x not in self.saved)
+        return [*map(self.scan.stack, self.saved), *(operands[x] for x in given)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The graph of one example's `(loss, aux), gradients`, and a form for each gradient."""
+    """How each weight's gradient is held.
 
-    graph: Graph
-    outputs: Any  # `(loss, aux)`, as values of the graph.
-    leaves: list[LeafPlan]
+    Attributes:
+        replays: Whether a second pass computes its layers' factors again, to save their memory.
+        outputs: `(loss, aux)`, as values of the graph.
+        summed: The values that a gradient of the batch has once, and not for each example.
+    """
+
     costs: CostModel
+    replays: bool
+    graph: Graph
+    outputs: Any
+    grads: list[Value]
+    layouts: list[Layout]
+    summed: set[Value]
+    top: Scope
+    layers: list[Layers]
 
-    def default_chunk_size(self, batch_size: int) -> int | None:
-        """A size within the budget. It divides the batch if it can, which compiles faster."""
-        materialized = [leaf for leaf in self.leaves if leaf.form == "materialized"]
-        # Those with terms are convolutions. Only one convolution's patches exist at a time.
-        patches = (4 * t.rows * side_size(t.axes, LEFT) for x in materialized for t in x.terms)
-        per_example = sum(leaf.nbytes for leaf in materialized) + max(patches, default=0)
-        budget = max(self.costs.chunk_bytes, 8 * sum(leaf.nbytes for leaf in self.leaves))
-        largest = max(1, budget // max(per_example, 1))
-        if not is_larger(batch_size, largest):
-            return None
-        sizes = range(largest, largest // 2, -1)
-        return next((size for size in sizes if batch_size % size == 0), largest)
+    def targets(self, *, sums: bool) -> list[Value]:
+        """What the first pass computes, if there is to be a second for the `sums` or not."""
+        kept = [value for layers in self.layers for value in layers.kept] if sums else []
+        outputs = [layers.output for layers in self.layers]
+        return [self.top.grads, *jax.tree.leaves(self.outputs), *outputs, *kept]
 
 
-def make_plans(
-    value_and_grad: ExampleGrad, batch: tuple, cost_models: Mapping[str, CostModel]
-) -> dict[str, Plan]:
-    """A plan for each cost model, from one trace of `value_and_grad`."""
+def trace_example(value_and_grad: ExampleGrad, batch: tuple) -> Trace:
     traced = []
 
     def trace(example: tuple) -> None:
@@ -99,57 +99,62 @@ def make_plans(
 
     # Under `vmap`, an example has its exact type even if the batch is empty.
     jax.vmap(trace)(reshard_batch(batch))
-    jaxpr, shapes = traced
-    graph = Graph(jaxpr)
-    outputs, grads = jax.tree.structure(shapes).unflatten(graph.outputs)
-    return {
-        name: Plan(graph, outputs, [_plan_leaf(grad, costs) for grad in grads], costs)
-        for name, costs in cost_models.items()
-    }
+    return Trace(traced[0], jax.tree.structure(traced[1]))
 
 
-def _plan_leaf(grad: Value, costs: CostModel) -> LeafPlan:
-    if not costs.multiplies_per_entry:
-        return LeafPlan(grad, "materialized", "the reference implementation factors nothing")
-    try:
-        terms = _align(find_terms(grad))
-    except Unfactorable as error:
-        is_vector = sum(size > 1 for size in grad.shape) < 2
-        reason = "a vector has no smaller form" if is_vector else str(error)
-        return LeafPlan(grad, "materialized", reason)
-    if not terms:
-        return LeafPlan(grad, "zero", "the loss does not depend on it")
-    if _ghost_norm_is_cheaper(terms, costs):
-        return LeafPlan(grad, "factored", _describe(terms), terms)
-    reason = f"{_describe(terms)}, too many for factors to be cheaper"
-    # `vmap` would turn a convolution into a grouped one, which is far slower than its patches.
-    has_convolution = any(term.kind == "convolution" for term in terms)
-    return LeafPlan(grad, "materialized", reason, terms if has_convolution else ())
+def make_plans(trace: Trace, costs: CostModel, platform: str | None) -> list[Plan]:
+    """The plan that keeps every factor, and then one that replays, if any scan can.
+
+    `platform` is as in `example_graph`.
+    """
+    graph = example_graph(trace.jaxpr, platform)
+    plans = [_make_plan(graph, trace.structure, costs, replays=False)]
+    if any(isinstance(step, Scan) for step in graph.steps):
+        plans += [x for x in [_make_plan(graph, trace.structure, costs, replays=True)] if x.layers]
+    return plans
 
 
-def _ghost_norm_is_cheaper(terms: Sequence[Term], costs: CostModel) -> bool:
-    """Both forms take one product over all rows. So this weighs Gram matrices against traffic."""
-    left, right = side_size(terms[0].axes, LEFT), side_size(terms[0].axes, RIGHT)
-    rows = sum(term.rows for term in terms)
-    dense_rows = sum(term.rows for term in terms if not term.is_lookup)
-    return dense_rows**2 * left + rows**2 * right < costs.multiplies_per_entry * left * right
+def _make_plan(graph: Graph, structure: Any, costs: CostModel, *, replays: bool) -> Plan:
+    outputs, grads = structure.unflatten(graph.outputs)
+    planners = [LeafPlanner(leaf, costs, splits_heads=replays) for leaf in range(len(grads))]
+    layouts = list(map(LeafPlanner.layout, planners, grads))
+    summed = set().union(*(planner.search.visited for planner in planners))
+    parts = [part for layout in layouts for part in layout.parts]
+    stacks = [part for part in parts if isinstance(part, Stack)]
+    scalar = array_type([outputs[0].aval], (), jnp.float32)
+
+    def layers_of(scan: Scan) -> Layers:
+        own = [stack for stack in stacks if stack.scan is scan]
+        scope = _scope([piece for x in own for piece, _ in x.layout.pieces()], costs, scalar, sum)
+        given = {*scan.consts, *scan.xs}
+        saved = (
+            [] if replays else [x for x in scope.grads.inputs if x.is_batched and x not in given]
+        )
+        return Layers(scan, own, scope, scan.stack(scope.grads), saved)
+
+    top = _scope([part for part in parts if isinstance(part, Piece)], costs, scalar, max)
+    layers = list(map(layers_of, dict.fromkeys(stack.scan for stack in stacks)))
+    return Plan(costs, replays, graph, outputs, grads, layouts, summed, top, layers)
 
 
-def _describe(terms: Sequence[Term]) -> str:
-    """For example, "look-up + 2 products over 16 rows"."""
-    counts = collections.Counter(term.kind for term in terms)
-    kinds = " + ".join(kind if n == 1 else f"{n} {kind}s" for kind, n in sorted(counts.items()))
-    rows = sum(term.rows for term in terms)
-    return f"{kinds} over 1 row" if rows == 1 else f"{kinds} over {rows} rows"
+def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, total: Any) -> Scope:
+    sources = list(dict.fromkeys(value for piece in pieces for value in piece.sources))
 
+    def grads(*arrays: Array) -> list[FactoredGrad | Array]:
+        env = dict(zip(sources, arrays, strict=True))
+        return [
+            build_factors(piece.terms, env, piece.value.aval.dtype, costs.keeps_bfloat16)
+            if piece.terms
+            else replicate(widen(jnp.asarray(env[piece.value])))
+            for piece in pieces
+        ]
 
-def _align(terms: Sequence[Term]) -> tuple[Term, ...]:
-    """The terms in one layout, so that their rows can be concatenated. Look-ups come first."""
-    terms = sorted(terms, key=lambda term: not term.is_lookup)
-    for i, term in enumerate(terms):
-        candidates = [term] if term.is_lookup else [term, term.swap_sides()]
-        matching = [x for x in candidates if coalesce(x.axes) == coalesce(terms[0].axes)]
-        if not matching:
-            raise Unfactorable("its uses split its axes in different ways")
-        terms[i] = matching[0]
-    return tuple(terms)
+    usages = [ghost_usage(piece.terms, costs) for piece in pieces if piece.terms]
+    usage = Usage(
+        multiplies=sum(usage.multiplies for usage in usages),
+        bytes_per_example=sum(usage.bytes_per_example for usage in usages),
+        bytes_per_chunk=total([0, *(aval_bytes(piece.value.aval, 4) for piece in pieces)]),
+    )
+    call = Call(grads, sources, scalar, usage)
+    call.result.is_batched = True
+    return Scope(pieces, call.result)

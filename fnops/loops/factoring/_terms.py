@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fnops._compat.vmap_reshape import replicated_reshape
 from fnops._sharding.explicit import replicate
-from fnops.loops.factoring._graph import Value
+from fnops.loops.graph._values import Value
 
 # An axis belongs to the left factor, to the right one, or to both, like a product's batch axes.
 LEFT, RIGHT, GROUP = "left", "right", "group"
@@ -38,6 +38,9 @@ class Factor:
         n = len(self.sources)
         return Factor((*self.sources, *extra), lambda *xs: function(self.build(*xs[:n]), *xs[n:]))
 
+    def reshape(self, *shape: int) -> "Factor":
+        return self.map(lambda x: replicated_reshape(x, shape))
+
     def evaluate(self, env: Mapping[Value, Any]) -> Array:
         return self.build(*(replicate(jnp.asarray(env[value])) for value in self.sources))
 
@@ -52,6 +55,8 @@ class Term:
             not match the shape of the gradient, so a reshape leaves a term unchanged.
         left: Reshapes to `(rows, *sizes of its axes)`, in the order of `axes`. So does `right`.
         precision: The matmul precision that the user's model asked for.
+        beats_jaxpr: Whether multiplying its factors out is much cheaper than the way in which the
+            jaxpr computes it for each example.
     """
 
     kind: str
@@ -60,6 +65,7 @@ class Term:
     left: Factor
     right: Factor
     precision: Any = None
+    beats_jaxpr: bool = False
 
     @property
     def is_lookup(self) -> bool:
@@ -77,7 +83,7 @@ class Term:
 
     def transpose(self, shape: Sequence[int], permutation: Sequence[int]) -> "Term":
         """This term, seen as an array of `shape` and then transposed."""
-        by_dimension = _split_by_dimension(self.axes, shape)
+        by_dimension = split_by_dimension(self.axes, shape)
         axes, counter = list(itertools.chain(*by_dimension)), itertools.count()
         indices = [[next(counter) for _ in dimension] for dimension in by_dimension]
         order = [i for dimension in permutation for i in indices[dimension]]
@@ -97,24 +103,57 @@ class Term:
 
     def slice_in_dim(self, shape: Sequence[int], dimension: int, index: slice) -> "Term":
         """This term, seen as an array of `shape`, and sliced or reversed along one dimension."""
-        by_dimension = _split_by_dimension(self.axes, shape)
-        if not by_dimension[dimension]:  # The dimension has size 1.
+        kept = range(shape[dimension])[index]
+        if kept == range(shape[dimension]):
             return self
-        sliced, *others = by_dimension[dimension]
-        if others or (self.is_lookup and sliced.side == LEFT):
-            raise Unfactorable("it is cut or reversed across its factors, or along its ids")
-        before = list(itertools.chain(*by_dimension[:dimension]))
-        after = list(itertools.chain(*by_dimension[dimension + 1 :]))
+        return self.resize(shape, dimension, len(kept), lambda f: f.map(lambda x: x[:, index]))
 
-        def slice_factor(factor: Factor, side: str) -> Factor:
-            if sliced.side not in (side, GROUP):
+    def pad(self, shape: Sequence[int], config: Sequence[tuple[int, int, int]]) -> "Term":
+        """This term, seen as an array of `shape`, and padded with zeros as by `lax.pad`."""
+        term, shape = self, list(shape)
+        for dimension, (low, high, interior) in enumerate(config):
+            if not (low or high or interior):
+                continue
+
+            def pad(x: Array, padding: tuple = (low, high, interior)) -> Array:
+                return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), padding, (0, 0, 0)])
+
+            size = int(low + high + shape[dimension] + interior * (shape[dimension] - 1))
+            term = term.resize(shape, dimension, size, lambda factor, pad=pad: factor.map(pad))
+            shape[dimension] = size
+        return term
+
+    def resize(
+        self, shape: Sequence[int], dimension: int, size: int, change: Callable[[Factor], Factor]
+    ) -> "Term":
+        """This term, seen as an array of `shape`, with the length `size` along one dimension.
+
+        `change` gets each factor that has this dimension, as axis 1 of three, and resizes it.
+        """
+        before, axis, after = self.around(shape, dimension)
+
+        def resize_factor(factor: Factor, side: str) -> Factor:
+            if axis.side not in (side, GROUP):
                 return factor
             leading = self.rows * side_size(before, side) * side_size(before, GROUP)
-            return factor.map(lambda x: replicated_reshape(x, (leading, sliced.size, -1))[:, index])
+            return change(factor.reshape(leading, axis.size, -1))
 
-        axes = *before, Axis(sliced.side, len(range(sliced.size)[index])), *after
-        left, right = slice_factor(self.left, LEFT), slice_factor(self.right, RIGHT)
+        left, right = resize_factor(self.left, LEFT), resize_factor(self.right, RIGHT)
+        axes = *before, Axis(axis.side, size), *after
         return dataclasses.replace(self, axes=axes, left=left, right=right)
+
+    def around(self, shape: Sequence[int], dimension: int) -> tuple[list[Axis], Axis, list[Axis]]:
+        """The axes before one dimension of `shape`, the one that it must be, and those after it."""
+        by_dimension = split_by_dimension(self.axes, shape)
+        axis, *others = by_dimension[dimension] or [Axis(RIGHT, 1)]
+        if others or (self.is_lookup and axis.side == LEFT):
+            raise Unfactorable("it is cut or reversed across its factors, or along its ids")
+        before, after = by_dimension[:dimension], by_dimension[dimension + 1 :]
+        return list(itertools.chain(*before)), axis, list(itertools.chain(*after))
+
+
+# Finds the terms of a value. A rule gets it, to read its operands with.
+TermsOf = Callable[[Value], list[Term]]
 
 
 def coalesce(axes: Sequence[Axis]) -> tuple[Axis, ...]:
@@ -128,7 +167,7 @@ def side_size(axes: Sequence[Axis], side: str) -> int:
     return math.prod(axis.size for axis in axes if axis.side == side)
 
 
-def _split_by_dimension(axes: Sequence[Axis], shape: Sequence[int]) -> list[list[Axis]]:
+def split_by_dimension(axes: Sequence[Axis], shape: Sequence[int]) -> list[list[Axis]]:
     """The axes that make up each dimension of `shape`. An axis that spans several is split."""
     pending, dimensions = list(coalesce(axes)), []
     for remaining in shape:
