@@ -24,6 +24,17 @@ class Model(NamedTuple):
         clip = fnops.clipped_grad(self.loss, 1.0, **options)
         return lambda params, x, y, shared: clip(params, x, y, shared=shared)[0]
 
+    def in_jax_privacy(self, microbatch_size: int) -> Callable:
+        def clipped(params: Any, x: Array, y: Array, shared: Any) -> Any:
+            import jax_privacy
+
+            options = {"batch_argnums": (1, 2), "keep_batch_dim": False, "l2_clip_norm": 1.0}
+            size = min(microbatch_size, len(x))
+            clip = jax_privacy.clipped_grad(self.loss, microbatch_size=size, **options)
+            return clip(params, x, y, shared)
+
+        return clipped
+
     def plain(self, params: Any, *arguments: Any) -> Any:
         """The gradient of the batch's total loss."""
         losses = jax.vmap(self.loss, (None, 0, 0, None))

@@ -54,7 +54,7 @@ def _misses(work: Work, costs: Sequence[Cost]) -> Iterator[str]:
     if work.floor and (ratio := peer.modelled_ms / ours.modelled_ms) < work.floor:
         yield f"is {ratio:.3f}x its peer, and the floor is {work.floor:.2g}x"
     if work.memory_floor and ours.temporary_mb * work.memory_floor > peer.temporary_mb:
-        yield f"holds over 1/{work.memory_floor} of its peer's memory"
+        yield f"holds over {1 / work.memory_floor:.2g} times its peer's memory"
     if work.most_kernels and ours.kernels > work.most_kernels:
         yield f"launches {ours.kernels} kernels, and the limit is {work.most_kernels}"
 

@@ -1,9 +1,9 @@
 """Compiles JAX programs for an H100 on a machine that has none, and counts what they would do.
 
 The counts are read from XLA's optimized program. The time is a model: each kernel takes the longest
-of a launch, its memory traffic and its matrix products. The model ignores elementwise arithmetic,
-caches, atomics and the tiling of products. It takes the cheaper branch of a `cond`, and one pass of
-a loop whose length depends on data.
+of a launch, its memory traffic and its matrix products or convolutions. The model ignores
+elementwise arithmetic, caches, atomics and the tiling of products. It takes the cheaper branch of a
+`cond`, and one pass of a loop whose length depends on data.
 """
 
 import math
@@ -150,8 +150,10 @@ def _products(computations: dict[str, Body], body: Body, step: _Step) -> list[tu
     if step.op == "fusion":
         inner = computations[step.callee("calls")]
         return [product for s in inner.values() for product in _products(computations, inner, s)]
+    if labels := re.search(r"dim_labels=\w+_(\w+)->", step.options):
+        return [_convolution(body, step, labels[1])]
     contracted = re.search(r'lhs_contracting_dim\w*(?:=\{|":\[)([^\]}]*)', step.options)
-    if not contracted:  # Library calls such as solves and convolutions count only their traffic.
+    if not contracted:  # Library calls such as solves count only their traffic.
         return []
     left, axes = body[step.operands[0]].type, re.findall(r"\d+", contracted[1])
     kind = (
@@ -160,6 +162,18 @@ def _products(computations: dict[str, Body], body: Body, step: _Step) -> list[tu
     return [
         (kind, 2 * math.prod(_shape(step.type)) * math.prod(_shape(left)[int(a)] for a in axes))
     ]
+
+
+def _convolution(body: Body, step: _Step, kernel_labels: str) -> tuple[str, int]:
+    """Each entry of the layer's output takes one multiplication for each entry of one filter."""
+    first, second = (body[name].type for name in step.operands[:2])
+    if "BackwardFilter" in step.options:
+        kernel, output = step.type, second
+    else:
+        kernel, output = second, first if "BackwardInput" in step.options else step.type
+    filters = _shape(kernel)[kernel_labels.index("o")]
+    operations = 2 * math.prod(_shape(output)) * math.prod(_shape(kernel)) // filters
+    return "half" if "f16" in first[:4] else "tf32", operations
 
 
 def _traffic(computations: dict[str, Body], body: Body, step: _Step) -> float:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.gpu import distributions, layers, losses, numerics, training
+from benchmarks.gpu import clipping, distributions, layers, losses, numerics, training
 from benchmarks.gpu.work import Work
 
 # Each gives its work, with the large sizes divided by its argument.
@@ -13,6 +13,7 @@ FAMILIES = {
     "losses": losses.others,
     "optimizers": training.optimizers,
     "per_example": training.per_example,
+    "private_training": clipping.real_models,
     "numerics": numerics.numerics,
     "log_probs": distributions.log_probs,
     "samplers": distributions.cdfs_and_samplers,

@@ -11,6 +11,7 @@ from jax import Array
 
 import fnops
 import optim
+from benchmarks.gpu.clipping import MEMORY_LIMIT
 from benchmarks.gpu.work import Input, Program, Work, forward, ids, normal, single, tree, work
 
 CLASSES = 8192
@@ -112,7 +113,7 @@ def per_example(shrink: int) -> Iterator[Work]:
         return optax.per_example_global_norm_clip(jax.tree.leaves(gradients), 1.0)[0]
 
     def clipped(*arguments: Any) -> Any:
-        return fnops.clipped_grad(loss, 1.0)(*arguments)[0]
+        return fnops.clipped_grad(loss, 1.0, memory_limit=MEMORY_LIMIT)(*arguments)[0]
 
     functions = {"fnops": clipped, "one gradient": plain, "vmap + optax": with_vmap}
     width = max(1024 // shrink, 64)

@@ -61,6 +61,12 @@ def replicate(x: Array) -> Array:
     return replicate_axes(x, *range(np.ndim(x)))
 
 
+def replicated_sharding(x: Array) -> NamedSharding | None:
+    """The `out_sharding` of a sum over an axis of `x` that may be explicitly sharded."""
+    sharding = explicit_sharding(x)
+    return sharding and sharding.update(spec=jax.P())
+
+
 def take_static(x: Array, positions: np.ndarray, axis: int) -> Array:
     """Takes the entries at static, in-bounds `positions` along `axis`, and keeps the sharding."""
     entries = x.at[(slice(None),) * axis + (positions,)]

@@ -5,7 +5,10 @@ from typing import TypeVar
 
 from fnops._core.config import IMPLEMENTATION
 from fnops._tuning.choice import local_implementation, tuned
+from fnops.loops._cpu import sums as cpu_sums
+from fnops.loops._cpu.convolution import in_channels_last
 from fnops.loops._gpu import ghost_clipping as gpu_ghost_clipping
+from fnops.loops._materialized import weighted_sum
 from fnops.loops.factoring import _ghost_clipping as ghost_clipping
 from fnops.loops.factoring._costs import CostModel
 from fnops.loops.factoring._factors import GhostClipping
@@ -18,13 +21,14 @@ R = TypeVar("R")
 _CPU, _GPU = Speeds(byte=8, launch=5e4), Speeds(byte=110, launch=7e8)
 _COST_MODELS = {
     "reference": CostModel(_CPU, multiplies_per_entry=0),
-    "cpu": CostModel(_CPU, multiplies_per_entry=64),
+    "cpu": CostModel(_CPU, multiplies_per_entry=64, factor_copies=2, runs_ahead=True),
     "gpu": CostModel(_GPU, multiplies_per_entry=400, keeps_bfloat16=True),
 }
+_SUBSTITUTES = {"cpu": {"conv_general_dilated": in_channels_last}}
 _GHOST_CLIPPING = {
     "reference": None,
-    "cpu": GhostClipping(ghost_clipping.norms, ghost_clipping.sums),
-    "gpu": GhostClipping(gpu_ghost_clipping.norms, gpu_ghost_clipping.sums),
+    "cpu": GhostClipping(ghost_clipping.norms, ghost_clipping.sums, cpu_sums.weighted_sum),
+    "gpu": GhostClipping(gpu_ghost_clipping.norms, gpu_ghost_clipping.sums, weighted_sum),
 }
 
 
@@ -46,4 +50,6 @@ def with_plan(run: Callable[[list[Plan], GhostClipping | None, bool], R], trace:
 def plans_for(name: str, trace: Trace) -> list[Plan]:
     """Those of one implementation. They know their platform only if `tuned` chooses by that."""
     by_platform = IMPLEMENTATION.value == "auto" and not has_side_effects(trace.jaxpr.effects)
-    return make_plans(trace, _COST_MODELS[name], name if by_platform else None)
+    return make_plans(
+        trace, _COST_MODELS[name], name if by_platform else None, _SUBSTITUTES.get(name, {})
+    )

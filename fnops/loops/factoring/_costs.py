@@ -15,11 +15,15 @@ class CostModel(NamedTuple):
     Attributes:
         multiplies_per_entry: The cost of writing one entry of a gradient and reading it twice, in
             multiplications of a Gram matrix. With 0, nothing is factored.
+        factor_copies: How many copies of its factors ghost clipping holds, beside the model's own.
+        runs_ahead: Whether the compiler builds factors long before it multiplies them out.
         keeps_bfloat16: Whether factors may stay in that dtype.
     """
 
     speeds: Speeds
     multiplies_per_entry: int
+    factor_copies: int = 1
+    runs_ahead: bool = False
     keeps_bfloat16: bool = False
 
 
@@ -41,7 +45,8 @@ def ghost_usage(terms: Sequence[Term], costs: CostModel) -> Usage:
     """Of building the factors, their Gram matrices and their sum."""
     size, product = _Size.of(terms), product_usage(terms, costs)
     grams = 3 * 4 * size.groups * size.rows**2
-    return Usage(product.multiplies + size.gram_multiplies, product.bytes_per_example + grams)
+    nbytes = costs.factor_copies * product.bytes_per_example + grams
+    return Usage(product.multiplies + size.gram_multiplies, nbytes)
 
 
 class _Size(NamedTuple):

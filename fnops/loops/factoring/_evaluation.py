@@ -11,7 +11,7 @@ from jax import Array, lax
 from fnops._core.dtypes import widen
 from fnops._core.values import masked
 from fnops.loops._clip_rule import clip_scales
-from fnops.loops._materialized import joint_norm, weighted_sum
+from fnops.loops._materialized import joint_norm
 from fnops.loops.factoring._factors import FactoredGrad, GhostClipping, MixedGrads, Norms
 from fnops.loops.factoring._layout import Piece, Stack
 from fnops.loops.factoring._plan import Layers, Plan, Scope
@@ -160,7 +160,9 @@ class ChunkGrads:
             sums |= dict(zip(factored, totals, strict=True))
             for piece, grad in members.items():
                 if not piece.terms:
-                    sums[piece] = weighted_sum(scales[group], grad).astype(dtypes[piece.leaf])
+                    sums[piece] = self._ghost.weighted_sum(scales[group], grad).astype(
+                        dtypes[piece.leaf]
+                    )
         return sums
 
 

@@ -87,7 +87,11 @@ class Norms(NamedTuple):
 
 
 class GhostClipping(NamedTuple):
-    """One implementation's versions of `norms` and `sums`, as defined in `_ghost_clipping`."""
+    """One implementation's versions of `norms` and `sums`, as defined in `_ghost_clipping`.
+
+    `weighted_sum` is the sum of one materialized weight, as defined in `_materialized`.
+    """
 
     norms: Callable[[MixedGrads], Norms]
     sums: Callable[[list[FactoredGrad], Norms, Array, Sequence[Any]], list[Array]]
+    weighted_sum: Callable[[Array, Array], Array]

@@ -1,6 +1,7 @@
 """Mixed ghost clipping: choosing, for each piece of a gradient, between factors and an array."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -97,7 +98,8 @@ class LeafPlanner:
     def _layout(self, value: Value, in_scan: bool, depth: int) -> Layout:
         try:
             if depth < _MAX_SPLITS and (cut := split(value, self.search)) is not None:
-                return _joined([self._layout(x, in_scan, depth + 1) for x in cut.parts], cut.join)
+                layout = _joined([self._layout(x, in_scan, depth + 1) for x in cut.parts], cut.join)
+                return self._through_transpose(value, layout) if value.op == "transpose" else layout
             scan = value.step
             # A stack's scan may be run twice, so it must have no side effect.
             if (
@@ -113,6 +115,14 @@ class LeafPlanner:
         except Unfactorable as error:
             reason = _VECTOR if _is_vector(value) else str(error)
             return _single(Piece(self.leaf, value, reason))
+
+    def _through_transpose(self, value: Value, layout: Layout) -> Layout:
+        """A factored piece takes the transpose in, so that its sum comes out in the right order."""
+        match layout.parts:
+            case [Piece(value=inner, terms=[_, *_])] if inner is value.inputs[0]:
+                with contextlib.suppress(Unfactorable):
+                    return self._whole(value, _align(self.search.terms(value)))
+        return layout
 
     def _stacked(self, value: Value, scan: Scan) -> Layout:
         layer = scan.stacks[value]
@@ -172,15 +182,17 @@ def _is_vector(value: Value) -> bool:
 def _multiplied_out(terms: Sequence[Term], aval: Any, costs: CostModel) -> Value:
     """One example's sum of `terms`, as (group, left, right)."""
     sources = sources_of(terms)
+    stays_narrow = costs.keeps_bfloat16 and aval.dtype == jnp.bfloat16  # As `vmap(grad)` has it.
+    dtype = aval.dtype if stays_narrow else wide_dtype(aval.dtype)
 
     def product(*arrays: Array) -> Array:
         env = dict(zip(sources, arrays, strict=True))
         grad = build_factors(terms, env, aval.dtype, costs.keeps_bfloat16)
         parts = jax.tree.map(lambda x: x[None], grad).parts
-        return per_example_products(parts, grad.left_size, grad.precision)[0]
+        return per_example_products(parts, grad.left_size, grad.precision)[0].astype(dtype)
 
     shape = [side_size(terms[0].axes, side) for side in (GROUP, LEFT, RIGHT)]
-    result_type = array_type([aval], shape, wide_dtype(aval.dtype))
+    result_type = array_type([aval], shape, dtype)
     return Call(product, sources, result_type, product_usage(terms, costs)).result
 
 
@@ -195,6 +207,12 @@ def _describe(terms: Sequence[Term]) -> str:
 def _align(terms: Sequence[Term]) -> tuple[Term, ...]:
     """The terms in one layout, so that their rows can be concatenated. Look-ups come first."""
     terms = sorted(terms, key=lambda term: not term.is_lookup)
+    if (
+        terms
+        and not terms[0].is_lookup
+        and [x.side for x in coalesce(terms[0].axes)][-1:] == [LEFT]
+    ):
+        terms[0] = terms[0].swap_sides()
     for i, term in enumerate(terms):
         candidates = [term] if term.is_lookup else [term, term.swap_sides()]
         matching = [x for x in candidates if coalesce(x.axes) == coalesce(terms[0].axes)]

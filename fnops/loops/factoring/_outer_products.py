@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.dtypes import wide_dtype, widen
-from fnops._sharding.explicit import explicit_sharding, reshard_rows_like
+from fnops._sharding.explicit import replicated_sharding, reshard_rows_like
 from fnops.loops.factoring._factors import Rows
 
 
@@ -39,7 +39,7 @@ def summed_product(parts: Sequence[Rows], left_size: int, einsum: Callable[..., 
         num_groups = last.left.shape[1]
         if num_groups == 1:  # XLA copies less for a plain matrix product.
             factors, subscripts = [lax.collapse(x, 0, 3) for x in factors], "ri,ro->io"
-        total = einsum(subscripts, *factors, out_sharding=_replicated_sharding(last.right))
+        total = einsum(subscripts, *factors, out_sharding=replicated_sharding(last.right))
         total = total.reshape(num_groups, left_size, last.right.shape[-1])
     return _add_lookups(total, first) if first.is_lookup else total
 
@@ -51,16 +51,10 @@ def apply_coefficients(rows: Rows) -> tuple[Array, Array]:
         return (widen(x) * rows.coefficients[..., None]).astype(x.dtype)
 
     left, right = rows.left, rows.right
-    return (scaled(left), right) if left.shape[-1] < right.shape[-1] else (left, scaled(right))
+    return (scaled(left), right) if left.shape[-1] <= right.shape[-1] else (left, scaled(right))
 
 
 def _add_lookups(total: Array, rows: Rows) -> Array:
     updates = widen(rows.right) * rows.coefficients[..., None]
-    sharding = _replicated_sharding(updates)
+    sharding = replicated_sharding(updates)
     return total.at[0, rows.left].add(updates, mode="promise_in_bounds", out_sharding=sharding)
-
-
-def _replicated_sharding(x: Array) -> Any:
-    """On an Explicit mesh, a sum over the batch must say that its result is not split."""
-    sharding = explicit_sharding(x)
-    return sharding and sharding.update(spec=jax.P())

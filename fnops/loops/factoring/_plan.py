@@ -16,7 +16,7 @@ from fnops.loops.factoring._costs import CostModel, ghost_usage
 from fnops.loops.factoring._factors import FactoredGrad
 from fnops.loops.factoring._layout import Layout, LeafPlanner, Piece, Stack
 from fnops.loops.graph._cost import aval_bytes
-from fnops.loops.graph._inlining import example_graph
+from fnops.loops.graph._inlining import Substitutes, example_graph
 from fnops.loops.graph._scan import Loop, Scan
 from fnops.loops.graph._values import Call, Graph, Usage, Value, array_type
 
@@ -102,12 +102,14 @@ def trace_example(value_and_grad: ExampleGrad, batch: tuple) -> Trace:
     return Trace(traced[0], jax.tree.structure(traced[1]))
 
 
-def make_plans(trace: Trace, costs: CostModel, platform: str | None) -> list[Plan]:
+def make_plans(
+    trace: Trace, costs: CostModel, platform: str | None, substitutes: Substitutes
+) -> list[Plan]:
     """The plan that keeps every factor, and then one that replays, if any scan can.
 
-    `platform` is as in `example_graph`.
+    `platform` and `substitutes` are as in `example_graph`.
     """
-    graph = example_graph(trace.jaxpr, platform)
+    graph = example_graph(trace.jaxpr, platform, substitutes)
     plans = [_make_plan(graph, trace.structure, costs, replays=False)]
     if any(isinstance(step, Scan) for step in graph.steps):
         plans += [x for x in [_make_plan(graph, trace.structure, costs, replays=True)] if x.layers]
@@ -150,9 +152,10 @@ def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, total: Any) -> Sc
         ]
 
     usages = [ghost_usage(piece.terms, costs) for piece in pieces if piece.terms]
+    products = [x.step.usage for x in sources if isinstance(x.step, Call) and costs.runs_ahead]
     usage = Usage(
         multiplies=sum(usage.multiplies for usage in usages),
-        bytes_per_example=sum(usage.bytes_per_example for usage in usages),
+        bytes_per_example=sum(usage.bytes_per_example for usage in (*usages, *products)),
         bytes_per_chunk=total([0, *(aval_bytes(piece.value.aval, 4) for piece in pieces)]),
     )
     call = Call(grads, sources, scalar, usage)

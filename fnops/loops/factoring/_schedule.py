@@ -15,10 +15,10 @@ from fnops._sharding.reshapes import num_shards_along
 from fnops.loops.factoring._plan import Plan
 from fnops.loops.graph._cost import Cost, Estimator, aval_bytes
 
-_LEAN = 1.5  # Up to this multiple of a plain gradient's memory counts as lean.
-_SMALL_BYTES = 2**25  # So does this much.
-_MAX_SLOWDOWN = 1.75  # What a lean schedule may take, as a multiple of the fastest one's time.
-_NEGLIGIBLE_SLOWDOWN = 1.05
+# How much longer a schedule may take to avoid holding these multiples of a plain gradient's memory.
+_MEMORY_RATIOS, _PENALTIES = (0.01, 1.25, 1.55, 1.85, 100), (0.95, 1, 1.15, 1.85, 2.5)
+_SMALL_BYTES = 2**24  # Less memory than this counts as this much.
+_ALL_REDUCE_PASSES = 20  # A sum across devices takes as long as this many passes over memory.
 _REMAINDER_SLOWDOWN = 1.15  # A remainder compiles the step twice, so divisors are preferred.
 
 
@@ -51,7 +51,7 @@ def choose_schedule(
     sizes = [min(max(chunk_size // shards, 1), per_shard)] if chunk_size else _sizes(per_shard)
     estimator, options = Estimator(plans[0].costs.speeds, np.array(sizes)), []
     for plan in plans:
-        cost = _cost(plan, estimator, per_shard, sums)
+        cost = _cost(plan, estimator, per_shard, shards, sums)
         for size, nbytes, time in zip(sizes, *cost, strict=True):
             chunk = chunk_size or (None if size == per_shard else size * shards)
             options.append(_Option(time, Schedule(plan, chunk, int(nbytes))))
@@ -59,13 +59,13 @@ def choose_schedule(
     fitting = [option for option in options if option.schedule.nbytes <= limit]
     if not fitting:
         return min((option.schedule for option in options), key=lambda x: x.nbytes)
-    fastest = min(fitting, key=lambda option: option.time)
-    lean_bytes = max(_LEAN * _plain_bytes(plans[0], per_shard), _SMALL_BYTES)
-    affordable = [x for x in fitting if x.time <= _MAX_SLOWDOWN * fastest.time]
-    if lean := [option for option in affordable if option.schedule.nbytes <= lean_bytes]:
-        return min(lean, key=lambda option: option.time).schedule
-    fast = (x.schedule for x in fitting if x.time <= _NEGLIGIBLE_SLOWDOWN * fastest.time)
-    return min(fast, key=lambda schedule: schedule.nbytes)
+    plain_bytes = max(_plain_bytes(plans[0], per_shard), _SMALL_BYTES)
+
+    def penalized_time(option: _Option) -> float:
+        log_ratio = np.log(max(option.schedule.nbytes, _SMALL_BYTES) / plain_bytes)
+        return option.time * np.interp(log_ratio, np.log(_MEMORY_RATIOS), _PENALTIES)
+
+    return min(fitting, key=penalized_time).schedule
 
 
 def _sizes(count: int) -> list[int]:
@@ -75,8 +75,8 @@ def _sizes(count: int) -> list[int]:
     return sorted({int(-(-count // n)) for n in num_chunks})
 
 
-def _cost(plan: Plan, estimator: Estimator, count: int, sums: bool) -> Cost:
-    """Of all chunks of `count` examples."""
+def _cost(plan: Plan, estimator: Estimator, count: int, shards: int, sums: bool) -> Cost:
+    """Of all chunks of the `count` examples on each of `shards` devices."""
     peak, time = estimator.cost(plan.targets(sums=sums), plan.graph.effects)
     sizes = estimator.chunk_sizes
     if sums and plan.replays:
@@ -84,7 +84,8 @@ def _cost(plan: Plan, estimator: Estimator, count: int, sums: bool) -> Cost:
     if sums:  # Each chunk's sums are added to totals, which are the result unless it is narrower.
         wide = [(aval_bytes(x.aval, 4), x.aval.dtype.itemsize < 4) for x in plan.grads]
         peak = peak + (sizes < count) * sum(n * (1 + is_narrow) for n, is_narrow in wide)
-        time = time + (sizes < count) * sum(3 * n for n, _ in wide) * plan.costs.speeds.byte
+        passes = 3 * (sizes < count) + _ALL_REDUCE_PASSES * (shards > 1)
+        time = time + passes * sum(n for n, _ in wide) * plan.costs.speeds.byte
     return Cost(peak, time * count / sizes * np.where(count % sizes, _REMAINDER_SLOWDOWN, 1))
 
 

@@ -1,7 +1,7 @@
 """Building a graph from a jaxpr, with its `jit` and `checkpoint` calls inlined."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,15 +18,18 @@ from fnops.loops.graph._values import Barrier, Equation, Graph, Step, Value
 # stays whole, to keep its rule.
 _INLINED_CALLS = {p.jit_p: "jaxpr", p.remat_p: "jaxpr", p.closed_call_p: "call_jaxpr"}
 
+Substitutes = Mapping[str, Callable]
 
-def example_graph(closed: Any, platform: str | None) -> Graph:
+
+def example_graph(closed: Any, platform: str | None, substitutes: Substitutes) -> Graph:
     """The graph of a closed jaxpr whose arguments are one example.
 
     Args:
         platform: Where the graph will run: "cpu", "gpu" for any other platform, or None if that is
             not known. The branch that `lax.platform_dependent` takes there is inlined.
+        substitutes: Functions `(params, *operands)` to run in place of primitives, by their names.
     """
-    graph = _Builder(platform).graph(closed)
+    graph = _Builder(platform, substitutes).graph(closed)
     graph.mark_batched(True for _ in graph.arguments)
     return graph
 
@@ -39,12 +42,16 @@ def has_side_effects(effects: Iterable[Any]) -> bool:
 @dataclasses.dataclass
 class _Builder:
     platform: str | None
+    substitutes: Substitutes
     in_scan: bool = False
     steps: list[Step] = dataclasses.field(default_factory=list)
 
     def graph(self, closed: Any) -> Graph:
         arguments = [Value(var.aval) for var in getattr(closed, "jaxpr", closed).invars]
         return Graph(arguments, self._inline(closed, arguments), self.steps)
+
+    def _subgraph(self, closed: Any, in_scan: bool) -> Graph:
+        return _Builder(self.platform, self.substitutes, in_scan).graph(closed)
 
     def _inline(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         """Adds the equations of a jaxpr, closed or not, and returns its outputs."""
@@ -72,10 +79,11 @@ class _Builder:
         if primitive is p.cond_p and (branch := self._platform_branch(params)) is not None:
             return self._inline(params["branches"][branch], inputs[1:])
         if primitive is p.scan_p and is_larger(params["length"], 0):
-            step = Scan(equation, inputs, _Builder(self.platform, True).graph(params["jaxpr"]))
+            step = Scan(equation, inputs, self._subgraph(params["jaxpr"], True))
         else:
             jaxprs = (x for x in jaxprs_in_params(params) if len(x.invars) <= len(inputs))
-            step = Equation(equation, inputs, [_Builder(self.platform).graph(x) for x in jaxprs])
+            step = Equation(equation, inputs, [self._subgraph(x, False) for x in jaxprs])
+            step.substitute = self.substitutes.get(step.op)
         step.has_effects = has_side_effects(equation.effects)
         self.steps.append(step)
         return step.outputs

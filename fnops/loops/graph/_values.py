@@ -94,17 +94,21 @@ class Graph(NamedTuple):
 
 
 class Equation(Step):
-    """An equation of the jaxpr, which runs as it is."""
+    """An equation of the jaxpr, which runs as it is unless it has a `substitute`."""
+
+    substitute: Callable | None = None
 
     def __init__(self, equation: Any, inputs: Sequence[Value], bodies: Sequence[Graph]) -> None:
         super().__init__(equation.primitive.name, inputs, (var.aval for var in equation.outvars))
         self._equation, self.params, self.bodies = equation, equation.params, bodies
 
     def run(self, env: Env, wanted: set[Value]) -> Env:
-        primitive = self._equation.primitive
+        primitive, operands = self._equation.primitive, [env[value] for value in self.inputs]
         with self._equation.ctx.manager:
-            params = primitive.get_bind_params(self.params)
-            results = primitive.bind(*(env[value] for value in self.inputs), **params)
+            if self.substitute:
+                results = self.substitute(self.params, *operands)
+            else:
+                results = primitive.bind(*operands, **primitive.get_bind_params(self.params))
         results = results if primitive.multiple_results else [results]
         return dict(zip(self.outputs, results, strict=True))
 

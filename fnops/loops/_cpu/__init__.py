@@ -1,0 +1,1 @@
+"""Per-example gradients tuned for CPUs."""
