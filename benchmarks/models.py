@@ -25,13 +25,22 @@ class Model(NamedTuple):
         return lambda params, x, y, shared: clip(params, x, y, shared=shared)[0]
 
     def in_jax_privacy(self, microbatch_size: int) -> Callable:
+        """The loop is a `scan`. Its own has a length that the H100 model cannot read."""
+
         def clipped(params: Any, x: Array, y: Array, shared: Any) -> Any:
             import jax_privacy
 
             options = {"batch_argnums": (1, 2), "keep_batch_dim": False, "l2_clip_norm": 1.0}
-            size = min(microbatch_size, len(x))
-            clip = jax_privacy.clipped_grad(self.loss, microbatch_size=size, **options)
-            return clip(params, x, y, shared)
+            clip, size = (
+                jax_privacy.clipped_grad(self.loss, **options),
+                min(microbatch_size, len(x)),
+            )
+
+            def add(total: Any, microbatch: list[Array]) -> tuple[Any, None]:
+                return jax.tree.map(jnp.add, total, clip(params, *microbatch, shared)), None
+
+            microbatches = [z.reshape(-1, size, *z.shape[1:]) for z in (x, y)]
+            return lax.scan(add, jax.tree.map(jnp.zeros_like, params), microbatches)[0]
 
         return clipped
 

@@ -21,6 +21,11 @@ def most_sharded_leaf(batch: Any, limit: int) -> Array:
     )
 
 
+def batch_mesh_axes(batch: Any) -> set:
+    """The Explicit mesh axes that split the examples."""
+    return set(jax.tree.leaves(jax.typeof(most_sharded_leaf(batch, 1)).sharding.spec[0]))
+
+
 def reshard_batch(batch: Any) -> Any:
     """Shards axis 0 of every leaf over the same Explicit axes, which `vmap` requires."""
     template = most_sharded_leaf(batch, 1)

@@ -61,6 +61,25 @@ def replicate(x: Array) -> Array:
     return replicate_axes(x, *range(np.ndim(x)))
 
 
+def replicate_in_context(x: Array) -> Array:
+    """Like `replicate`, for an array that may come from inside an `auto_axes` call."""
+    mesh, own = jax.sharding.get_abstract_mesh(), jax.typeof(x).sharding.mesh
+    if mesh.explicit_axes and not own.empty and own != mesh:
+        return jax.sharding.reshard(x, NamedSharding(mesh, jax.P()))
+    return replicate(x)
+
+
+def gather_over(x: Array, mesh_axes: set) -> Array:
+    """All-gathers `x` over these Explicit mesh axes, and keeps it sharded over any others."""
+    if not explicit_axes(x) & mesh_axes:
+        return x
+    sharding = jax.typeof(x).sharding
+    kept = (
+        tuple(n for n in jax.tree.leaves(names) if n not in mesh_axes) for names in sharding.spec
+    )
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*(names or None for names in kept))))
+
+
 def replicated_sharding(x: Array) -> NamedSharding | None:
     """The `out_sharding` of a sum over an axis of `x` that may be explicitly sharded."""
     sharding = explicit_sharding(x)

@@ -1,5 +1,6 @@
 """The value and gradient of a user's loss on one example."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,8 @@ from jax import Array
 from fnops._core.dtypes import floating
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.trees.paths import PyTree
-from fnops._sharding.batches import reshard_batch
+from fnops._sharding.batches import batch_mesh_axes, reshard_batch
+from fnops._sharding.explicit import gather_over
 from fnops._sharding.varying import cast_varying_as_result
 from fnops.loops._keys import with_mappable_keys
 from fnops.loops._params import Arguments
@@ -20,14 +22,16 @@ ExampleGrad = Callable[[tuple], tuple[tuple[Array, PyTree], list[Array]]]
 
 def example_grad(loss: Callable, arguments: Arguments, *, has_aux: bool) -> ExampleGrad:
     """`value_and_grad(loss)` at the parameters, as a function of one example of the batch."""
-    params, batch, shared = arguments
+    batch = reshard_batch(arguments.batch)
+    # One example's gradient cannot be split over the mesh axes that split the examples.
+    gather = functools.partial(gather_over, mesh_axes=batch_mesh_axes(batch))
+    params, shared = jax.tree.map(gather, (arguments.params, arguments.shared))
 
     def loss_and_aux(weights: list[Array], example: tuple) -> tuple[Array, PyTree]:
         keywords = {} if shared is None else {"shared": shared.merge(shared.weights)}
         result = with_mappable_keys(lambda x: loss(params.merge(weights), *x, **keywords))(example)
         return _checked_result(result, has_aux)
 
-    batch = reshard_batch(batch)
     # Inside `shard_map`, the gradient of a replicated weight would be summed across the shards.
     weights = cast_varying_as_result(
         lambda weights: jax.vmap(loss_and_aux, (None, 0))(weights, batch)[0], params.weights

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -87,11 +88,17 @@ def check_layers(layers, params, inputs, expected_forms=None, **options):
     assert_matches_vmap(loss, params, *batch, **options)
 
 
-@pytest.fixture(params=["keeps factors", "replays"])
-def either_plan(request, monkeypatch):
+def only_plan(*, replays):
     """Small models would always keep their factors. Use it with a loss that is new to the test."""
-    index, choose = -(request.param == "replays"), _chunking.choose_schedule
-    monkeypatch.setattr(
-        _chunking, "choose_schedule", lambda plans, *args, **kw: choose([plans[index]], *args, **kw)
-    )
-    return request.param
+    choose = _chunking.choose_schedule
+
+    def choose_chunks(plans, *args, **options):
+        return choose(plans[-1:] if replays else plans[:1], *args, **options)
+
+    return mock.patch.object(_chunking, "choose_schedule", choose_chunks)
+
+
+@pytest.fixture(params=["keeps factors", "replays"])
+def either_plan(request):
+    with only_plan(replays=request.param == "replays"):
+        yield request.param

@@ -1,5 +1,8 @@
 """Stacked layers, recurrent weights, fused heads and low-rank updates, against plain vmap."""
 
+import functools
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +17,7 @@ from tests.loops.support import (  # noqa: F401
     forms,
     one_implementation,
 )
-from tests.support import normal
+from tests.support import assert_close_normwise, normal, quick_jit
 
 X, W = normal(3, 2, 8), normal(4, 8, 8, seed=1) / 3
 IDS = np.array([[1, 1], [0, 7], [6, 3]])
@@ -127,3 +130,87 @@ def test_low_rank_updates():
 
     reasons = fnops.per_example_plan(loss)(params, X, IDS).splitlines()[1:11]
     assert all("over 2 rows" in line or "over 4 rows" in line for line in reasons), reasons
+
+
+def stacked_siamese(w, pair):
+    """Each layer sees both of a pair, and its two rows nearly cancel."""
+    ends = scan(jax.checkpoint(lambda x, w: x @ w.astype(x.dtype)), pair, w)
+    return jnp.sum((ends[0] - ends[1]).astype("f4") * W[0, 0])
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu")
+def test_the_bound_holds_for_layers_that_cancel_or_are_broken(either_plan):  # noqa: F811
+    gaps = np.float32([1, 0.1, 0.03, 0.01, 0, np.nan])[:, None]
+    pairs = np.stack([X[0, :1] + 0 * gaps, X[0, 0] + gaps * X[0, 1]], 1).astype(jnp.bfloat16)
+    clip = fnops.clipped_grad(functools.partial(stacked_siamese), 1e-4)
+    alone = [np.asarray(clip(W, pairs, where=row)[0]) for row in np.eye(6, dtype=bool)]
+    added = np.linalg.norm(np.reshape(alone, (6, -1)), axis=1) / 1e-4
+    assert (abs(added[:4] - 1) < 0.01).all()
+    assert added[4] < 1
+    assert added[5] == 0
+    assert_close_normwise(clip(W, pairs, where=np.ones(6, bool))[0], sum(alone), 1e-3)
+
+
+def test_a_layer_that_differs_the_second_time_cannot_break_the_bound(either_plan):  # noqa: F811
+    """A callback that claims to be pure stands in for a backward pass that is rounded otherwise."""
+    calls = itertools.count(1)
+
+    @jax.custom_vjp
+    def drifting(x):
+        return x
+
+    def backward(_, g):
+        grow = jax.pure_callback(
+            lambda g: g * next(calls),
+            jax.ShapeDtypeStruct(g.shape, g.dtype),
+            g,
+            vmap_method="expand_dims",
+        )
+        return (grow,)
+
+    drifting.defvjp(lambda x: (x, None), backward)
+    clip = fnops.clipped_grad(lambda w, x: scan(lambda x, w: drifting(x @ w), x, w).sum(), 1e-3)
+    assert 0.99e-3 < np.linalg.norm(clip(W, X[:1])[0]) < 1.01e-3
+
+
+@pytest.mark.extended
+@pytest.mark.also_under("gpu")
+def test_under_vmap_and_derivatives(either_plan):  # noqa: F811
+    def loss(params, x, ids):
+        hidden = scan(jax.checkpoint(jnp.dot), x + params["table"][ids], params["stack"])
+        return fnops.linear_cross_entropy(hidden, params["table"].T, ids, chunk_size=8).sum()
+
+    def plain(params, *batch):
+        grads = jax.vmap(jax.grad(loss), (None, 0, 0))(params, *batch)
+        norms = jnp.sqrt(sum(jnp.sum(g.reshape(3, -1) ** 2, 1) for g in grads.values()))
+        return jax.tree.map(lambda g: jnp.tensordot(jnp.minimum(1, 3 / norms), g, 1), grads)
+
+    def results(clip):
+        def size(params, x):
+            return sum(jnp.sum(jnp.sin(g)) for g in clip(params, x, IDS).values())
+
+        both = jax.vmap(jax.value_and_grad(size), (None, 0))
+        return quick_jit(both)({"stack": W[:2], "table": normal(12, 8)}, np.stack([X, X[::-1]]))
+
+    ours = results(lambda *arguments: fnops.clipped_grad(loss, 3.0)(*arguments)[0])
+    assert_close_normwise(ours, results(plain), 1e-4)
+
+
+def test_a_side_effect_in_a_layer_happens_once_for_each_example():
+    seen = []
+
+    @jax.checkpoint
+    def layer(x, w):
+        jax.debug.callback(seen.append, x)
+        return x @ w
+
+    def loss(w, x):
+        return scan(layer, x, w).sum()
+
+    quick_jit(jax.vmap(jax.grad(loss), (None, 0)))(W, X)
+    jax.effects_barrier()
+    expected = 2 * len(seen)
+    fnops.clipped_grad(loss, 1.0, memory_limit=1, chunk_size=3)(W, X)
+    jax.effects_barrier()
+    assert len(seen) == expected

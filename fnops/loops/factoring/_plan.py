@@ -9,7 +9,7 @@ from jax import Array
 
 from fnops._core.dtypes import widen
 from fnops._sharding.batches import reshard_batch
-from fnops._sharding.explicit import replicate
+from fnops._sharding.explicit import replicate_in_context
 from fnops.loops._example_grad import ExampleGrad
 from fnops.loops.factoring._building import build_factors
 from fnops.loops.factoring._costs import CostModel, ghost_usage
@@ -147,7 +147,7 @@ def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, total: Any) -> Sc
         return [
             build_factors(piece.terms, env, piece.value.aval.dtype, costs.keeps_bfloat16)
             if piece.terms
-            else replicate(widen(jnp.asarray(env[piece.value])))
+            else replicate_in_context(widen(jnp.asarray(env[piece.value])))
             for piece in pieces
         ]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._compat.vmap_reshape import replicated_reshape
-from fnops._sharding.explicit import replicate
+from fnops._sharding.explicit import replicate_in_context
 from fnops.loops.graph._values import Value
 
 # An axis belongs to the left factor, to the right one, or to both, like a product's batch axes.
@@ -42,7 +42,9 @@ class Factor:
         return self.map(lambda x: replicated_reshape(x, shape))
 
     def evaluate(self, env: Mapping[Value, Any]) -> Array:
-        return self.build(*(replicate(jnp.asarray(env[value])) for value in self.sources))
+        return self.build(
+            *(replicate_in_context(jnp.asarray(env[value])) for value in self.sources)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
