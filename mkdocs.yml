@@ -43,6 +43,7 @@ nav:
       - losses.md
       - norms.md
       - per-example.md
+      - private-training.md
       - distributions.md
       - modeling.md
       - optimizers.md

@@ -100,9 +100,8 @@ def train(
     rng, state = np.random.default_rng(args.seed), optimizer.init(params)
     for _ in trange(args.steps, desc="training", unit="step"):
         sampled = windows[rng.random(len(windows)) < args.batch / len(windows)]
-        total = draw_noise(
-            jax.random.wrap_key_data(rng.integers(2**32, size=2, dtype="u4")), params
-        )
+        key = jax.random.wrap_key_data(jnp.asarray(rng.integers(2**32, size=2, dtype=np.uint32)))
+        total = draw_noise(key, params)
         for batch, is_real in padded_batches(sampled, args.physical_batch):
             total = add_clipped(total, params, batch, is_real)
         params, state = jax.block_until_ready(update(params, state, total))

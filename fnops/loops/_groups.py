@@ -1,7 +1,7 @@
 """Groups of weights, each of which is clipped alone."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from fnops.loops._params import Params
 class Groups:
     """The groups' `names`, or None if all weights form one, and each weight's group number."""
 
-    names: tuple[Hashable, ...] | None
+    names: tuple[str, ...] | None
     of_weight: tuple[int, ...]
 
     @property
@@ -34,7 +34,7 @@ class Groups:
         return per_group[0] if self.names is None else dict(zip(self.names, per_group, strict=True))
 
 
-def checked_groups(groups: Any) -> dict[Hashable, Mask] | None:
+def checked_groups(groups: Any) -> dict[str, Mask] | None:
     if groups is not None and (not isinstance(groups, Mapping) or not groups):
         given = "empty" if isinstance(groups, Mapping) else f"a {type(groups).__name__}"
         raise ArgumentTypeError(
@@ -44,7 +44,7 @@ def checked_groups(groups: Any) -> dict[Hashable, Mask] | None:
     return None if groups is None else dict(groups)
 
 
-def limits_by_group(max_norm: Any, groups: Mapping[Hashable, Mask] | None) -> list[Array]:
+def limits_by_group(max_norm: Any, groups: Mapping[str, Mask] | None) -> list[Array]:
     """The `max_norm` of each group."""
     if not isinstance(max_norm, Mapping):
         return [as_array("max_norm", max_norm)] * len(groups or [None])
@@ -58,7 +58,7 @@ def limits_by_group(max_norm: Any, groups: Mapping[Hashable, Mask] | None) -> li
     return [as_array(f"max_norm[{name!r}]", max_norm[name]) for name in groups]
 
 
-def assign_groups(groups: Mapping[Hashable, Mask] | None, tree: PyTree, params: Params) -> Groups:
+def assign_groups(groups: Mapping[str, Mask] | None, tree: PyTree, params: Params) -> Groups:
     """`params` is `tree`, split. A leaf that is no weight may be in any number of groups."""
     if groups is None:
         return Groups(None, (0,) * len(params.weights))

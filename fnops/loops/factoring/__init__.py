@@ -11,16 +11,19 @@ inputs and the right factor `B` its output cotangents, with one row for each tok
 
 The factors are found in the jaxpr of one example's gradient, so no list of layers is needed.
 
-While tracing:
-    `_graph`           turns the jaxpr into a graph of `Value`s.
-    `_rules`           reads a gradient backwards to its `Term`s (`_terms`), by one rule for each
-                       primitive. `_dot_general`, `_convolution` and `_lookup` make the terms.
-    `_plan`            chooses for each weight between its factors and its gradient.
+While tracing, on the graph of `fnops.loops.graph`:
+    `_splitting`       cuts a gradient into pieces, such as the slices of a weight.
+    `_search`          reads a piece backwards to its `Term`s (`_terms`), by the `_rules`.
+                       `_dot_general`, `_convolution` and `_lookup` make the terms, and `_loops`
+                       lifts them out of a `scan`. `_head` cuts a fused head into its blocks.
+    `_layout`          chooses for each piece between its factors and its gradient (`_costs`).
+    `_plan`            gathers the pieces: those outside every stack, and those of one layer.
+    `_schedule`        chooses between keeping and replaying the layers' factors, and the chunks.
 
 For each chunk of examples:
-    `_evaluation`      runs the graph under `vmap`, and gives the factors as arrays (`_factors`).
+    `_evaluation`      runs the graph, and gets the factors as arrays (`_building`, `_factors`).
     `_ghost_clipping`  gives the norms (`_gram`) and the clipped sums (`_outer_products`). It guards
                        against overflow (`_rescaling`) and rows that cancel (`_cancellation`).
 
-To factor through another primitive, add its rule to the tables in `_rules`.
+To factor through another primitive, add its rule to the table in `_rules`.
 """

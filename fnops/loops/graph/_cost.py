@@ -98,12 +98,12 @@ class Estimator:
         return Cost(workspace, time)
 
     def nbytes(self, *values: Value) -> np.ndarray:
-        sizes = [0, 0]
+        sizes = [0.0, 0.0]
         for value in values:
             if value.op == "fnops_add_block":  # It works in place.
                 value = value.inputs[1]
             sizes[value.is_batched and value not in self.summed] += aval_bytes(value.aval)
-        return sizes[0] + float(sizes[1]) * self.chunk_sizes
+        return sizes[0] + sizes[1] * self.chunk_sizes
 
 
 def _is_fused(step: Step, readers: set[Step]) -> bool:
