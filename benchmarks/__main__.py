@@ -16,6 +16,7 @@ FAMILIES = (
     "norms",
     "optimizers",
     "clipping",
+    "private_training",
     "distributions",
     "modeling",
 )
