@@ -104,7 +104,7 @@ class _GPT(nn.Module):
         self.body = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, classes, False))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        positions = torch.arange(tokens.shape[1], device=tokens.device).repeat(len(tokens), 1)
         return self.body(self.embedding(tokens) + self.positions(positions))
 
 

@@ -74,6 +74,8 @@ def load(folder: Path | None) -> Pretrained:
         config = json.loads((folder / "config.json").read_bytes())
         params = _stacked(load_file(folder / "model.safetensors"), config["n_layer"])
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+        if (width := params["wte"].shape[1]) % config["n_head"]:
+            sys.exit(f"error: {folder}: {config['n_head']} heads do not divide the width, {width}")
         return Pretrained(params, config["n_head"], tokenizer)
     except KeyError as error:
         sys.exit(f"error: {folder}: not a GPT-2, since it has no {error}")

@@ -136,6 +136,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(f"--{name}", type=positive(type(default)), default=default, help=text)
     parser.add_argument("--seed", type=int, help="repeats a run; privacy needs it to be secret")
     args = parser.parse_args()
+    if args.delta < 1e-12:
+        parser.error("--delta must be at least 1e-12, since the accountant drops smaller tails")
     if args.seed is not None and args.seed < 0:
         parser.error("--seed must not be negative")
     return args
@@ -171,7 +173,7 @@ def main() -> None:
     print(f"held-out loss before: {held_out_loss(params):.3f}", flush=True)
     params = train(loss, params, windows, noise, args)
     print(f"held-out loss after:  {held_out_loss(params):.3f}")
-    print(f"at epsilon {epsilon:.2f} and delta {args.delta:g}")
+    print(f"at epsilon {math.ceil(100 * epsilon) / 100:.2f} and delta {args.delta:g}")
 
 
 if __name__ == "__main__":

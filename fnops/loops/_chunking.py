@@ -38,12 +38,14 @@ class Chunking(NamedTuple):
         if self.chunk_size is not None or schedule.nbytes <= self.limit:
             return
         needs = f"one example needs about {schedule.nbytes:,} bytes of temporary memory"
-        advice = "raise `memory_limit`, shorten the examples, or `checkpoint` the model's layers"
+        advice = (
+            "raise `memory_limit`, or try shorter examples or `checkpoint` on the model's layers"
+        )
         if self.memory_limit is not None:
             raise ArgumentError(f"{needs}, and `memory_limit` is {self.limit:,.0f}; {advice}")
         warnings.warn(
-            f"{name}: {needs}, which is over the default limit of {self.limit:,}, so examples run "
-            f"one at a time; {advice}",
+            f"{name}: {needs}, which is over the default limit of {self.limit:,}, so the program "
+            f"takes as little as it can; {advice}",
             RuntimeWarning,
             stacklevel=1,
         )

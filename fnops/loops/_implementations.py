@@ -13,12 +13,12 @@ from fnops.loops.factoring import _ghost_clipping as ghost_clipping
 from fnops.loops.factoring._costs import CostModel
 from fnops.loops.factoring._factors import GhostClipping
 from fnops.loops.factoring._plan import Plan, Trace, make_plans
-from fnops.loops.graph._cost import Speeds
+from fnops.loops.graph._cost import Device
 from fnops.loops.graph._inlining import has_side_effects
 
 R = TypeVar("R")
 
-_CPU, _GPU = Speeds(byte=8, launch=5e4), Speeds(byte=110, launch=7e8)
+_CPU, _GPU = Device(byte=8, launch=5e4, float_bytes=4), Device(byte=110, launch=7e8)
 _COST_MODELS = {
     "reference": CostModel(_CPU, multiplies_per_entry=0),
     "cpu": CostModel(_CPU, multiplies_per_entry=64, factor_copies=2, runs_ahead=True),

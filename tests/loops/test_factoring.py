@@ -24,6 +24,16 @@ def reverse_only(x, w):
 reverse_only.defvjp(lambda x, w: (x @ w, (x, w)), lambda r, g: (g @ r[1].T, 2 * r[0].T @ g))
 
 
+@jax.custom_vjp
+def with_squeeze(x, w):
+    return x @ w
+
+
+with_squeeze.defvjp(
+    lambda x, w: (x @ w, (x, w)), lambda r, g: (g @ r[1].T, (r[0].T @ g)[None].squeeze(0))
+)
+
+
 @jax.custom_jvp
 def with_own_tangent(x, w):
     return x @ w
@@ -56,6 +66,7 @@ PRODUCTS = {
     "nested jit": lambda w, x, i: jax.jit(jax.jit(jnp.dot))(x, w) * jax.jit(jnp.dot)(-x * x, w),
     "checkpoint": lambda w, x, i: jax.checkpoint(lambda w: jnp.sin(x @ w))(w),
     "custom_vjp": lambda w, x, i: reverse_only(x, w),
+    "a rule that squeezes": lambda w, x, i: with_squeeze(x, w),
     "custom_jvp": lambda w, x, i: with_own_tangent(x, w),
 }
 SLICES = {

@@ -137,11 +137,18 @@ def temporary_bytes(function, *arguments):
 MODEL = shapes({"table": (16000, 256), "stack": (24, 3, 256, 256)})
 
 
-def test_a_long_batch_stays_near_the_plan_and_under_the_limit():
+def test_the_sum_itself_does_not_count_against_the_limit():
+    clip = fnops.clipped_grad(lambda w, x: jnp.tanh(x @ w).sum(), 1.0, memory_limit=1e7)
+    assert temporary_bytes(clip, *shapes([(8192, 8192), (8, 8192)])) < 1e7
+
+
+@pytest.mark.parametrize("dtype", ["f4", pytest.param("bfloat16", marks=pytest.mark.extended)])
+def test_a_long_batch_stays_near_the_plan_and_under_the_limit(dtype):
+    model = jax.tree.map(lambda x: x.update(dtype=dtype), MODEL)
     tokens = jax.ShapeDtypeStruct((1024, 512), "i4")
-    plan = fnops.per_example_plan(language_model, memory_limit=3e8)(MODEL, tokens)
+    plan = fnops.per_example_plan(language_model, memory_limit=3e8)(model, tokens)
     expected = int(re.search(r"about ([\d,]+) bytes", plan)[1].replace(",", ""))
-    used = temporary_bytes(fnops.clipped_grad(language_model, 1.0, memory_limit=3e8), MODEL, tokens)
+    used = temporary_bytes(fnops.clipped_grad(language_model, 1.0, memory_limit=3e8), model, tokens)
     assert expected / 2 < used < min(1.3 * expected, 3e8)
 
 

@@ -55,7 +55,7 @@ OTHER_LOOPS = {
 }
 UNFACTORED = {
     "carried": lambda w, x, i: lax.scan(lambda w, x: (w * 0.9, x @ w), w[0], x)[1],
-    "indexed in a loop": lambda w, x, i: lax.fori_loop(0, 3, lambda n, x: jnp.tanh(x @ w[n]), x),
+    "indexed in a loop": lambda w, x, i: lax.fori_loop(0, 4, lambda n, x: jnp.tanh(x @ w[n]), x),
     "long recurrence": lambda w, x, i: recur(lambda h, x: h @ w[0] + x, jnp.tile(x, (20, 1)))[-1],
 }
 
@@ -71,7 +71,7 @@ def test_stacked_layers(either_plan):  # noqa: F811
 
 def test_other_loops():
     expected = dict.fromkeys(OTHER_LOOPS, "factored") | dict.fromkeys(UNFACTORED, "materialized")
-    check_loops(OTHER_LOOPS | UNFACTORED, expected | {"indexed in a loop": "factored"})
+    check_loops(OTHER_LOOPS | UNFACTORED, expected)
 
 
 @pytest.mark.also_under("gpu", extended=True)
@@ -175,8 +175,12 @@ def test_a_layer_that_differs_the_second_time_cannot_break_the_bound(either_plan
 
 
 @pytest.mark.extended
-@pytest.mark.also_under("gpu")
-def test_under_vmap_and_derivatives(either_plan):  # noqa: F811
+@pytest.mark.parametrize(
+    ("either_plan", "name"),
+    [("replays", "gpu"), ("keeps factors", "cpu")],
+    indirect=["either_plan"],
+)
+def test_under_vmap_and_derivatives(either_plan, name):  # noqa: F811
     def loss(params, x, ids):
         hidden = scan(jax.checkpoint(jnp.dot), x + params["table"][ids], params["stack"])
         return fnops.linear_cross_entropy(hidden, params["table"].T, ids, chunk_size=8).sum()
@@ -193,7 +197,8 @@ def test_under_vmap_and_derivatives(either_plan):  # noqa: F811
         both = jax.vmap(jax.value_and_grad(size), (None, 0))
         return quick_jit(both)({"stack": W[:2], "table": normal(12, 8)}, np.stack([X, X[::-1]]))
 
-    ours = results(lambda *arguments: fnops.clipped_grad(loss, 3.0)(*arguments)[0])
+    with fnops.implementation(name):
+        ours = results(lambda *arguments: fnops.clipped_grad(loss, 3.0)(*arguments)[0])
     assert_close_normwise(ours, results(plain), 1e-4)
 
 

@@ -93,26 +93,30 @@ def _fast_sums(
         allowed = norms.hints.factored_square + (general.MAX_OVERSHOOT**2 - 1) * norms.value**2
         accurate &= square <= scales**2 * allowed
 
-    def products(clipped: list[list[Rows]]) -> list[Array]:
-        return [
-            summed_product(parts, grad.left_size, functools.partial(precise_einsum, grad.precision))
-            for grad, parts in zip(grads, clipped, strict=True)
-        ]
+    def product(grad: FactoredGrad, parts: list[Rows]) -> Array:
+        return summed_product(
+            parts, grad.left_size, functools.partial(precise_einsum, grad.precision)
+        )
 
-    def cast(totals: list[Array]) -> list[Array]:
-        return [total.astype(dtype) for total, dtype in zip(totals, dtypes, strict=True)]
+    def with_fallback(grad: FactoredGrad, dtype: Any) -> Array:
+        """Each weight has a loop of its own, so that only one wide sum is held at a time."""
+        finite = jax.tree.map(functools.partial(masked_rows, scales != 0), grad)
+        total = product(grad, *_scale([finite], masked(accurate, scales)))
 
-    def with_fallback() -> list[Array]:
-        finite = jax.tree.map(functools.partial(masked_rows, scales != 0), grads)
-        totals = products(_scale(finite, masked(accurate, scales)))
+        def general_sum(selected: tuple, is_wanted: Array) -> Array:
+            grad, scales = selected
+            return general.sums([grad], None, masked(is_wanted, scales), [total.dtype])[0]
 
-        def general_sums(selected: tuple, is_wanted: Array) -> list[Array]:
-            grads, scales = selected
-            return general.sums(grads, None, masked(is_wanted, scales), [x.dtype for x in totals])
+        total = sum_selected(general_sum, (finite, scales), ~accurate & (scales != 0), total)
+        return total.astype(dtype)
 
-        return cast(sum_selected(general_sums, (finite, scales), ~accurate & (scales != 0), totals))
-
-    return lax.cond(any_across_vmap(~accurate), with_fallback, lambda: cast(products(clipped)))
+    return lax.cond(
+        any_across_vmap(~accurate),
+        lambda: list(map(with_fallback, grads, dtypes)),
+        lambda: [
+            x.astype(dtype) for x, dtype in zip(map(product, grads, clipped), dtypes, strict=True)
+        ],
+    )
 
 
 def _has_fast_path(grads: MixedGrads) -> bool:

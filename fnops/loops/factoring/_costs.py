@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fnops.loops.factoring._building import sources_of
 from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Term, side_size
-from fnops.loops.graph._cost import Speeds
+from fnops.loops.graph._cost import Device
 from fnops.loops.graph._values import Usage
 
 
@@ -20,7 +20,7 @@ class CostModel(NamedTuple):
         keeps_bfloat16: Whether factors may stay in that dtype.
     """
 
-    speeds: Speeds
+    device: Device
     multiplies_per_entry: int
     factor_copies: int = 1
     runs_ahead: bool = False
@@ -30,6 +30,8 @@ class CostModel(NamedTuple):
 def ghost_norm_is_cheaper(terms: Sequence[Term], costs: CostModel) -> bool:
     """Both forms take one product over all rows. So this weighs Gram matrices against traffic."""
     size = _Size.of(terms)
+    if not size.dense_rows and size.rows >= size.left:  # The rows are as large as the table.
+        return False
     return size.gram_multiplies < costs.multiplies_per_entry * size.entries
 
 

@@ -138,7 +138,7 @@ class LeafPlanner:
             array_type([value.aval], [x.size for x in blocks.term.axes], value.aval.dtype)
         )
         stack = Stack(self.leaf, blocks.scan, block, self._whole(block, (blocks.term,)), "block")
-        lookups = [Piece(self.leaf, value, _describe(x), x) for x in [blocks.lookups] if x]
+        lookups = [Piece(self.leaf, value, _describe(terms[:-1]), x) for x in [blocks.lookups] if x]
         shape = [side_size(terms[0].axes, side) for side in (LEFT, RIGHT)]
 
         def assemble(sums: Mapping[Any, Array], _: Any) -> Array:

@@ -127,19 +127,21 @@ def _make_plan(graph: Graph, structure: Any, costs: CostModel, *, replays: bool)
 
     def layers_of(scan: Scan) -> Layers:
         own = [stack for stack in stacks if stack.scan is scan]
-        scope = _scope([piece for x in own for piece, _ in x.layout.pieces()], costs, scalar, sum)
+        scope = _scope(
+            [piece for x in own for piece, _ in x.layout.pieces()], costs, scalar, in_scan=True
+        )
         given = {*scan.consts, *scan.xs}
         saved = (
             [] if replays else [x for x in scope.grads.inputs if x.is_batched and x not in given]
         )
         return Layers(scan, own, scope, scan.stack(scope.grads), saved)
 
-    top = _scope([part for part in parts if isinstance(part, Piece)], costs, scalar, max)
+    top = _scope([part for part in parts if isinstance(part, Piece)], costs, scalar, in_scan=False)
     layers = list(map(layers_of, dict.fromkeys(stack.scan for stack in stacks)))
     return Plan(costs, replays, graph, outputs, grads, layouts, summed, top, layers)
 
 
-def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, total: Any) -> Scope:
+def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, *, in_scan: bool) -> Scope:
     sources = list(dict.fromkeys(value for piece in pieces for value in piece.sources))
 
     def grads(*arrays: Array) -> list[FactoredGrad | Array]:
@@ -153,10 +155,13 @@ def _scope(pieces: list[Piece], costs: CostModel, scalar: Any, total: Any) -> Sc
 
     usages = [ghost_usage(piece.terms, costs) for piece in pieces if piece.terms]
     products = [x.step.usage for x in sources if isinstance(x.step, Call) and costs.runs_ahead]
+    # Outside a scan, a sum is a result of the program, unless it is still to be rounded.
+    avals = (piece.value.aval for piece in pieces)
+    sums = [aval_bytes(aval, 4) for aval in avals if in_scan or aval.dtype.itemsize < 4]
     usage = Usage(
         multiplies=sum(usage.multiplies for usage in usages),
         bytes_per_example=sum(usage.bytes_per_example for usage in (*usages, *products)),
-        bytes_per_chunk=total([0, *(aval_bytes(piece.value.aval, 4) for piece in pieces)]),
+        bytes_per_chunk=sum(sums) if in_scan else max(sums, default=0),
     )
     call = Call(grads, sources, scalar, usage)
     call.result.is_batched = True

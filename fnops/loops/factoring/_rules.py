@@ -120,8 +120,8 @@ RULES: dict[str | None, Callable[[Value, TermsOf], list[Term]]] = {
 
 
 def permutation_of(value: Value) -> tuple[int, ...] | None:
-    """Of a `transpose` or a `reshape`."""
-    return value.params.get("permutation", value.params.get("dimensions"))
+    """How a `transpose` or a `reshape` orders its operand's axes. None keeps their order."""
+    return value.params.get("dimensions" if value.op == "reshape" else "permutation")
 
 
 def joined_axis(value: Value) -> int:

@@ -17,6 +17,7 @@ from fnops.loops.graph._cost import Cost, Estimator, aval_bytes
 
 # How much longer a schedule may take to avoid holding these multiples of a plain gradient's memory.
 _MEMORY_RATIOS, _PENALTIES = (0.01, 1.25, 1.55, 1.85, 100), (0.95, 1, 1.15, 1.85, 2.5)
+_MARGIN = 1.25  # XLA may take this much more memory than the estimate.
 _SMALL_BYTES = 2**24  # Less memory than this counts as this much.
 _ALL_REDUCE_PASSES = 20  # A sum across devices takes as long as this many passes over memory.
 _REMAINDER_SLOWDOWN = 1.15  # A remainder compiles the step twice, so divisors are preferred.
@@ -49,14 +50,14 @@ def choose_schedule(
     shards = num_shards_along(leaf, 0, chunk_size or count) if count > 1 else 1
     per_shard = max(count // shards, 1)
     sizes = [min(max(chunk_size // shards, 1), per_shard)] if chunk_size else _sizes(per_shard)
-    estimator, options = Estimator(plans[0].costs.speeds, np.array(sizes)), []
+    estimator, options = Estimator(plans[0].costs.device, np.array(sizes)), []
     for plan in plans:
         cost = _cost(plan, estimator, per_shard, shards, sums)
         for size, nbytes, time in zip(sizes, *cost, strict=True):
             chunk = chunk_size or (None if size == per_shard else size * shards)
             options.append(_Option(time, Schedule(plan, chunk, int(nbytes))))
 
-    fitting = [option for option in options if option.schedule.nbytes <= limit]
+    fitting = [option for option in options if _MARGIN * option.schedule.nbytes <= limit]
     if not fitting:
         return min((option.schedule for option in options), key=lambda x: x.nbytes)
     plain_bytes = max(_plain_bytes(plans[0], per_shard), _SMALL_BYTES)
@@ -85,11 +86,11 @@ def _cost(plan: Plan, estimator: Estimator, count: int, shards: int, sums: bool)
         wide = [(aval_bytes(x.aval, 4), x.aval.dtype.itemsize < 4) for x in plan.grads]
         peak = peak + (sizes < count) * sum(n * (1 + is_narrow) for n, is_narrow in wide)
         passes = 3 * (sizes < count) + _ALL_REDUCE_PASSES * (shards > 1)
-        time = time + passes * sum(n for n, _ in wide) * plan.costs.speeds.byte
+        time = time + passes * sum(n for n, _ in wide) * plan.costs.device.byte
     return Cost(peak, time * count / sizes * np.where(count % sizes, _REMAINDER_SLOWDOWN, 1))
 
 
 def _plain_bytes(plan: Plan, count: int) -> float:
     """The memory of one plain gradient of `count` examples."""
-    estimator = Estimator(plan.costs.speeds, np.array([count]), plan.summed, set(plan.grads))
+    estimator = Estimator(plan.costs.device, np.array([count]), plan.summed, set(plan.grads))
     return estimator.cost([*jax.tree.leaves(plan.outputs), *plan.grads]).peak_bytes[0]

@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from fnops.loops.graph._scan import Scan
@@ -22,11 +23,12 @@ _UNFUSED = {"call", "conv_general_dilated", "cumlogsumexp", "cumprod", "cumsum",
 _UNFUSED |= {"fft", "scan", "sort", "top_k"}
 
 
-class Speeds(NamedTuple):
-    """What a device takes for other work, as the multiplications that it could do meanwhile."""
+class Device(NamedTuple):
+    """Times are counted in the multiplications that the device could do meanwhile."""
 
-    byte: float  # For reading or writing it.
-    launch: float  # Of one kernel.
+    byte: float  # The time to read or write one.
+    launch: float  # The time to start a kernel.
+    float_bytes: int = 0  # It stores narrower floats in this many bytes.
 
 
 class Cost(NamedTuple):
@@ -45,7 +47,7 @@ class Estimator:
         returned: Values that are results of the program, and so take no temporary memory.
     """
 
-    speeds: Speeds
+    device: Device
     chunk_sizes: np.ndarray
     summed: Collection[Value] = frozenset()
     returned: Collection[Value] = frozenset()
@@ -80,29 +82,45 @@ class Estimator:
         if isinstance(step, Scan):
             loop = step.prune(wanted)
             body, slices = self.cost(loop.results, loop.effects), self.nbytes(*loop.xs)
-            traffic = 2 * (slices + self.nbytes(*loop.ys.values())) * self.speeds.byte
-            return Cost(body.peak_bytes + slices, step.length * (body.time + traffic))
+            traffic = 2 * (slices + self.nbytes(*loop.ys.values())) * self.device.byte
+            return Cost(
+                body.peak_bytes + slices + self.widened(step.needs(wanted)),
+                step.length * (body.time + traffic),
+            )
         moved = self.nbytes(*wanted) * 2
         if step.op in _UNFUSED:  # Each chunk reads the weights again.
             moved += self.nbytes(*(value for value in step.inputs if not value.is_batched))
-        workspace = np.zeros_like(moved)
+        workspace = self.widened(step.inputs if step.op in _UNFUSED else ())
         is_batched = any(value.is_batched for value in wanted)
         multiplies = _multiplies(step) * (self.chunk_sizes if is_batched else 1)
         if isinstance(step, Call):
             workspace = step.usage.bytes_per_example * self.chunk_sizes + step.usage.bytes_per_chunk
-        time = self.speeds.launch + multiplies + (moved + 2 * workspace) * self.speeds.byte
+        time = self.device.launch + multiplies + (moved + 2 * workspace) * self.device.byte
         for body in step.bodies:
             inner = self.cost(body.outputs, body.effects)
             workspace = np.maximum(workspace, inner.peak_bytes - self.nbytes(*wanted))
             time = np.maximum(time, inner.time)
         return Cost(workspace, time)
 
+    def widened(self, values: Iterable[Value]) -> np.ndarray:
+        """The bytes of the wide copies that the device makes of narrow weights, to read them."""
+        weights = (x for x in set(values) if x.step is None and x.constant is not None)
+        return self.nbytes(
+            *(
+                x
+                for x in weights
+                if aval_bytes(x.aval, 0) < aval_bytes(x.aval, self.device.float_bytes)
+            )
+        )
+
     def nbytes(self, *values: Value) -> np.ndarray:
         sizes = [0.0, 0.0]
         for value in values:
             if value.op == "fnops_add_block":  # It works in place.
                 value = value.inputs[1]
-            sizes[value.is_batched and value not in self.summed] += aval_bytes(value.aval)
+            sizes[value.is_batched and value not in self.summed] += aval_bytes(
+                value.aval, self.device.float_bytes
+            )
         return sizes[0] + sizes[1] * self.chunk_sizes
 
 
@@ -133,10 +151,12 @@ def _multiplies(step: Step) -> float:
     return _product((*per_entry, *step.outputs[0].shape))
 
 
-def aval_bytes(aval: Any, min_itemsize: int = 0) -> float:
+def aval_bytes(aval: Any, float_bytes: int) -> float:
+    """With at least `float_bytes` for each float."""
     if not hasattr(aval, "dtype"):
         return 0
-    return _product(aval.shape) * max(aval.dtype.itemsize, min_itemsize)
+    least = float_bytes if jnp.issubdtype(aval.dtype, jnp.floating) else 0
+    return _product(aval.shape) * max(aval.dtype.itemsize, least)
 
 
 def _product(sizes: Iterable[Any]) -> float:
