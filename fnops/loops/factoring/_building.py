@@ -11,7 +11,15 @@ from jax import Array
 from fnops._compat.vmap_reshape import replicated_reshape
 from fnops._core.dtypes import wide_dtype
 from fnops.loops.factoring._factors import FactoredGrad
-from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Term, coalesce, side_size
+from fnops.loops.factoring._terms import (
+    GROUP,
+    LEFT,
+    RIGHT,
+    Term,
+    coalesce,
+    side_size,
+    widen_exactly,
+)
 from fnops.loops.graph._values import Env, Value
 
 
@@ -51,7 +59,8 @@ def _to_rows(term: Term, left: Array, right: Array, dtype: np.dtype) -> tuple[Ar
 
     def arrange(x: Array, side: str) -> Array:
         axes = [axis for axis in term.axes if axis.side in (side, GROUP)]
-        x = replicated_reshape(x.astype(dtype), (term.rows, *(axis.size for axis in axes)))
+        x = x if x.dtype == dtype else widen_exactly(x)[0].astype(dtype)
+        x = replicated_reshape(x, (term.rows, *(axis.size for axis in axes)))
         group_dims = [1 + i for i, axis in enumerate(axes) if axis.side == GROUP]
         entry_dims = [1 + i for i, axis in enumerate(axes) if axis.side == side]
         shape = side_size(axes, GROUP), term.rows, side_size(axes, side)

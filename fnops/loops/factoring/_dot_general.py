@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._compat.vmap_reshape import replicated_reshape
-from fnops._core.dtypes import widen_alike
 from fnops.loops.factoring._terms import (
     GROUP,
     LEFT,
@@ -21,6 +20,7 @@ from fnops.loops.factoring._terms import (
     Unfactorable,
     side_size,
     split_by_dimension,
+    widen_exactly,
 )
 from fnops.loops.graph._values import Value
 
@@ -76,7 +76,7 @@ def _contract(term: Term, value: Value, i: int) -> Term:
             return jnp.take(matrix[0].T, x, 0, mode="clip")
         x = replicated_reshape(x, (term.rows, batch, -1, inner))
         if not x.dtype == matrix.dtype == jnp.bfloat16:
-            x, matrix = widen_alike(x, matrix)
+            x, matrix = widen_exactly(x, matrix)
         return jnp.einsum("tbfi,bri->tbfr", x, matrix, precision=precision_of(value))
 
     term = dataclasses.replace(

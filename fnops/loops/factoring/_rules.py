@@ -12,11 +12,10 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from fnops._core.dtypes import widen_alike
 from fnops.loops.factoring._convolution import convolution_term
 from fnops.loops.factoring._dot_general import dot_general_rule
 from fnops.loops.factoring._lookup import slice_term
-from fnops.loops.factoring._terms import Term, TermsOf, Unfactorable
+from fnops.loops.factoring._terms import Term, TermsOf, Unfactorable, widen_exactly
 from fnops.loops.graph._values import Value
 
 ADDITIONS = ("add", "add_any")
@@ -47,7 +46,7 @@ def _scale_rule(value: Value, terms_of: TermsOf) -> list[Term]:
     apply = jnp.multiply if value.op == "mul" else jnp.divide
 
     def scale(x: Array, scalar: Array) -> Array:
-        return apply(*widen_alike(x, scalar.reshape(())))
+        return apply(*widen_exactly(x, scalar.reshape(())))
 
     terms = terms_of(same_size(value, operand))
     if not terms:  # Zero times the scalar need not be zero, since the scalar may be NaN.

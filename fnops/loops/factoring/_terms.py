@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._compat.vmap_reshape import replicated_reshape
+from fnops._core.dtypes import widen_alike
 from fnops._sharding.explicit import replicate_in_context
 from fnops.loops.graph._values import Value
 
@@ -156,6 +157,20 @@ class Term:
 
 # Finds the terms of a value. A rule gets it, to read its operands with.
 TermsOf = Callable[[Value], list[Term]]
+
+
+def widen_exactly(*arrays: Array) -> list[Array]:
+    """`widen_alike`, such that each factor has the values that its own dtype can hold.
+
+    XLA may skip a rounding to bfloat16 if the result is widened again. A norm would then be that of
+    other factors than those which are stored for the sum.
+    """
+    return [
+        wide
+        if wide.dtype == x.dtype or not jnp.issubdtype(x.dtype, jnp.floating)
+        else lax.reduce_precision(wide, 8, jnp.finfo(x.dtype).nmant)
+        for x, wide in zip(arrays, widen_alike(*arrays), strict=True)
+    ]
 
 
 def coalesce(axes: Sequence[Axis]) -> tuple[Axis, ...]:
