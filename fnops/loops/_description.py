@@ -1,6 +1,7 @@
 """A plan in words, for `per_example_plan`."""
 
 import collections
+import itertools
 
 from fnops._core.text import table
 from fnops._core.trees.paths import paths
@@ -8,7 +9,7 @@ from fnops.loops._batch_size import batch_size
 from fnops.loops._chunking import Chunking
 from fnops.loops._groups import Groups
 from fnops.loops._params import Arguments
-from fnops.loops.factoring._layout import Layout
+from fnops.loops.factoring._layout import Layout, Piece, Stack
 from fnops.loops.factoring._plan import Plan
 
 
@@ -44,9 +45,12 @@ def _form(layout: Layout) -> str:
 
 
 def _reason(layout: Layout) -> str:
-    counts = collections.Counter(
-        piece.reason if x is None else f"{piece.reason}, in each of {x.scan.length} {x.unit}s"
-        for piece, x in layout.pieces()
-    )
-    reasons = (reason if n == 1 else f"{n} slices: {reason}" for reason, n in counts.items())
+    def reason(piece: Piece, stack: Stack | None) -> str:
+        if stack is None:
+            return piece.reason
+        unit = "blocks" if stack.blocks else "layers"
+        return f"{piece.reason}, in each of {stack.scan.length} {unit}"
+
+    counts = collections.Counter(itertools.starmap(reason, layout.pieces()))
+    reasons = (text if n == 1 else f"{n} slices: {text}" for text, n in counts.items())
     return "; ".join(reasons) or "the loss does not depend on it"

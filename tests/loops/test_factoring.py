@@ -220,6 +220,13 @@ def test_rows_that_cancel(gap):
     assert_close(fnops.per_example_grad_norm(branch_difference)(W, pairs), expected, 1e-4)
 
 
+@pytest.mark.also_under("gpu", precision=None, extended=True)
+def test_lookups_that_cancel():
+    ids, rows = np.array([[5, 2, 5, 2]]), np.stack([W[0], W[1], W[2] / 1000 - W[0], -W[1]])[None]
+    norms = fnops.per_example_grad_norm(lambda w, ids, rows: jnp.sum(w[ids] * rows))(W, ids, rows)
+    assert_close(norms, np.linalg.norm(np.float64(rows[:, 0]) + rows[:, 2], axis=1), 1e-4)
+
+
 def bilinear(params, inputs, cotangents):
     return jnp.sum(inputs @ params["w"] * cotangents)
 

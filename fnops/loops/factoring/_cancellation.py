@@ -80,8 +80,17 @@ def _materialized_squares(
 
     def squares(weights: list[list[Rows]]) -> list[Array]:
         pairs = zip(weights, left_sizes, strict=True)
-        products = (per_example_products(parts, size, "highest") for parts, size in pairs)
+        products = (per_example_products(*_compact(*pair), "highest") for pair in pairs)
         return [jnp.sum(product * product, (1, 2, 3)) for product in products]
 
     zeros = [jnp.zeros_like(grad.scale) for grad in grads]
     return map_selected(squares, [grad.parts for grad in grads], selected, zeros)
+
+
+def _compact(parts: list[Rows], left_size: int) -> tuple[list[Rows], int]:
+    """A table that is only looked up has the same norm without the rows that are not."""
+    if not parts[-1].is_lookup:
+        return parts, left_size
+    ids = parts[0].left
+    first_with_same_id = lax.argmax(ids[..., :, None] == ids[..., None, :], 3, jnp.int32)
+    return [parts[0]._replace(left=first_with_same_id)], ids.shape[-1]

@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fnops._core.chunking.blocks import add_block
 from fnops._core.dtypes import widen
 from fnops._core.values import masked
+from fnops._sharding.varying import cast_varying, varying_axes
 from fnops.loops._clip_rule import clip_scales
 from fnops.loops._materialized import joint_norm
 from fnops.loops.factoring._factors import FactoredGrad, GhostClipping, MixedGrads, Norms
 from fnops.loops.factoring._layout import Piece, Stack
 from fnops.loops.factoring._plan import Layers, Plan, Scope
-from fnops.loops.graph._batched_scan import Mapped, outside_vmap, scan_chunk
+from fnops.loops.graph._batched_scan import Mapped, Reduction, outside_vmap, scan_chunk
 from fnops.loops.graph._values import Env, Value, evaluate
 
 Grad = FactoredGrad | Array  # One piece's gradients, with a leading axis of examples.
@@ -93,10 +95,8 @@ class ChunkGrads:
         scan, loop = layers.scan, layers.scan.prune(wanted)
 
         def run(operands: dict[Any, Mapped]) -> dict[Value, Mapped]:
-            def norms(grads: list[Grad], _: None) -> GroupNorms:
-                return self._scope_norms(layers.scope, grads)
-
-            outputs, stacked = scan_chunk(
+            norms = Reduction(lambda _, grads, __: (None, self._scope_norms(layers.scope, grads)))
+            outputs, _, stacked = scan_chunk(
                 scan, loop, operands, self._examples, layers.output, norms
             )
             if self._has_sums:
@@ -111,24 +111,37 @@ class ChunkGrads:
     def _second_pass(
         self, layers: Layers, scales: Mapping[int, Array], dtypes: Sequence[Any]
     ) -> dict[Stack, Array]:
+        """The sums of layers are stacked. Those of a head's blocks are added to a carry."""
         first, scope = self._first_passes[layers.output], layers.scope
+        heads = [(stack, stack.blocks) for stack in layers.stacks if stack.blocks]
+        stacked = [stack for stack in layers.stacks if not stack.blocks]
 
-        def layer_sums(grads: list[Grad], norms: GroupNorms) -> list[Array]:
-            layer_scales = scales
+        def step(totals: list[Array], grads: list[Grad], xs: tuple) -> tuple[list, list]:
+            (norms, starts), layer_scales = xs, scales
             if self._plan.replays:
                 again = self._scope_norms(scope, grads)
                 layer_scales = {i: scales[i] * _shrinkage(norms[i], again[i]) for i in norms}
                 norms = again
-            sums = self._scope_sums(scope, grads, norms, layer_scales, dtypes)
-            return [
-                _sharded_as(x.value, x.layout.assemble(sums, dtypes[x.leaf])) for x in layers.stacks
+            pieces = self._scope_sums(scope, grads, norms, layer_scales, dtypes)
+            sums = {x: x.layout.assemble(pieces, dtypes[x.leaf]) for x in layers.stacks}
+            totals = [
+                add_block(total, sums[stack], start, blocks.axis)
+                for (stack, blocks), total, start in zip(heads, totals, starts, strict=True)
             ]
+            return totals, [_sharded_as(stack.value, sums[stack]) for stack in stacked]
 
-        loop = layers.second_pass
-        _, sums = scan_chunk(
-            layers.scan, loop, first.arrays, self._examples, layers.output, layer_sums, first.norms
+        def zeros(stack: Stack, shape: tuple[int, int]) -> Array:
+            axes = stack.value.aval.mat.varying | varying_axes(scales[self._groups[stack.leaf]])
+            return cast_varying(jnp.zeros(shape, dtypes[stack.leaf]), axes)
+
+        starts = evaluate({}, [blocks.starts for _, blocks in heads])
+        reduction = Reduction(
+            step, [zeros(x, blocks.shape) for x, blocks in heads], (first.norms, starts)
         )
-        return dict(zip(layers.stacks, sums, strict=True))
+        _, totals, sums = scan_chunk(
+            layers.scan, layers.second_pass, first.arrays, self._examples, layers.output, reduction
+        )
+        return dict(zip([*(stack for stack, _ in heads), *stacked], [*totals, *sums], strict=True))
 
     def _by_group(self, scope: Scope, grads: list[Grad]) -> dict[int, dict[Piece, Any]]:
         groups: dict[int, dict[Piece, Any]] = {}

@@ -11,20 +11,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from fnops._core.chunking.blocks import add_block
 from fnops._core.dtypes import widen_alike
 from fnops._core.values import masked
-from fnops._sharding.varying import cast_varying, varying_axes
 from fnops.loops.factoring._loops import BlockedFactor
 from fnops.loops.factoring._terms import GROUP, LEFT, RIGHT, Axis, Factor, Term, side_size
 from fnops.loops.graph._scan import Scan
-from fnops.loops.graph._values import Call, Value, array_type, evaluate, live_steps
+from fnops.loops.graph._values import Call, Value, array_type, live_steps
 
 
 class HeadBlocks(NamedTuple):
-    """A gradient of shape (left, right), as a term for each block and as any look-ups.
+    """A gradient whose `shape` is (left, right), as a term for each block and as any look-ups.
 
     Attributes:
         term: That of one block, in the body of `scan`.
@@ -33,17 +31,11 @@ class HeadBlocks(NamedTuple):
     """
 
     scan: Scan
+    shape: tuple[int, int]
     term: Term
     axis: int
     starts: Value
     lookups: tuple[Term, ...]
-
-    def join(self, blocks: Array, shape: Sequence[int]) -> Array:
-        def step(total: Array, xs: tuple[Array, Array]) -> tuple[Array, None]:
-            return add_block(total, *xs, axis=self.axis), None
-
-        zeros = cast_varying(jnp.zeros(shape, blocks.dtype), varying_axes(blocks))
-        return lax.scan(step, zeros, (blocks, *evaluate({}, [self.starts])))[0]
 
 
 def head_blocks(terms: Sequence[Term]) -> HeadBlocks | None:
@@ -70,12 +62,13 @@ def head_blocks(terms: Sequence[Term]) -> HeadBlocks | None:
             return None
         block, columns = _take_out(wide, block, head.rows, scan.add_const(ids))
         lookups = [*lookups, _as_lookup(lookups[0], ids, columns, shared)]
-    sizes = [side_size(head.axes, LEFT), side_size(head.axes, RIGHT)]
+    shape = side_size(head.axes, LEFT), side_size(head.axes, RIGHT)
+    sizes = list(shape)
     sizes[axis] = wide.block_size
     left, right = (narrow, block) if axis else (block, narrow)
     axes = Axis(LEFT, sizes[0]), Axis(RIGHT, sizes[1])
     term = Term("product", head.rows, axes, left, right, head.precision, beats_jaxpr=True)
-    return HeadBlocks(scan, term, axis, starts, tuple(lookups))
+    return HeadBlocks(scan, shape, term, axis, starts, tuple(lookups))
 
 
 def _all_ids(lookups: Sequence[Term]) -> Value:

@@ -50,13 +50,16 @@ class Piece:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stack:
-    """Entries of a gradient that `scan` gives one `unit` at a time: a `value` with a `layout`."""
+    """Entries of a gradient that `scan` gives one layer, or one of a head's `blocks`, at a time.
+
+    Each iteration's are a `value` with a `layout`.
+    """
 
     leaf: int
     scan: Scan
     value: Value
     layout: "Layout"
-    unit: str = "layer"
+    blocks: HeadBlocks | None = None
 
 
 class Layout(NamedTuple):
@@ -137,12 +140,11 @@ class LeafPlanner:
         block = Value(
             array_type([value.aval], [x.size for x in blocks.term.axes], value.aval.dtype)
         )
-        stack = Stack(self.leaf, blocks.scan, block, self._whole(block, (blocks.term,)), "block")
+        stack = Stack(self.leaf, blocks.scan, block, self._whole(block, (blocks.term,)), blocks)
         lookups = [Piece(self.leaf, value, _describe(terms[:-1]), x) for x in [blocks.lookups] if x]
-        shape = [side_size(terms[0].axes, side) for side in (LEFT, RIGHT)]
 
         def assemble(sums: Mapping[Any, Array], _: Any) -> Array:
-            total = sum((sums[piece][0] for piece in lookups), blocks.join(sums[stack], shape))
+            total = sum((sums[piece] for piece in lookups), sums[stack][None])
             return to_weight_layout(total, terms, value.shape)
 
         return Layout([stack, *lookups], assemble)

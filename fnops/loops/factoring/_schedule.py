@@ -16,7 +16,8 @@ from fnops.loops.factoring._plan import Plan
 from fnops.loops.graph._cost import Cost, Estimator, aval_bytes
 
 # How much longer a schedule may take to avoid holding these multiples of a plain gradient's memory.
-_MEMORY_RATIOS, _PENALTIES = (0.01, 1.25, 1.55, 1.85, 100), (0.95, 1, 1.15, 1.85, 2.5)
+_MEMORY_RATIOS = (0.01, 1.25, 1.55, 1.8, 2, 3, 100)
+_PENALTIES = (0.95, 1, 1.15, 1.4, 2.2, 3.2, 4)
 _MARGIN = 1.25  # XLA may take this much more memory than the estimate.
 _SMALL_BYTES = 2**24  # Less memory than this counts as this much.
 _ALL_REDUCE_PASSES = 20  # A sum across devices takes as long as this many passes over memory.
@@ -93,4 +94,7 @@ def _cost(plan: Plan, estimator: Estimator, count: int, shards: int, sums: bool)
 def _plain_bytes(plan: Plan, count: int) -> float:
     """The memory of one plain gradient of `count` examples."""
     estimator = Estimator(plan.costs.device, np.array([count]), plan.summed, set(plan.grads))
-    return estimator.cost([*jax.tree.leaves(plan.outputs), *plan.grads]).peak_bytes[0]
+    peak = estimator.cost([*jax.tree.leaves(plan.outputs), *plan.grads]).peak_bytes[0]
+    # A gradient that is transposed or added to at the end is built in the memory of the result.
+    late = (grad for grad in plan.grads if grad.op != "scan")
+    return peak - max((aval_bytes(x.aval, plan.costs.device.float_bytes) for x in late), default=0)

@@ -24,6 +24,14 @@ class Mapped(NamedTuple):
     axis: int | None
 
 
+class Reduction(NamedTuple):
+    """A scan that runs in step with another: `carry, y = step(carry, its value, x)`."""
+
+    step: Callable[[Any, Any, Any], tuple[Any, Any]]
+    initial: Any = None
+    xs: Any = None
+
+
 def outside_vmap(
     function: Callable[[dict[Any, Mapped]], dict[Any, Mapped]], values: Mapping[Any, Array]
 ) -> dict[Any, Array]:
@@ -48,19 +56,17 @@ def scan_chunk(
     operands: Mapping[Value, Mapped],
     examples: Array,
     reduced: Value,
-    reduce: Callable[[Any, Any], Any],
-    extra_xs: Any = None,
-) -> tuple[dict[Value, Mapped], Any]:
+    reduction: Reduction,
+) -> tuple[dict[Value, Mapped], Any, Any]:
     """Runs `loop` on a chunk.
 
     Args:
         operands: What feeds each of the loop's arguments.
         examples: Any array with the chunk's examples along axis 0.
-        reduced: One of the loop's stacked outputs. Each iteration calls `reduce` on its value for
-            all examples, and on its own entry of `extra_xs`.
+        reduced: The stacked output whose values, for all examples, go to the `reduction`.
 
     Returns:
-        The loop's other outputs, and the stacked results of `reduce`.
+        The loop's other outputs, and the reduction's last carry and stacked results.
     """
 
     def batched(x: Mapped) -> Array:
@@ -80,16 +86,16 @@ def scan_chunk(
     mapped_step = jax.vmap(lambda *args: loop.step(*args[:-1]), in_axes)
     position = list(loop.ys).index(reduced)
 
-    def step(carry: list, slices: tuple) -> tuple[list, tuple]:
-        carry, ys = mapped_step([x.array for x in consts], carry, slices[0], examples)
-        reduction = reduce(ys.pop(position), slices[1])
-        return carry, (ys, reduction)
+    def step(carries: tuple, slices: tuple) -> tuple[tuple, tuple]:
+        carry, ys = mapped_step([x.array for x in consts], carries[0], slices[0], examples)
+        total, result = reduction.step(carries[1], ys.pop(position), slices[1])
+        return (carry, total), (ys, result)
 
-    initial = [batched(operands[carry.argument]) for carry in loop.carries]
-    last, (ys, reductions) = scan.scan(step, initial, ([x.array for x in xs], extra_xs))
+    initial = [batched(operands[carry.argument]) for carry in loop.carries], reduction.initial
+    (last, total), (ys, results) = scan.scan(step, initial, ([x.array for x in xs], reduction.xs))
     outputs = {carry.output: Mapped(x, 0) for carry, x in zip(loop.carries, last, strict=True)}
     stacked = (output for output in loop.ys if output is not reduced)
-    return outputs | {y: Mapped(x, 1) for y, x in zip(stacked, ys, strict=True)}, reductions
+    return outputs | {y: Mapped(x, 1) for y, x in zip(stacked, ys, strict=True)}, total, results
 
 
 # `vmap` replaces it as soon as it is bound, so it needs no other rule.
