@@ -11,30 +11,29 @@ from benchmarks.harness import Case, Contestant, forward
 
 PLAIN, TOKENS = "plain gradient", 2048
 GPT = {"layers": 6, "width": 256, "classes": 8192}
-MICROBATCH_TOKENS = 128  # jax-privacy takes this many tokens at a time, or else one example.
+MICROBATCH = 1  # On the CPU, jax-privacy is far slower with more.
 
 
 def cases() -> Iterator[Case]:
     for length in 32, 128, 512:
-        count, microbatch = TOKENS // length, max(MICROBATCH_TOKENS // length, 1)
+        count = TOKENS // length
         size, gpt = (
             f"{count} x {length} tokens",
             functools.partial(models.gpt, count, length, **GPT),
         )
         in_opacus = functools.partial(opacus_peer.gpt, **GPT)
-        yield _case(f"GPT, {size}", gpt(), microbatch, in_opacus, slowdown=1.5)
-        yield _case(f"GPT with checkpoint, {size}", gpt(checkpoint=True), microbatch)
+        yield _case(f"GPT, {size}", gpt(), in_opacus, slowdown=1.5)
+        yield _case(f"GPT with checkpoint, {size}", gpt(checkpoint=True))
         in_opacus = functools.partial(in_opacus, lora=True)
-        yield _case(f"LoRA, {size}", models.lora(gpt()), microbatch, in_opacus)
-        yield _case(f"GRU, 32 x {length} tokens", models.gru(32, length, width=256, classes=256), 1)
+        yield _case(f"LoRA, {size}", models.lora(gpt()), in_opacus)
+        yield _case(f"GRU, 32 x {length} tokens", models.gru(32, length, width=256, classes=256))
     in_opacus = functools.partial(opacus_peer.resnet, width=32)
-    yield _case("ResNet-18, 32 images", models.resnet(32, 32, width=32), 1, in_opacus)
+    yield _case("ResNet-18, 32 images", models.resnet(32, 32, width=32), in_opacus)
 
 
 def _case(
     name: str,
     model: models.Model,
-    microbatch: int,
     in_opacus: Callable[..., Contestant] | None = None,
     slowdown: float = 2,
 ) -> Case:
@@ -43,7 +42,7 @@ def _case(
         functions = {
             "fnops": model.clipped(),
             PLAIN: model.plain,
-            "jax-privacy": model.in_jax_privacy(microbatch),
+            "jax-privacy": model.in_jax_privacy(MICROBATCH),
         }
         contestants = [forward(name, f, *arguments) for name, f in functions.items()]
         for contestant in contestants:  # As one vector, since some biases have only rounding error.
