@@ -68,7 +68,9 @@ def test_clipping_a_model_with_remat3():
     def results():
         inputs = list(normal(2, 30, 30) / 5), normal(5, 30, seed=1)
         clipped = quick_jit(fnops.clipped_grad(loss, 1.0, chunk_size=2))
-        return fnops.per_example_plan(loss)(*inputs), clipped(*inputs)
+        # The setting gives another jaxpr, so the estimate of memory below the table may differ.
+        table, _ = fnops.per_example_plan(loss)(*inputs).split("\n\n")
+        return table, clipped(*inputs)
 
     plan, expected = results()
     with setting("jax_remat3", True):
