@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -53,6 +53,11 @@ def _contestants(model: Callable[[], tuple]) -> list[Contestant]:
         "jax-privacy": lambda *arguments: private(*arguments),
         PLAIN: plain,
     }
+    return gradient_contestants(functions, arguments)
+
+
+def gradient_contestants(functions: dict[str, Callable], arguments: Sequence) -> list[Contestant]:
+    """All but the plain gradient must agree."""
     contestants = [forward(name, f, *arguments) for name, f in functions.items()]
     for contestant in contestants:  # As one vector, since the keys' bias has only rounding error.
         whole = np.concatenate(contestant.result or [], axis=None)

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterator
 
 import jax
-import numpy as np
 
 from benchmarks import models, opacus_peer
-from benchmarks.harness import Case, Contestant, forward
+from benchmarks.clipping import PLAIN, gradient_contestants
+from benchmarks.harness import Case, Contestant
 
-PLAIN, TOKENS = "plain gradient", 2048
+TOKENS = 2048
 GPT = {"layers": 6, "width": 256, "classes": 8192}
 MICROBATCH = 1  # On the CPU, jax-privacy is far slower with more.
 
@@ -44,10 +44,7 @@ def _case(
             PLAIN: model.plain,
             "jax-privacy": model.in_jax_privacy(MICROBATCH),
         }
-        contestants = [forward(name, f, *arguments) for name, f in functions.items()]
-        for contestant in contestants:  # As one vector, since some biases have only rounding error.
-            whole = np.concatenate(contestant.result or [], axis=None)
-            contestant.result = None if contestant.name == PLAIN else [whole]
+        contestants = gradient_contestants(functions, arguments)
         return contestants + ([in_opacus(*arguments[1:3])] if in_opacus else [])
 
     return Case(name, build, {PLAIN: 1 / slowdown}, 1e-3, lambda used: 2 * used[PLAIN])
