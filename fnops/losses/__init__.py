@@ -9,13 +9,21 @@ Each file starts with its formulas, and its public functions follow. A public lo
 `huber_loss`, in `_regression.py`, is a short one to copy.
 """
 
-from fnops.losses._binary import hinge_loss, sigmoid_cross_entropy, sigmoid_focal_loss
+from fnops.losses._binary import (
+    binary_cross_entropy,
+    hinge_loss,
+    sigmoid_cross_entropy,
+    sigmoid_focal_loss,
+)
 from fnops.losses._critic import gradient_penalty
 from fnops.losses._distillation import distillation_loss
 from fnops.losses._embeddings import contrastive_loss, nt_xent_loss, triplet_loss
 from fnops.losses._flow import endpoint_error, flow_outlier_rate, multiscale_endpoint_loss
+from fnops.losses._focal import softmax_focal_loss
+from fnops.losses._gaussian import gaussian_nll_loss
 from fnops.losses._linear import linear_cross_entropy
-from fnops.losses._overlap import box_iou_loss, dice_loss
+from fnops.losses._log_probs import kl_loss, nll_loss
+from fnops.losses._overlap import box_iou_loss, dice_loss, tversky_loss
 from fnops.losses._penalties import l1_penalty, l2_loss, l2_penalty
 from fnops.losses._pyramid import multilevel_loss
 from fnops.losses._reduce import reduce_loss
@@ -25,21 +33,25 @@ from fnops.losses._regression import (
     log_cosh_loss,
     poisson_loss,
     reconstruction_loss,
+    smooth_l1_loss,
     squared_error,
 )
 from fnops.losses._softmax import softmax_cross_entropy
 
 __all__ = [
     "absolute_error",
+    "binary_cross_entropy",
     "box_iou_loss",
     "contrastive_loss",
     "dice_loss",
     "distillation_loss",
     "endpoint_error",
     "flow_outlier_rate",
+    "gaussian_nll_loss",
     "gradient_penalty",
     "hinge_loss",
     "huber_loss",
+    "kl_loss",
     "l1_penalty",
     "l2_loss",
     "l2_penalty",
@@ -47,13 +59,17 @@ __all__ = [
     "log_cosh_loss",
     "multilevel_loss",
     "multiscale_endpoint_loss",
+    "nll_loss",
     "nt_xent_loss",
     "poisson_loss",
     "reconstruction_loss",
     "reduce_loss",
     "sigmoid_cross_entropy",
     "sigmoid_focal_loss",
+    "smooth_l1_loss",
     "softmax_cross_entropy",
+    "softmax_focal_loss",
     "squared_error",
     "triplet_loss",
+    "tversky_loss",
 ]

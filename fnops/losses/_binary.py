@@ -13,8 +13,11 @@ from fnops._sharding.collectives import AxisName
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import safe_log
+from fnops._tuning.transforms import with_derivative_of
+from fnops.losses._focal import focal_factor
 from fnops.losses._operands import elementwise_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
+from fnops.losses._surprisal import surprisal
 
 
 @custom_jvp
@@ -32,11 +35,15 @@ _cross_entropy.defjvps(
 )
 
 
-def _focal_factor(logits: Array, positive: Array, negative: Array, gamma: Array) -> Array:
-    """`miss**gamma`, where `miss`, the paper's `1 - p_t`, is the wrong outcome's probability."""
-    miss = positive * sigmoid(-logits) + negative * sigmoid(logits)
-    log_miss = safe_log(jnp.where(miss == 0, 1, miss))  # A power's derivative is infinite at 0.
-    return masked((miss != 0) | (gamma == 0), jnp.exp(gamma * log_miss))
+def _cross_entropy_of_probs(probs: Array, positive: Array, negative: Array) -> Array:
+    """`-positive * log(probs) - negative * log(1 - probs)`."""
+    log_complement = with_derivative_of(safe_log(1 - probs), jnp.log1p(-probs))
+    return surprisal(positive, probs) + surprisal(negative, 1 - probs, log_complement)
+
+
+def _miss(logits: Array, positive: Array, negative: Array) -> Array:
+    """The wrong outcome's probability, which is the focal loss's `1 - p_t`."""
+    return positive * sigmoid(-logits) + negative * sigmoid(logits)
 
 
 def _hinge(scores: Array, labels: Array) -> Array:
@@ -91,6 +98,38 @@ def sigmoid_cross_entropy(
 
 
 @op(static=REDUCTION_OPTIONS)
+def binary_cross_entropy(
+    probs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`-labels * log(probs) - (1 - labels) * log(1 - probs)` elementwise.
+
+    Nothing is clamped. An impossible label costs infinity and has an infinite gradient, where
+    PyTorch's loss stops at 100. A certain one costs 0 and has the gradient -1 or 1, where PyTorch's
+    has 0. With logits at hand, use `sigmoid_cross_entropy`, since a sigmoid rounds to 1 from 17 on.
+    `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
+
+    Args:
+        probs: From 0 to 1, of any shape. Any other value gives NaN.
+        labels: Bools or probabilities of that shape, or a scalar.
+
+    Examples:
+        >>> print(fnops.binary_cross_entropy([1.0, 0.5, 0.0], 1).round(3))
+        [0.    0.693   inf]
+    """
+    (probs, labels), where = elementwise_operands(where, probs=probs, labels=labels)
+    valid = _is_probability(probs) & _is_probability(labels)
+    message = "binary_cross_entropy: `probs` and `labels` must be from 0 to 1"
+    losses = nan_unless(valid, _cross_entropy_of_probs(probs, labels, 1 - labels), message)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
+
+
+@op(static=REDUCTION_OPTIONS)
 def sigmoid_focal_loss(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -126,7 +165,7 @@ def sigmoid_focal_loss(
         alpha_t = positive * alpha + negative * (1 - alpha)
     message = "sigmoid_focal_loss: `labels` and `alpha` must be from 0 to 1, and `gamma` at least 0"
     logits = nan_unless(valid, logits, message)
-    factor = alpha_t * _focal_factor(logits, positive, negative, gamma)
+    factor = alpha_t * focal_factor(_miss(logits, positive, negative), gamma)
     losses = multiply_no_nan(factor, _cross_entropy(logits, positive, negative))
     return apply_reduction(losses, weights, where, reduction, axis_name)
 

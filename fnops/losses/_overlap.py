@@ -29,6 +29,14 @@ def _dice(p: Array, t: Array, smooth: Array, axes: tuple[int, ...]) -> Array:
     return fraction(disagreement, 2 * jnp.sum(p * t, axes) + smooth)
 
 
+def _tversky(
+    p: Array, t: Array, alpha: Array, beta: Array, smooth: Array, axes: tuple[int, ...]
+) -> Array:
+    """`1 - (tp + smooth) / (tp + alpha * fp + beta * fn + smooth)`."""
+    disagreement = jnp.sum(alpha * p * (1 - t) + beta * t * (1 - p), axes)
+    return fraction(disagreement, jnp.sum(p * t, axes) + smooth)
+
+
 def _box_iou(along_x: "_Spans", along_y: "_Spans", kind: str) -> Array:
     """`1 - intersection / union` for boxes `a` and `b`, plus the penalty that `kind` names."""
     # Each axis is scaled so that its hull is near 1. Areas then cannot overflow or underflow.
@@ -81,10 +89,51 @@ def dice_loss(
     axes = many_axes("axis", axis, arrays[0].shape)
     (p, t), where = mask_operands(arrays, where, axes)
     smooth = decaying_scalar("smooth", smooth, p.dtype)
-    valid = (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE) & (smooth >= 0)
+    valid = _are_masks(p, t) & (smooth >= 0)
     rule = "`probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
     p = nan_unless(valid, p, f"dice_loss: {rule}")
     return apply_reduction(_dice(p, t, smooth, axes), weights, where, reduction, axis_name)
+
+
+@op(static=("axis", *REDUCTION_OPTIONS))
+def tversky_loss(
+    probabilities: ArrayLike,
+    targets: ArrayLike,
+    *,
+    axis: Axes,
+    alpha: ArrayLike = 0.5,
+    beta: ArrayLike = 0.5,
+    smooth: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`1 - (tp + smooth) / (tp + alpha * fp + beta * fn + smooth)` (arXiv:1706.05721).
+
+    The true positives `tp`, false positives `fp` and false negatives `fn` are the sums over `axis`
+    of `p * t`, `p * (1 - t)` and `(1 - p) * t`. With `alpha = beta = 0.5` this is `dice_loss` with
+    twice the `smooth`, and with `alpha = beta = 1` it is the Jaccard loss. A loss of `0 / 0` is 0,
+    as for two empty masks without smoothing. The other arguments are as in `dice_loss`.
+
+    Args:
+        alpha: The weight of false positives, at least 0.
+        beta: The weight of false negatives, at least 0.
+
+    Examples:
+        >>> print(fnops.tversky_loss([1, 1, 1], [1, 0, 0], axis=0, alpha=0.25, beta=0.75))
+        0.2
+    """
+    arrays = check_operands(probabilities=probabilities, targets=targets)
+    axes = many_axes("axis", axis, arrays[0].shape)
+    (p, t), where = mask_operands(arrays, where, axes)
+    alpha, beta = decaying_scalar("alpha", alpha, p.dtype), decaying_scalar("beta", beta, p.dtype)
+    smooth = decaying_scalar("smooth", smooth, p.dtype)
+    message = "tversky_loss: `probabilities` and `targets` must be from 0 to 1"
+    losses = _tversky(nan_unless(_are_masks(p, t), p, message), t, alpha, beta, smooth, axes)
+    message = "tversky_loss: `alpha`, `beta` and `smooth` must be at least 0"
+    losses = nan_unless((alpha >= 0) & (beta >= 0) & (smooth >= 0), losses, message)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=("kind", *REDUCTION_OPTIONS))
@@ -122,6 +171,10 @@ def box_iou_loss(
     a = nan_unless(ordered, a, "box_iou_loss: corners must have x1 <= x2 and y1 <= y2")
     losses = _box_iou(_spans(a, b, 0), _spans(a, b, 1), kind)
     return apply_reduction(losses, weights, where, reduction, axis_name)
+
+
+def _are_masks(p: Array, t: Array) -> Array:
+    return (jnp.minimum(p, t) >= 0) & (jnp.maximum(p, t) <= _ROUNDED_ONE)
 
 
 class _Spans(NamedTuple):

@@ -6,17 +6,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.arguments import option, scalar
+from fnops._core.arguments import decaying_scalar, option, scalar
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
-from fnops._special.arithmetic import multiply_no_nan
+from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.magnitudes import safe_abs
 from fnops._special.norms.scaled_norm import l2_norm
 from fnops.losses._operands import check_operands, elementwise_operands, mask_operands
+from fnops.losses._poisson import poisson_of_log_rates, poisson_of_rates
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 
 
@@ -28,10 +29,13 @@ def _huber(errors: Array, delta: Array) -> Array:
     return small_errors / 2 * small_errors + multiply_no_nan(slope, jnp.abs(errors) - slope / 2)
 
 
-def _poisson_nll(log_rates: Array, targets: Array) -> Array:
-    """`rates - targets * log_rates`. An infinite rate costs infinity, not `inf - inf`."""
-    rates = jnp.exp(log_rates)
-    return rates - multiply_no_nan(targets, masked(rates != jnp.inf, log_rates))
+def _smooth_l1(errors: Array, beta: Array) -> Array:
+    """`errors**2 / (2 * beta)` within `beta`, and `|errors| - beta / 2` beyond."""
+    # Dividing `_huber` by `beta` would fail at 0, and its square would underflow too early.
+    within = jnp.abs(errors) < beta
+    small_errors = masked(within, errors)
+    quadratic = small_errors / 2 * (small_errors * safe_reciprocal(beta))
+    return jnp.where(within, quadratic, safe_abs(errors) - beta / 2)
 
 
 @custom_jvp
@@ -135,7 +139,7 @@ def huber_loss(
     """`e**2 / 2` for an error `e` within `delta`, and `delta * (|e| - delta / 2)` beyond.
 
     It is elementwise, and otherwise as `squared_error`. This is the Huber loss of optax, PyTorch
-    and Keras; PyTorch's `smooth_l1_loss` is this over `delta`. An infinite error has the gradient
+    and Keras; `smooth_l1_loss` is this over `delta`. An infinite error has the gradient
     `delta`.
 
     Examples:
@@ -149,10 +153,39 @@ def huber_loss(
 
 
 @op(static=REDUCTION_OPTIONS)
+def smooth_l1_loss(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    beta: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    reduction: str = "none",
+    axis_name: AxisName = None,
+) -> Array:
+    """`e**2 / (2 * beta)` for an error `e` within `beta`, and `|e| - beta / 2` beyond.
+
+    It is elementwise, and otherwise as `squared_error`. This is PyTorch's `smooth_l1_loss`, and
+    `huber_loss` with `delta=beta`, over `beta`. `beta=0` gives `absolute_error`, even if traced.
+
+    Examples:
+        >>> print(fnops.smooth_l1_loss([1.0, 5.0], 0.0, beta=2.0))
+        [0.25 4.  ]
+    """
+    (x, y), where = elementwise_operands(where, predictions=predictions, targets=targets)
+    beta = decaying_scalar("beta", beta, x.dtype)
+    errors = nan_unless(beta >= 0, x - y, "smooth_l1_loss: `beta` must not be negative")
+    return apply_reduction(_smooth_l1(errors, beta), weights, where, reduction, axis_name)
+
+
+@op(static=("log_input", "full", *REDUCTION_OPTIONS))
 def poisson_loss(
     log_rates: ArrayLike,
     targets: ArrayLike,
     *,
+    log_input: bool = True,
+    full: bool = False,
+    eps: ArrayLike = 1e-8,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     reduction: str = "none",
@@ -164,13 +197,29 @@ def poisson_loss(
     A rate of 0 costs nothing at a count of 0, and a negative count gives NaN.
     `weights`, `where`, `reduction` and `axis_name` are as in `reduce_loss`.
 
+    Args:
+        log_input: If false, the first argument holds rates, which must be at least 0, and the loss
+            is `rates - targets * log(rates + eps)`.
+        full: Whether to add Stirling's approximation of `log(t!)` for each target `t` above 1,
+            `t * log(t) - t + log(2 * pi * t) / 2`. The sum keeps its digits for large counts.
+        eps: At least 0. It is used only if `log_input` is false.
+
     Examples:
         >>> print(fnops.poisson_loss([0.0, -jnp.inf], [3, 0]))
         [1. 0.]
+        >>> print(f"{fnops.poisson_loss(1e8, 1e8, log_input=False, full=True):.3f}")
+        10.129
     """
-    (log_rates, targets), where = elementwise_operands(where, log_rates=log_rates, targets=targets)
-    log_rates = nan_unless(targets >= 0, log_rates, "poisson_loss: `targets` must not be negative")
-    return apply_reduction(_poisson_nll(log_rates, targets), weights, where, reduction, axis_name)
+    (x, targets), where = elementwise_operands(where, log_rates=log_rates, targets=targets)
+    x = nan_unless(targets >= 0, x, "poisson_loss: `targets` must not be negative")
+    if log_input:
+        losses = poisson_of_log_rates(x, targets, full)
+    else:
+        eps = scalar("eps", eps, x.dtype)
+        message = "poisson_loss: with `log_input=False`, the rates and `eps` must be at least 0"
+        rates = nan_unless((x >= 0) & (eps >= 0), x, message)
+        losses = poisson_of_rates(rates, targets, eps, full)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=("kind", "batch_ndims", *REDUCTION_OPTIONS))
