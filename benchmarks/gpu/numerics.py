@@ -30,6 +30,9 @@ def numerics(shrink: int) -> Iterator[Work]:
     points = 4096 // shrink, 256
     name = f"pairwise_distances, {points} twice"
     yield work(name, fnops.pairwise_distances, normal(*points), normal(*points))
+    for p in 1, 3, jnp.inf:
+        ours = functools.partial(fnops.pairwise_distances, p=p)
+        yield work(f"{name}, p={p}", ours, normal(*points), normal(*points))
     yield work(
         "nearest_code, (65536, 64) and (8192, 64)",
         lambda x, codebook: fnops.nearest_code(x, codebook)[0],

@@ -26,9 +26,13 @@ def cosine_similarity(a, b, *, axis=-1):
     return np.sum(normalize(a, axis=axis) * normalize(b, axis=axis), axis)
 
 
-def pairwise_distances(a, b=None, *, squared=False):
-    squares = np.sum((np.float64(a)[:, None] - np.float64(a if b is None else b)) ** 2, -1)
-    return squares if squared else np.sqrt(squares)
+def pairwise_distances(a, b=None, *, squared=False, p=2.0):
+    differences = np.float64(a)[:, None] - np.float64(a if b is None else b)
+    if p == 2:
+        squares = np.sum(differences**2, -1)
+        return squares if squared else np.sqrt(squares)
+    distances = norm(differences, p, axis=-1) if p else np.abs(np.sign(differences)).sum(-1)
+    return distances**2 if squared else distances
 
 
 def safe_sum(parts, *, alt_value=-np.inf):

@@ -25,6 +25,13 @@ ROWS = [
     Wide("fnops.cosine_similarity", lambda ops, *x: ops.cosine_similarity(*x), (MATRIX, normal(5))),
     Wide("fnops.pairwise_distances", lambda ops, *x: ops.pairwise_distances(*x), (MATRIX, CENTRES)),
     Wide(
+        "fnops.pairwise_distances of any order",
+        lambda ops, *x, **k: ops.pairwise_distances(*x, **k),
+        (MATRIX, normal(3, 5, seed=1)),
+        scalars={"p": (3.0, 2.5)},
+        extended=True,
+    ),
+    Wide(
         "fnops.safe_sum",
         lambda ops, *x, **k: ops.safe_sum(x, **k),
         (MATRIX, LOGITS),
