@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops._core.arguments import scalar
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
+from fnops._core.values import is_above_zero, nan_unless
 from fnops._tuning.choice import tuned
 from fnops.pooling._arguments import WINDOW_OPTIONS, Padding, Sizes, resolve_window
 from fnops.pooling._clipping import clip_window
@@ -17,10 +19,10 @@ from fnops.pooling._cpu.unrolled import unrolled_sum
 from fnops.pooling._window import Window, reduce_window_args, replicate_spatial_axes
 
 
-def _avg_pool(x: Array, window: Window, count_include_pad: bool) -> Array:
+def _avg_pool(x: Array, window: Window, count_include_pad: bool, divisor: Array | None) -> Array:
     clipped = clip_window(window)
     sums = clipped.expand(window_sum(x, clipped.window))
-    return sums / _counts(sums, window, count_include_pad)
+    return sums / (_counts(sums, window, count_include_pad) if divisor is None else divisor)
 
 
 def _reduce_window_sum(x: Array, window: Window) -> Array:
@@ -54,6 +56,7 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     channel_axis: int | None = -1,
+    divisor_override: ArrayLike | None = None,
 ) -> Array:
     """The mean of each window, summed in at least float32.
 
@@ -62,6 +65,8 @@ def avg_pool(
         window: The window's size along each spatial axis.
         count_include_pad: Whether padding counts as zeros, as it does by default in PyTorch and
             flax but never in TensorFlow. What `ceil_mode` adds beyond the padding never counts.
+        divisor_override: A number other than 0 that divides every window's sum in place of its
+            count, as in PyTorch. `count_include_pad` then changes nothing. 1 gives the sums.
 
     Returns:
         The pooled array, in the float dtype of `x`.
@@ -69,6 +74,8 @@ def avg_pool(
     Examples:
         >>> print(fnops.avg_pool([4.0, 6.0], (2,), 1, "SAME", channel_axis=None))
         [5. 6.]
+        >>> print(fnops.avg_pool([4, 6], (2,), 1, "SAME", channel_axis=None, divisor_override=1))
+        [10.  6.]
     """
     x = floating("x", x)
     dims = resolve_window(
@@ -81,4 +88,12 @@ def avg_pool(
         channel_axis=channel_axis,
     )
     x = replicate_spatial_axes(x, dims)
-    return _avg_pool(widen(x), dims, count_include_pad).astype(x.dtype)
+    wide = widen(x)
+    divisor = None if divisor_override is None else _checked_divisor(divisor_override, wide)
+    return _avg_pool(wide, dims, count_include_pad, divisor).astype(x.dtype)
+
+
+def _checked_divisor(value: ArrayLike, x: Array) -> Array:
+    divisor = scalar("divisor_override", value, x.dtype)
+    valid = is_above_zero(jnp.abs(divisor))
+    return nan_unless(valid, divisor, "avg_pool: `divisor_override` must be a number other than 0")

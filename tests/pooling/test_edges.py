@@ -154,6 +154,7 @@ def test_a_repeated_index_is_written_once():
     ("pool", "message"),
     [
         (lambda x: fnops.lp_pool(x, (2,), p=0.0, **FLAT), "lp_pool: `p` must be above 0"),
+        (lambda x: fnops.avg_pool(x, (2,), divisor_override=0, **FLAT), "other than 0"),
         (lambda y: fnops.max_unpool(y, [0, 3], (3,), **FLAT), "`indices` must be from 0 to 2"),
         (lambda y: fnops.max_unpool(y, [0, -1], (3,), **FLAT), "`indices` must be from 0 to 2"),
     ],
@@ -234,6 +235,15 @@ def test_a_tpu_gets_no_dilated_window_of_several_operands(name):
 def test_mistakes_name_the_op_and_the_fix(pool, arguments, error, message):
     with pytest.raises(error, match=f"^{pool.__name__}: .*{message}"):
         pool(**{"x": np.ones((1, 8, 8, 3)), "window": (2, 2), **arguments})
+
+
+def test_a_divisor_is_one_number():
+    with pytest.raises(ValueError, match=r"^avg_pool: `divisor_override` must be a scalar"):
+        fnops.avg_pool(np.ones((4, 4, 3)), (2, 2), divisor_override=(2, 2))
+
+
+def test_a_divisor_comes_before_the_rounding_to_half_precision():
+    assert_close(fnops.avg_pool(np.float16([6e4, 6e4]), (2,), divisor_override=4, **FLAT), [3e4], 0)
 
 
 def test_a_traced_window_is_refused():

@@ -107,6 +107,12 @@ def test_avg_pool_counting_the_padding(shape, options):
     check_avg_pool(shape, options | {"count_include_pad": True})
 
 
+@pytest.mark.also_under("gpu", "reference")
+@on_geometries("gaps and ceil mode", "longer than its axis")
+def test_avg_pool_with_a_divisor(shape, options):
+    check_avg_pool(shape, options | {"divisor_override": -3, "count_include_pad": True})
+
+
 @pytest.mark.extended
 @settings(max_examples=settings().max_examples // 2)  # Each example compiles a program.
 @given(geometries() | geometries(max_size=70, max_rank=1), seeds)

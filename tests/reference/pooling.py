@@ -59,9 +59,9 @@ def argmax_pool(x, *args, **options):
     return pool(lambda v, flat, _: flat[v.argmax(-1)], x, *windows(np.shape(x), *args, **options))
 
 
-def avg_pool(x, *args, count_include_pad=False, **options):
+def avg_pool(x, *args, count_include_pad=False, divisor_override=None, **options):
     def mean(values, flat, padded):
-        return values.sum(-1) / (padded if count_include_pad else len(flat))
+        return values.sum(-1) / (divisor_override or (padded if count_include_pad else len(flat)))
 
     return pool(mean, x, *windows(np.shape(x), *args, **options))
 

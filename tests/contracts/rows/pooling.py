@@ -21,6 +21,13 @@ ROWS = [
         (IMAGES,),
     ),
     Row(
+        "fnops.avg_pool divisor",
+        lambda ops, x, **k: ops.avg_pool(x, (2, 2), 2, (1, 0), **k),
+        (IMAGES,),
+        scalars={"divisor_override": (3.0, 1.0)},
+        extended=True,
+    ),
+    Row(
         "fnops.min_pool",
         lambda ops, x: ops.min_pool(x, (2, 2), 1, dilation=2),
         (IMAGES,),
