@@ -71,9 +71,14 @@ def _head(tokens: int, width: int, classes: int, reduction: str, **options: Any)
     )
 
 
+def _kl_in_optax(log_probs: Array, targets: Array) -> Array:
+    return optax.losses.kl_divergence(log_probs.astype(jnp.float32), targets.astype(jnp.float32))
+
+
 def others(shrink: int) -> Iterator[Work]:
     shape = 4096 // shrink, 4096
     x, y, p = normal(*shape), normal(*shape).fixed, shares(*shape, dtype=jnp.bfloat16)
+    labels = ids(shape[1], shape[0])
 
     def in_optax(name: str) -> tuple:
         return "optax", lambda x, y: getattr(optax, name)(x.astype(jnp.float32), y)
@@ -86,7 +91,13 @@ def others(shrink: int) -> Iterator[Work]:
         (fnops.absolute_error, (x, y), None),
         (fnops.log_cosh_loss, (x, y), in_optax("log_cosh")),
         (fnops.huber_loss, (x, y), in_optax("huber_loss")),
+        (fnops.smooth_l1_loss, (x, y), in_optax("huber_loss")),  # They agree at their defaults.
+        (fnops.gaussian_nll_loss, (x, y, positive(*shape)), None),
         (fnops.poisson_loss, (x, positive(*shape).fixed), None),
+        (fnops.binary_cross_entropy, (p, p.fixed), None),
+        (fnops.kl_loss, (x, p.fixed), ("optax", _kl_in_optax)),
+        (fnops.nll_loss, (x, labels), None),
+        (fnops.softmax_focal_loss, (x, labels), None),
         (fnops.reconstruction_loss, (x, y), None),
         (fnops.contrastive_loss, (p, p.fixed), None),
         (fnops.triplet_loss, (x, normal(*shape), normal(*shape)), None),
@@ -97,7 +108,16 @@ def others(shrink: int) -> Iterator[Work]:
         (fnops.l1_penalty, (single(*shape),), None),
     ]:
         yield work(f"{loss.__name__}, {shape}", loss, *inputs, peer=peer)
-    yield work(f"dice_loss, {shape}", functools.partial(fnops.dice_loss, axis=1), p, p.fixed)
+    for loss in fnops.dice_loss, fnops.tversky_loss:
+        yield work(f"{loss.__name__}, {shape}", functools.partial(loss, axis=1), p, p.fixed)
+    yield work(
+        f"softmax_focal_loss of probabilities, {shape}", fnops.softmax_focal_loss, x, p.fixed
+    )
+    yield work(
+        f"poisson_loss of rates, full, {shape}",
+        functools.partial(fnops.poisson_loss, log_input=False, full=True),
+        *(positive(*shape), positive(*shape).fixed),
+    )
     yield work(
         f"multilevel_loss, two of {shape}",
         lambda a, b, y: fnops.multilevel_loss(fnops.huber_loss, {3: a, 4: b}, {3: y, 4: y}),

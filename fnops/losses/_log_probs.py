@@ -1,7 +1,7 @@
 """Losses on log-probabilities, which are taken as they are and never normalized."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import one_axis
@@ -11,8 +11,11 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import explicit_sharding
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.logs import log_minus
+from fnops._tuning.transforms import with_derivative_of
+from fnops.losses._classes import ClassAxis
 from fnops.losses._labelled_rows import class_scores, labelled_rows
 from fnops.losses._labels import class_ids
 from fnops.losses._operands import check_operands, mask_operands
@@ -81,7 +84,7 @@ def nll_loss(
     labels, where = class_ids(labels, classes.rows, ignore_index, loss_mask(where, classes.rows))
     rows = labelled_rows("nll_loss", log_probs, labels, classes, class_weights, where)
     # The check on the scores spreads a bad row's NaN over all of that row's gradient.
-    losses = rows.weighted(-classes.take(rows.checked(rows.scores), rows.labels))
+    losses = rows.weighted(-_look_up(rows.checked(rows.scores), rows.labels, classes))
     return rows.reduce(losses, weights, reduction, axis_name)
 
 
@@ -126,3 +129,12 @@ def kl_loss(
         rule = "finite and at least 0; for logarithms, pass `log_targets=True`"
     losses = jnp.sum(nan_unless(valid, terms, f"kl_loss: `targets` must be {rule}"), axis)
     return apply_reduction(losses, weights, where, reduction, axis_name)
+
+
+def _look_up(x: Array, ids: Array, classes: ClassAxis) -> Array:
+    """`classes.take`, by a gather on a GPU too, since no other pass over `x` could hide a sum."""
+    by_sum = classes.take_by_sum(x, ids)
+    if explicit_sharding(x) is not None or explicit_sharding(ids) is not None:
+        return by_sum
+    gathered = jnp.take_along_axis(lax.stop_gradient(x), ids, classes.axis, mode="clip")
+    return with_derivative_of(by_sum, gathered)

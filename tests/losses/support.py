@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from jax.experimental import checkify
 from scipy.special import logsumexp, softmax
 
 from tests.support import float64, normal
@@ -17,6 +18,28 @@ def head_gradients(head, labels, cotangent, label_smoothing=0.0, z_loss=0.0):
     dlogits *= np.asarray(cotangent)[..., None]
     rows = dlogits.reshape(-1, classes)
     return dlogits @ kernel.T, hidden.reshape(-1, width).T @ rows, rows.sum(0)
+
+
+def checked_derivatives(loss, argnums=(0,)):
+    """One program for many cases of `loss`. Every argument and option is an array or a number.
+
+    It gives `checkify`'s message, the losses, their derivatives by forward mode as every entry of
+    the first argument moves at speed 1, and the gradients of their sum in each of `argnums`.
+    """
+
+    @jax.jit
+    @checkify.checkify
+    def program(x, *rest, **options):
+        speeds = np.ones(x.shape, x.dtype)
+        values, forward = jax.jvp(lambda x: loss(x, *rest, **options), (x,), (speeds,))
+        gradients = jax.grad(lambda *arrays: loss(*arrays, **options).sum(), argnums)(x, *rest)
+        return values, forward, *gradients
+
+    def run(*arrays, **options):
+        error, results = program(*arrays, **options)
+        return error.get(), *jax.device_get(results)
+
+    return run
 
 
 def has_finite_derivatives(function, x):

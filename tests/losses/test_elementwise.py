@@ -49,6 +49,7 @@ LOSSES = {
     "absolute_error": ({}, lambda t: t, lambda x, y: np.sign(x - y)),
     "log_cosh_loss": ({}, lambda t: t, lambda x, y: np.tanh(x - y)),
     "huber_loss": ({"delta": 2.0}, lambda t: t, lambda x, y: np.clip(x - y, -2, 2)),
+    "smooth_l1_loss": ({"beta": 1e-9}, lambda t: t, lambda x, y: np.clip((x - y) * 1e9, -1, 1)),
     "poisson_loss": ({}, abs, lambda x, y: np.exp(x) - y),
     "contrastive_loss": ({}, lambda t: t > 0, contrastive_derivative),
 }
@@ -115,12 +116,19 @@ def test_hard_cases():
     assert_hard_case(derivatives("sigmoid_cross_entropy", [30], [1])[3], [3 * np.exp(-30)])
 
 
+def test_smooth_l1_with_a_beta_at_or_near_zero():
+    run = jax.jit(jax.vmap(jax.value_and_grad(lambda x, b: fnops.smooth_l1_loss(x, 0, beta=b))))
+    results = run(np.float32([0, -2, 3, 1e-30]), np.float32([0, 0, -4e-9, 4e-30]))
+    assert_close(results, (np.array([0, 2, 3, 1.25e-31]), np.array([0, -1, 1, 0.25])))
+
+
 # The signs of infinite predictions, the targets, the losses and their derivatives.
 INFINITE = {
     "sigmoid_cross_entropy": ([1, -1, 1, -1], [1, 0, 0, 1], [0, 0, inf, inf], [0, 0, 1, -3]),
     "sigmoid_focal_loss": ([1, -1, 1, -1], [1, 0, 0, 1], [0, 0, inf, inf], [0, 0, 0.75, -0.25]),
     "hinge_loss": ([1, -1], [1, 1], [0, inf], [0, -1]),
     "huber_loss": ([1, -1], [0, 0], [inf, inf], [2, -2]),
+    "smooth_l1_loss": ([1, -1], [0, 0], [inf, inf], [1, -1]),
     "log_cosh_loss": ([1, -1], [0, 0], [inf, inf], [1, -1]),
     "absolute_error": ([1, -1], [0, 0], [inf, inf], [1, -1]),
     "poisson_loss": ([-1, -1, 1], [0, 2, 2], [0, inf, inf], [0, -2, inf]),
@@ -157,6 +165,7 @@ BAD_VALUES = {
     "sigmoid_focal_loss": ({"alpha": 1, "gamma": 2}, [{"y": [1, -1]}, {"alpha": 2}, {"gamma": -1}]),
     "hinge_loss": ({}, [{"y": [1, 0]}]),
     "huber_loss": ({"delta": 1}, [{"delta": -1}]),
+    "smooth_l1_loss": ({"beta": 1}, [{"beta": -1}, {"beta": nan}]),
     "poisson_loss": ({}, [{"y": [1, -1]}]),
     # No pair is negative, so the formula alone would hide that margin.
     "contrastive_loss": ({"negative_margin": 1}, [{"y": [1, -1]}, {"negative_margin": nan}]),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 
 import fnops
-from tests.losses.support import has_finite_derivatives
+from tests.losses.support import checked_derivatives, has_finite_derivatives
 from tests.reference import losses as reference
 from tests.reference import norms
 from tests.support import (
@@ -55,6 +55,7 @@ def test_equal_points_and_empty_regions_have_finite_derivatives(order):
             fnops.triplet_loss(x, 0, 0),
             fnops.endpoint_error(x, 0),
             fnops.nt_xent_loss(x, x),
+            fnops.tversky_loss(x, 0, axis=1, smooth=0),
         ]
         return sum(losses) + fnops.dice_loss(x, 0, axis=1, smooth=0)
 
@@ -66,6 +67,41 @@ def test_equal_points_and_empty_regions_have_finite_derivatives(order):
 
 def test_two_empty_masks_cost_nothing():
     assert fnops.dice_loss(np.zeros(3), 0, axis=None, smooth=0).item() == 0
+
+
+tversky = checked_derivatives(functools.partial(fnops.tversky_loss, axis=1))
+TVERSKY = {"alpha": 0.3, "beta": 0.7, "smooth": 0.0}
+
+
+@given(seed=seeds)
+def test_tversky(seed):
+    rng = np.random.default_rng(seed)
+    p, t = rng.random((2, 2, 4), "f4")
+    options = dict(zip(TVERSKY, rng.random(3).tolist(), strict=True))
+    error, values, _, gradient = tversky(p, t, **options)
+    truth = functools.partial(reference.tversky_loss, axis=1, **options)
+    assert error is None
+    assert_close(values, truth(p, t))
+    assert_close_normwise(gradient, numerical_gradient(lambda p: truth(p, t).sum(), p))
+    dice = reference.dice_loss(p, t, axis=1, smooth=2 * options["smooth"])
+    assert_close(tversky(p, t, **options | {"alpha": 0.5, "beta": 0.5})[1], dice)
+
+
+def test_tversky_of_nearly_perfect_and_of_empty_masks():
+    p, t = np.float32([[[1, 1, 1e-20, 0], [0] * 4], [[1, 1, 0, 0], [0] * 4]])
+    _, values, _, gradient = tversky(p, t, **TVERSKY)
+    assert_hard_case(values, [1.5e-21, 0])
+    assert_hard_case(gradient, [[-0.35, -0.35, 0.15, 0.15], [0] * 4])
+
+
+@pytest.mark.parametrize("argument", ["targets", *TVERSKY])
+def test_tversky_of_a_bad_value(argument):
+    p, is_option = np.full((2, 4), 0.5, "f4"), argument in TVERSKY
+    t = p if is_option else p * np.float32([[1], [255]])
+    error, *results = tversky(p, t, **TVERSKY | ({argument: -1.0} if is_option else {}))
+    assert error.startswith("tversky_loss")
+    assert f"`{argument}`" in error
+    assert [np.isnan(x).reshape(2, -1).all(1).tolist() for x in results] == [[is_option, True]] * 3
 
 
 @given(seed=seeds)

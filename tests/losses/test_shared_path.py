@@ -34,6 +34,13 @@ CALLS = {
     "absolute_error": (LOGITS, MATRIX),
     "log_cosh_loss": (LOGITS, MATRIX),
     "huber_loss": (LOGITS, MATRIX),
+    "smooth_l1_loss": (LOGITS, MATRIX),
+    "binary_cross_entropy": (PROBABILITIES, PROBABILITIES[::-1]),
+    "gaussian_nll_loss": (LOGITS, 1 + MATRIX**2, MATRIX),
+    "kl_loss": (LOGITS, PROBABILITIES),
+    "nll_loss": (LOGITS,),
+    "softmax_focal_loss": (LOGITS,),
+    "tversky_loss": (PROBABILITIES, PROBABILITIES[::-1]),
     "poisson_loss": (MATRIX, LOGITS**2),
     "reconstruction_loss": (LOGITS, MATRIX),
     "contrastive_loss": (MATRIX**2, PROBABILITIES),
@@ -56,7 +63,11 @@ def bound(ops, name):
         return lambda x, **k: loss(x, KERNEL, 2, chunk_size=3, **k)
     if name == "gradient_penalty":  # Its critic is not finite at 0.
         return functools.partial(loss, lambda x: (x * x).sum() ** 0.5 * 3 + (x**3).sum(), key=KEY)
-    return functools.partial(loss, **{"axis": 1} if name == "dice_loss" else {})
+    if name in ("nll_loss", "softmax_focal_loss"):
+        return functools.partial(loss, labels=2)
+    if name == "gaussian_nll_loss":  # The targets come last, since variances may have other shapes.
+        return lambda means, variances, targets, **k: loss(means, targets, variances, **k)
+    return functools.partial(loss, **{"axis": 1} if name in ("dice_loss", "tversky_loss") else {})
 
 
 def masked_arguments(name):

@@ -21,6 +21,42 @@ def _loss(formula):
     return reduced
 
 
+def _times(weight, x):
+    """`weight * x`, with `0 * inf` taken as 0."""
+    return weight * np.where(weight == 0, 0, x)
+
+
+def _log(x):
+    with np.errstate(divide="ignore"):
+        return np.log(x)
+
+
+def _class_loss(
+    per_class, labels, *, axis=-1, class_weights=None, ignore_index=None, where=None, **reduction
+):
+    """The labels' expectation of `class_weights * per_class`, reduced."""
+    labels, classes = np.asarray(labels), per_class.shape[axis]
+    if labels.shape == per_class.shape:
+        mass = np.moveaxis(np.float64(labels), axis, -1)
+    else:
+        mass = np.float64(labels[..., None] == np.arange(classes))
+        where = (True if where is None else where) & (labels != ignore_index)
+    mass = mass * (1 if class_weights is None else np.float64(class_weights))
+    losses = _times(mass, np.moveaxis(per_class, axis, -1)).sum(-1)
+    reduction = {"reduction": "none", **reduction}
+    return reduce_loss(losses, where=where, label_weights=mass.sum(-1), **reduction)
+
+
+def nll_loss(log_probs, labels, **options):
+    return _class_loss(-np.asarray(log_probs, np.float64), labels, **options)
+
+
+def softmax_focal_loss(logits, labels, *, gamma=2.0, axis=-1, **options):
+    z = np.moveaxis(np.asarray(logits, np.float64), axis, -1)
+    nll = np.moveaxis(np.logaddexp.reduce(z[..., None, :] - z[..., :, None], axis=-1), -1, axis)
+    return _class_loss((-np.expm1(-nll)) ** gamma * nll, labels, axis=axis, **options)
+
+
 def softmax_cross_entropy(
     logits,
     labels,
@@ -63,6 +99,18 @@ def sigmoid_cross_entropy(x, y, *, pos_weight=1.0, label_smoothing=0.0):
 
 
 @_loss
+def binary_cross_entropy(p, y):
+    with np.errstate(divide="ignore"):
+        return -_times(y, np.log(p)) - _times(1 - y, np.log1p(-p))
+
+
+@_loss
+def kl_loss(log_probs, targets, *, axis=-1, log_targets=False):
+    t, log_t = (np.exp(targets), targets) if log_targets else (targets, _log(targets))
+    return np.sum(_times(t, log_t) - _times(t, log_probs), axis)
+
+
+@_loss
 def sigmoid_focal_loss(x, y, *, alpha=0.25, gamma=2.0):
     miss = y * np.exp(-np.logaddexp(0, x)) + (1 - y) * np.exp(-np.logaddexp(0, -x))
     balance = 1 if alpha is None else alpha * y + (1 - alpha) * (1 - y)
@@ -96,8 +144,21 @@ def huber_loss(x, y, *, delta=1.0):
 
 
 @_loss
-def poisson_loss(x, y):
-    return np.exp(x) - y * x
+def smooth_l1_loss(x, y, *, beta=1.0):
+    return huber_loss(x, y, delta=beta) / beta if beta else abs(x - y)
+
+
+@_loss
+def gaussian_nll_loss(means, targets, variances, *, eps=1e-6):
+    v = np.maximum(variances[..., None] if variances.ndim == means.ndim - 1 else variances, eps)
+    return (np.log(v) + (means - targets) ** 2 / v) / 2
+
+
+@_loss
+def poisson_loss(x, y, *, log_input=True, full=False, eps=1e-8):
+    losses = np.exp(x) - y * x if log_input else x - _times(y, _log(x + eps))
+    t = np.maximum(y, 1)
+    return losses + (full & (y > 1)) * (t * np.log(t) - t + np.log(2 * np.pi * t) / 2)
 
 
 @_loss
@@ -142,6 +203,12 @@ def distillation_loss(student, teacher, *, temperature=1.0, kind="kl"):
 @_loss
 def dice_loss(p, t, *, axis, smooth=1.0):
     return 1 - (2 * np.sum(p * t, axis) + smooth) / (np.sum(p, axis) + np.sum(t, axis) + smooth)
+
+
+@_loss
+def tversky_loss(p, t, *, axis, alpha=0.5, beta=0.5, smooth=1.0):
+    tp, fp, fn = (np.sum(x, axis) for x in (p * t, p * (1 - t), (1 - p) * t))
+    return (alpha * fp + beta * fn) / (tp + alpha * fp + beta * fn + smooth)
 
 
 @_loss

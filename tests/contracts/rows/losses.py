@@ -57,6 +57,30 @@ ROWS = [
         batched=2,
         across=(True,),
     ),
+    Loss(
+        "fnops.nll_loss",
+        lambda ops, x, w, **k: ops.nll_loss(
+            x, _ids(x), class_weights=w, reduction="weighted_mean", **k
+        ),
+        (-(LOGITS**2), 1 + normal(5) ** 2),
+        any_batch=False,
+        across=(False,),
+    ),
+    Loss(
+        "fnops.softmax_focal_loss ids",
+        lambda ops, x, w, **k: ops.softmax_focal_loss(
+            x, _ids(x), class_weights=w, reduction="weighted_mean", **k
+        ),
+        (LOGITS, 1 + normal(5) ** 2),
+        scalars={"gamma": (1.5, 0.0)},
+        any_batch=False,
+        across=(False,),
+    ),
+    _paired(
+        "softmax_focal_loss probabilities", LOGITS, 0.25 + MATRIX**2, scalars={"gamma": (0.5, 2.0)}
+    ),
+    _paired("kl_loss", -1 - LOGITS**2, 0.5 + PROBABILITIES / 4),
+    _paired("binary_cross_entropy", 0.125 + PROBABILITIES / 8, PROBABILITIES[::-1] / 4),
     Row("fnops.l2_loss", lambda ops, x: ops.l2_loss(x), (MATRIX,), dtypes=("wide",)),
     Row(
         "fnops.l2_penalty",
@@ -90,7 +114,19 @@ ROWS = [
     _paired("absolute_error", LOGITS, MATRIX),
     _paired("log_cosh_loss", LOGITS, MATRIX),
     _paired("huber_loss", LOGITS, MATRIX, scalars={"delta": (1.5, 0.5)}),
+    _paired("smooth_l1_loss", LOGITS, MATRIX, scalars={"beta": (1.5, 0.0)}),
+    _paired(
+        "gaussian_nll_loss", LOGITS, MATRIX, 1 + normal(8, 1) ** 2, scalars={"eps": (1e-3, 0.1)}
+    ),
     _paired("poisson_loss", MATRIX, LOGITS**2),
+    _paired(
+        "poisson_loss rates",
+        1 + MATRIX**2,
+        LOGITS**2,
+        log_input=False,
+        full=True,
+        scalars={"eps": (1e-3, 0.1)},
+    ),
     _paired("reconstruction_loss", LOGITS, MATRIX, kind="l2"),
     _paired(
         "contrastive_loss",
@@ -123,6 +159,13 @@ ROWS = [
         PROBABILITIES[::-1] / 4,
         axis=1,
         scalars={"smooth": (1.0, 0.0)},
+    ),
+    _paired(
+        "tversky_loss",
+        PROBABILITIES / 4,
+        PROBABILITIES[::-1] / 4,
+        axis=1,
+        scalars={"alpha": (0.3, 1.0), "beta": (0.7, 0.0), "smooth": (1.0, 0.0)},
     ),
     _paired("box_iou_loss", *BOXES),
     _paired("endpoint_error", LOGITS, MATRIX),
