@@ -23,14 +23,13 @@ from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 _ROUNDED_ONE = 1.01  # A mask that was resized in half precision may pass 1 by this little.
 
 
-def _dice(p: Array, t: Array, smooth: Array, axes: tuple[int, ...]) -> Array:
-    """`1 - (2 * sum(p * t) + smooth) / (sum(p) + sum(t) + smooth)`."""
-    disagreement = jnp.sum(p * (1 - t) + t * (1 - p), axes)
-    return fraction(disagreement, 2 * jnp.sum(p * t, axes) + smooth)
-
-
 def _tversky(
-    p: Array, t: Array, alpha: Array, beta: Array, smooth: Array, axes: tuple[int, ...]
+    p: Array,
+    t: Array,
+    alpha: Array | float,
+    beta: Array | float,
+    smooth: Array,
+    axes: tuple[int, ...],
 ) -> Array:
     """`1 - (tp + smooth) / (tp + alpha * fp + beta * fn + smooth)`."""
     disagreement = jnp.sum(alpha * p * (1 - t) + beta * t * (1 - p), axes)
@@ -92,7 +91,8 @@ def dice_loss(
     valid = _are_masks(p, t) & (smooth >= 0)
     rule = "`probabilities` and `targets` must be from 0 to 1, and `smooth` at least 0"
     p = nan_unless(valid, p, f"dice_loss: {rule}")
-    return apply_reduction(_dice(p, t, smooth, axes), weights, where, reduction, axis_name)
+    losses = _tversky(p, t, 0.5, 0.5, smooth / 2, axes)
+    return apply_reduction(losses, weights, where, reduction, axis_name)
 
 
 @op(static=("axis", *REDUCTION_OPTIONS))
