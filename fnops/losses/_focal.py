@@ -5,10 +5,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.arguments import decaying_scalar
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
-from fnops._special.arithmetic import multiply_no_nan
+from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.exponentials import subtract_max
 from fnops._special.logs import safe_log
 from fnops.losses._classes import ClassAxis, exp_except, finite_min
@@ -17,14 +18,23 @@ from fnops.losses._labels import ids_or_probabilities
 from fnops.losses._reduce import REDUCTION_OPTIONS, loss_mask
 from fnops.losses._softmax import nll_and_logsumexp
 
-_HOPELESS_NLL = 50  # Beyond this, `miss` is 1 even in float64.
+_HOPELESS_NLL = 50  # Beyond this, `miss` is 1 even in float64, and the loss is `nll` itself.
 
 
+@custom_jvp
 def _focal(nll: Array, gamma: Array) -> Array:
     """`miss**gamma * nll`. Taking `miss` from `nll` keeps the digits of a confident row."""
-    # The select keeps a huge `nll` from overflowing in the derivative of `miss`.
-    miss = jnp.where(nll > _HOPELESS_NLL, 1, -jnp.expm1(-nll))
-    return multiply_no_nan(focal_factor(miss, gamma), nll)
+    return multiply_no_nan(focal_factor(-jnp.expm1(-nll), gamma), nll)
+
+
+@_focal.defjvp
+def _focal_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (nll, gamma), (dnll, dgamma) = primals, tangents
+    miss, finite_nll = -jnp.expm1(-nll), masked(nll < _HOPELESS_NLL, nll)
+    factor = focal_factor(miss, gamma)
+    slope = factor * (1 + gamma * finite_nll * (1 - miss) * safe_reciprocal(miss))
+    gamma_slope = factor * finite_nll * safe_log(jnp.where(miss == 0, 1, miss))
+    return _focal(nll, gamma), dnll * slope + dgamma * gamma_slope
 
 
 def focal_factor(miss: Array, gamma: Array) -> Array:

@@ -62,9 +62,9 @@ def gaussian_nll_loss(
         eps: At least 0.
 
     Examples:
-        >>> print(fnops.gaussian_nll_loss([[1.0, 3.0], [0.0, 0.0]], 1.0, [[1.0], [0.5]]).round(3))
-        [[0.    2.   ]
-         [0.653 0.653]]
+        >>> print(fnops.gaussian_nll_loss([[1.0, 3.0], [0.0, 2.0]], 1.0, 1.0))
+        [[0.  2. ]
+         [0.5 0.5]]
     """
     variances = _broadcast_variances(real("variances", variances), real("means", means))
     (means, targets, variances), where = elementwise_operands(

@@ -9,7 +9,7 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
-from fnops._core.values import masked, nan_unless
+from fnops._core.values import flush_subnormals, masked, nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import explicit_sharding
 from fnops._special.arithmetic import multiply_no_nan
@@ -25,7 +25,7 @@ from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
 @custom_jvp
 def _kl_terms(log_probs: Array, targets: Array) -> Array:
     """`targets * (log(targets) - log_probs)`, and 0 where `targets` is 0."""
-    return multiply_no_nan(targets, log_minus(targets, log_probs))
+    return multiply_no_nan(flush_subnormals(targets), log_minus(targets, log_probs))
 
 
 @_kl_terms.defjvp

@@ -19,7 +19,8 @@ def poisson_of_log_rates(log_rates: Array, targets: Array, full: bool) -> Array:
     losses = rates - multiply_no_nan(targets, masked(rates != jnp.inf, log_rates))
     if not full:
         return losses
-    return _add_stirling(losses, targets, targets * exp_remainder(-log_minus(targets, log_rates)))
+    counts = jnp.maximum(targets, 1)
+    return _add_stirling(losses, targets, counts * exp_remainder(-log_minus(counts, log_rates)))
 
 
 def poisson_of_rates(rates: Array, targets: Array, eps: Array, full: bool) -> Array:

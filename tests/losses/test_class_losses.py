@@ -102,6 +102,13 @@ def test_focal_when_confident_or_infinite(gamma, soft):
     assert_close(gradient, [[-1, 0.5, 0.5]] * 2)
 
 
+def test_the_derivative_in_gamma():
+    x, gammas = np.float32([[1, 0, -1], [inf, 0, 0], [-3e38, 0, 0]]), np.full(3, 0.5, "f4")
+    slope = jax.vmap(jax.grad(lambda gamma, x: fnops.softmax_focal_loss(x, 0, gamma=gamma)))
+    expected = numerical_gradient(lambda g: reference.softmax_focal_loss(x[0], 0, gamma=g), 0.5)
+    assert_close(jax.jit(slope)(gammas, x), [expected, 0, 0])
+
+
 def test_focal_without_gamma_is_cross_entropy():
     x, weights = 5 * normal(2, 3), [1, 2, 3]
     for labels in [2, 0], softmax(normal(2, 3, seed=1), 1):
@@ -153,7 +160,7 @@ def test_mistakes(name, shape, labels, options, message):
 
 @pytest.mark.parametrize("logs", KL)
 @given(seed=seeds)
-def test_kl_keeps_the_digits_of_each_term(logs, seed):
+def test_kl_of_near_and_far_distributions(logs, seed):
     scale, gap = 10 ** np.random.default_rng(seed).uniform([-1, -3], [1.2, 1])
     log_t = log_softmax(scale * normal(2, 3, seed=seed), 1).astype("f4")
     log_probs = (log_t + gap * normal(2, 3, seed=seed + 1)).astype("f4")
@@ -163,7 +170,8 @@ def test_kl_keeps_the_digits_of_each_term(logs, seed):
     gaps, unit = np.log(t) - log_probs, t if logs else 1
     assert error is None
     expected = reference.kl_loss(log_probs, targets, log_targets=logs)
-    assert_precise(values, expected, (t * abs(gaps)).sum(1), rtol=1e-4)
+    # Rounding a target to float32 moves its logarithm by up to 6e-8, however small the gap is.
+    assert_precise(values, expected, (t * (abs(gaps) + 6e-8 / 2e-5)).sum(1))
     assert_precise(dlog_probs, -t)
     assert_precise(dtargets, unit * (gaps + 1), unit * (abs(gaps) + 1))
 
