@@ -13,6 +13,7 @@ FAMILIES = (
     "normalization",
     "scaling",
     "losses",
+    "heads",
     "norms",
     "optimizers",
     "clipping",

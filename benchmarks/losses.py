@@ -1,31 +1,22 @@
 """Losses, forward and backward."""
 
-import functools
 from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import optax
 import torch.nn.functional as F
-from jax.typing import DTypeLike
 
 import fnops
 from benchmarks import torch_peer
 from benchmarks.harness import Case, Contestant, forward_backward, normal
 
-WIDTH, CLASSES = 256, 32000
+CLASSES = 32000
 
 
 def cases() -> Iterator[Case]:
     yield Case("softmax cross-entropy, (512, 32000)", _softmax_cross_entropy, {"optax": 0.9})
     yield Case("sigmoid cross-entropy, (512, 32000)", _sigmoid_cross_entropy, {"optax": 0.9})
-    name = f"linear cross-entropy, %d x {WIDTH} x {CLASSES}"
-    build = functools.partial(_linear_cross_entropy, 4096, jnp.float32)
-    yield Case(name % 4096, build, {"optax": 1.2}, memory=lambda used: used["optax"] / 20)
-    build = functools.partial(_linear_cross_entropy, 4096, jnp.bfloat16)
-    yield Case(name % 4096 + " bfloat16", build, tolerance=1e-2)
-    # The peer would need 10 GB.
-    yield Case(name % 40960, functools.partial(_linear_cross_entropy, 40960, jnp.float32, False))
 
 
 def _ids(count: int) -> jax.Array:
@@ -55,13 +46,3 @@ def _sigmoid_cross_entropy() -> list[Contestant]:
             lambda x: F.binary_cross_entropy_with_logits(x, torch_labels, reduction="none"), logits
         ),
     ]
-
-
-def _linear_cross_entropy(tokens: int, dtype: DTypeLike, peer: bool = True) -> list[Contestant]:
-    def with_optax(hidden: jax.Array, kernel: jax.Array, labels: jax.Array) -> jax.Array:
-        logits = jnp.matmul(hidden, kernel, preferred_element_type=jnp.float32)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-
-    inputs = normal(tokens, WIDTH, dtype=dtype), normal(WIDTH, CLASSES, seed=1, dtype=dtype) / 16
-    functions = {"fnops": fnops.linear_cross_entropy} | ({"optax": with_optax} if peer else {})
-    return [forward_backward(*pair, *inputs, fixed=[_ids(tokens)]) for pair in functions.items()]

@@ -25,6 +25,7 @@ from fnops.loops import (
     vectorized_map,
 )
 from fnops.losses import (
+    TokenStats,
     absolute_error,
     binary_cross_entropy,
     box_iou_loss,
@@ -42,6 +43,8 @@ from fnops.losses import (
     l2_loss,
     l2_penalty,
     linear_cross_entropy,
+    linear_distillation_loss,
+    linear_token_stats,
     log_cosh_loss,
     multilevel_loss,
     multiscale_endpoint_loss,
@@ -106,6 +109,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ClipInfo",
     "RunningStats",
+    "TokenStats",
     "absolute_error",
     "adaptive_avg_pool",
     "adaptive_max_pool",
@@ -140,6 +144,8 @@ __all__ = [
     "l2_penalty",
     "layer_norm",
     "linear_cross_entropy",
+    "linear_distillation_loss",
+    "linear_token_stats",
     "local_response_norm",
     "log_cosh_loss",
     "loops",

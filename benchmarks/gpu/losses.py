@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 
 import fnops
 from benchmarks.gpu.work import KEY, Work, ids, normal, positive, shares, single, work
@@ -23,7 +22,7 @@ def cross_entropies(shrink: int) -> Iterator[Work]:
             ids(shape[1], shape[0]),
             peer=("optax", lambda x, labels: _by_ids(x.astype(jnp.float32), labels)),
             floor=0.98,
-            torch=lambda torch, x, labels: _in_torch(torch, x, labels, "none"),
+            torch=lambda torch, x, labels: cross_entropy_in_torch(torch, x, labels, "none"),
         )
     shape = 8192 // shrink, 32000
     yield work(
@@ -42,37 +41,13 @@ def cross_entropies(shrink: int) -> Iterator[Work]:
         peer=("optax", lambda x, p: optax.sigmoid_binary_cross_entropy(x.astype(jnp.float32), p)),
         floor=0.98,
     )
-    yield _head(16384 // shrink, 4096 // shrink, 128256, "mean", floor=1, memory_floor=3.5)
-    yield _head(32768 // shrink, 768, 50257, "mean", floor=0.98)
-    yield _head(16384 // shrink, 4096 // shrink, 128256, "none")
 
 
 _by_ids = optax.softmax_cross_entropy_with_integer_labels
 
 
-def _in_torch(torch: Any, logits: Any, labels: Any, reduction: str) -> Any:
+def cross_entropy_in_torch(torch: Any, logits: Any, labels: Any, reduction: str) -> Any:
     return torch.nn.functional.cross_entropy(logits.float(), labels.long(), reduction=reduction)
-
-
-def _head(tokens: int, width: int, classes: int, reduction: str, **options: Any) -> Work:
-    def on_whole_logits(hidden: Array, kernel: Array, labels: Array) -> Array:
-        losses = _by_ids((hidden @ kernel).astype(jnp.float32), labels)
-        return losses.mean() if reduction == "mean" else losses
-
-    return work(
-        f"linear_cross_entropy, {reduction}, {tokens} x {width} x {classes}",
-        functools.partial(fnops.linear_cross_entropy, reduction=reduction),
-        normal(tokens, width),
-        normal(width, classes).then(lambda w: w / width**0.5),
-        ids(classes, tokens),
-        peer=("optax", on_whole_logits),
-        torch=lambda torch, x, w, labels: _in_torch(torch, x @ w, labels, reduction),
-        **options,
-    )
-
-
-def _kl_in_optax(log_probs: Array, targets: Array) -> Array:
-    return optax.losses.kl_divergence(log_probs.astype(jnp.float32), targets.astype(jnp.float32))
 
 
 def others(shrink: int) -> Iterator[Work]:

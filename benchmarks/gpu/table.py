@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.gpu import clipping, distributions, layers, losses, numerics, training
+from benchmarks.gpu import clipping, distributions, heads, layers, losses, numerics, training
 from benchmarks.gpu.work import Work
 
 # Each gives its work, with the large sizes divided by its argument.
@@ -10,6 +10,7 @@ FAMILIES = {
     "pooling": layers.pooling,
     "normalization": layers.normalization,
     "cross_entropies": losses.cross_entropies,
+    "heads": heads.heads,
     "losses": losses.others,
     "optimizers": training.optimizers,
     "per_example": training.per_example,

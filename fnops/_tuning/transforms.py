@@ -57,10 +57,11 @@ def unless_vmapped(fast: Callable, general: Callable, *args: Any) -> Any:
 
 
 def sparse_jvp(function: Callable, primals: Sequence, tangents: Sequence) -> tuple:
-    """Like `jax.jvp`, but treats the leaves whose tangents are symbolic zeros as constants."""
+    """Like `jax.jvp`, but leaves whose tangents are None or symbolic zeros are constants."""
     leaves, treedef = jax.tree.flatten(tuple(primals))
     tangents = treedef.flatten_up_to(tuple(tangents))
-    nonzero = [i for i, dx in enumerate(tangents) if not isinstance(dx, SymbolicZero | ad.Zero)]
+    zero = SymbolicZero | ad.Zero | None
+    nonzero = [i for i, dx in enumerate(tangents) if not isinstance(dx, zero)]
 
     def of_perturbed(*values: Any) -> Any:
         perturbed = dict(zip(nonzero, values, strict=True))

@@ -16,7 +16,7 @@ from fnops.losses._binary import (
     sigmoid_focal_loss,
 )
 from fnops.losses._critic import gradient_penalty
-from fnops.losses._distillation import distillation_loss
+from fnops.losses._distillation import distillation_loss, linear_distillation_loss
 from fnops.losses._embeddings import contrastive_loss, nt_xent_loss, triplet_loss
 from fnops.losses._flow import endpoint_error, flow_outlier_rate, multiscale_endpoint_loss
 from fnops.losses._focal import softmax_focal_loss
@@ -37,8 +37,10 @@ from fnops.losses._regression import (
     squared_error,
 )
 from fnops.losses._softmax import softmax_cross_entropy
+from fnops.losses._token_stats import TokenStats, linear_token_stats
 
 __all__ = [
+    "TokenStats",
     "absolute_error",
     "binary_cross_entropy",
     "box_iou_loss",
@@ -56,6 +58,8 @@ __all__ = [
     "l2_loss",
     "l2_penalty",
     "linear_cross_entropy",
+    "linear_distillation_loss",
+    "linear_token_stats",
     "log_cosh_loss",
     "multilevel_loss",
     "multiscale_endpoint_loss",

@@ -1,4 +1,4 @@
-"""How many classes a block of logits has when the user gives no `chunk_size`."""
+"""How many classes a block of logits has."""
 
 import math
 from typing import NamedTuple
@@ -11,18 +11,29 @@ _MIN_BLOCKS = 16
 _ALIGNMENT = 128  # Matrix products are slow unless their sizes are multiples of this.
 
 
+class BlockSize(NamedTuple):
+    total: int  # Classes, on all shards together.
+    least: int = 1  # Classes on each shard.
+
+    def per_shard(self, num_shards: int) -> int:
+        return max(self.total // num_shards, self.least)
+
+
 class BlockLimits(NamedTuple):
     max_logits: int  # A block holds no more, unless that leaves it under `min_classes`.
     min_classes: int  # With fewer, its matrix products are slow.
 
-    def block_size(self, head: Head) -> int:
+    def block_size(self, head: Head, chunk_size: int | None = None) -> BlockSize:
         num_tokens, num_classes = math.prod(head.hidden.shape[:-1]), head.kernel.shape[1]
+        if chunk_size is not None:
+            return BlockSize(min(chunk_size, num_classes))
         that_fit = self.max_logits // num_tokens if is_larger(num_tokens, 0) else 0
         largest = max(min(that_fit, num_classes // _MIN_BLOCKS, _MAX_CLASSES), self.min_classes)
         # Of the aligned sizes near the largest, take the one whose last block overlaps least.
         multiples = largest // _ALIGNMENT
         sizes = [_ALIGNMENT * k for k in range(multiples, multiples * 3 // 4, -1)]
-        return min(num_classes, min(sizes, key=lambda size: -num_classes % size))
+        size = min(num_classes, min(sizes, key=lambda size: -num_classes % size))
+        return BlockSize(size, least=min(size, self.min_classes))
 
 
 # A CPU's block fits in its cache. A GPU's keeps the tensor cores busy between launches.

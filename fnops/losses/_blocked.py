@@ -1,19 +1,17 @@
-"""The engine for a loss on a head's logits that never holds all of them.
+"""The engine for a loss on heads' logits that never holds all of them.
 
-A loss is a function of each row's `SoftmaxStats`. Two loops can compute those:
+A loss is a `formula(summarize, operands)`, as `_statistic.py` explains. Two loops can run it:
 
 - `_class_blocks.py` takes blocks of classes. It suits every platform, reduction and mesh.
-- `_gpu/token_blocks.py` takes blocks of tokens. It saves a matrix product, but needs a reduction.
-
-A new loss on the same statistics needs only its own `row_losses`. A new statistic needs a field of
-`SoftmaxStats`, its formula in `softmax_stats`, and its update and tangent in `_class_blocks.py`.
-Token blocks differentiate the plain formula, and so need nothing.
+- `_gpu/token_blocks.py` takes blocks of tokens. It computes the logits once, but needs a reduction.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -21,82 +19,88 @@ from jax.typing import ArrayLike
 from fnops._core.arguments import checked_chunk_size, option
 from fnops._core.dtypes import wide_dtype
 from fnops._sharding.collectives import AxisName
-from fnops._sharding.varying import unify_varying
-from fnops.losses._block_sizes import CPU_LIMITS, GPU_LIMITS
-from fnops.losses._class_shards import stats_by_shard
+from fnops._tuning.choice import tuned
+from fnops.losses._block_sizes import CPU_LIMITS, GPU_LIMITS, BlockSize
+from fnops.losses._class_shards import summarize_by_shard
 from fnops.losses._classes import ClassAxis
 from fnops.losses._gpu import token_blocks
-from fnops.losses._head import Head, SoftmaxStats
+from fnops.losses._head import Head
 from fnops.losses._reduce import REDUCTIONS, apply_reduction, reduce_weighted_sum
+from fnops.losses._statistic import Summarize, summarizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HeadLoss:
-    """One call of a loss. In masked rows, `head.hidden` and `ids` must already be 0."""
+class HeadFormula:
+    """One call of a formula. In masked rows, the heads' `hidden` must already be 0."""
 
-    # `row_losses(classes, stats, ids, *scalars)` gives the unreduced losses. It must not close over
-    # traced values: they go in `scalars`.
-    row_losses: Callable[..., Array]
-    scalars: tuple
-    head: Head
-    ids: Array  # (..., 1)
+    # It must not close over traced values. They go in `operands`, whose leaves are scalars, or have
+    # the logits' rank and broadcast against them.
+    formula: Callable[[Summarize, Any], Any]
+    operands: Any
+    heads: tuple[Head, ...]  # No gradient may reach any but the first.
     classes: ClassAxis
-    weights: ArrayLike | None
-    where: Array | None
-    reduction: str
-    axis_name: AxisName
+    chunk_size: int | None
 
-    def evaluate(self, compute_stats: Callable[[Head, Array], SoftmaxStats]) -> Array:
-        """The result of the call, with the statistics from `compute_stats(head, ids)`."""
-        local_ids = self.ids - self.classes.ids()[..., :1]  # From this shard's first class.
-        stats = compute_stats(*unify_varying((self.head, local_ids)))
-        losses = self.row_losses(self.classes, stats, self.ids, *self.scalars)
-        return apply_reduction(losses, self.weights, self.where, self.reduction, self.axis_name)
+    def evaluate(self) -> Any:
+        """The formula's result."""
+        return self._choose(lambda result: result, None)
 
+    def reduced(
+        self,
+        weights: ArrayLike | None,
+        where: Array | None,
+        reduction: str,
+        axis_name: AxisName,
+        label_weights: Array | None = None,
+    ) -> Array:
+        """`apply_reduction` of the formula's losses, which have a last axis of size 1."""
+        options: dict[str, Any] = {
+            "weights": weights,
+            "where": where,
+            "reduction": reduction,
+            "axis_name": axis_name,
+            "label_weights": label_weights,
+        }
 
-def blocked_versions(
-    loss: HeadLoss, chunk_size: int | None
-) -> tuple[Callable[[], Array], Callable[[], Array]]:
-    """The CPU's and the GPU's way to compute `loss`, to be passed to `tuned`."""
-    chunk_size, num_classes = checked_chunk_size(chunk_size), loss.head.kernel.shape[1]
+        def in_token_blocks() -> Array:
+            hidden = self.heads[0].hidden
+            like = jnp.zeros_like(hidden.sum(-1), wide_dtype(hidden.dtype))
+            weighted_sum = functools.partial(self._sum_in_token_blocks, where)
+            return reduce_weighted_sum(weighted_sum, like=like, **options)
 
-    @functools.cache  # Equal sizes then give one function, which `tuned` traces only once.
-    def in_class_blocks(block_size: int) -> Callable[[], Array]:
-        return lambda: loss.evaluate(functools.partial(stats_by_shard, block_size=block_size))
-
-    cpu, gpu = (
-        in_class_blocks(min(chunk_size or limits.block_size(loss.head), num_classes))
-        for limits in (CPU_LIMITS, GPU_LIMITS)
-    )
-    if (
-        option("reduction", loss.reduction, REDUCTIONS) != "none"
-        and chunk_size is None
-        and loss.classes.axis_name is None
-        and token_blocks.is_worthwhile(loss.head)
-    ):
-        gpu = functools.partial(_in_token_blocks, loss)
-    return cpu, gpu
-
-
-def _in_token_blocks(loss: HeadLoss) -> Array:
-    # The loop flattens the rows, so the classes are on axis 1 of every block.
-    classes = ClassAxis((loss.ids.size, loss.classes.count), 1)
-    row_losses = functools.partial(loss.row_losses, classes)
-
-    def weighted_sum(weights: Array, scale: ArrayLike) -> Array:
-        weights = weights * scale
-        keep = jnp.broadcast_to(True if loss.where is None else loss.where, weights.shape)
-        head = loss.head._replace(hidden=loss.head.hidden.reshape(weights.size, -1))
-        rows = token_blocks.Rows(
-            loss.ids.reshape(-1, 1), keep.ravel(), weights.ravel(), loss.scalars
+        has_token_blocks = (
+            option("reduction", reduction, REDUCTIONS) != "none"
+            and self.chunk_size is None
+            and self.classes.axis_name is None
+            and token_blocks.is_worthwhile(self.heads[0])
         )
-        return token_blocks.weighted_sum(row_losses, head, rows)
+        return self._choose(
+            lambda losses: apply_reduction(losses[..., 0], **options),
+            in_token_blocks if has_token_blocks else None,
+        )
 
-    return reduce_weighted_sum(
-        weighted_sum,
-        like=jnp.zeros_like(loss.ids[..., 0], wide_dtype(loss.head.hidden.dtype)),
-        weights=loss.weights,
-        where=loss.where,
-        reduction=loss.reduction,
-        axis_name=loss.axis_name,
-    )
+    def _choose(self, finish: Callable[[Any], Any], gpu: Callable[[], Any] | None) -> Any:
+        def on_whole_logits() -> Any:
+            summarize = summarizer(self.classes, *(head.logits() for head in self.heads))
+            return finish(self.formula(summarize, self.operands))
+
+        @functools.cache  # Equal sizes then give one function, which `tuned` traces only once.
+        def in_class_blocks(size: BlockSize) -> Callable[[], Any]:
+            summarize = functools.partial(summarize_by_shard, self.heads, self.classes, size)
+            return lambda: finish(self.formula(summarize, self.operands))
+
+        chunk_size = checked_chunk_size(self.chunk_size)
+        cpu, on_gpu = (
+            in_class_blocks(limits.block_size(self.heads[0], chunk_size))
+            for limits in (CPU_LIMITS, GPU_LIMITS)
+        )
+        return tuned(on_whole_logits, cpu=cpu, gpu=gpu or on_gpu, saves_inputs=True)()
+
+    def _sum_in_token_blocks(self, where: Array | None, weights: Array, scale: ArrayLike) -> Array:
+        def flatten(x: Array) -> Array:
+            return x.reshape(-1, x.shape[-1]) if x.ndim else x
+
+        heads = tuple(head._replace(hidden=flatten(head.hidden)) for head in self.heads)
+        keep = jnp.broadcast_to(True if where is None else where, weights.shape)
+        rows = token_blocks.Rows(self.operands, keep[..., None], (weights * scale)[..., None])
+        return token_blocks.weighted_sum(self.formula, heads, jax.tree.map(flatten, rows))

@@ -1,4 +1,4 @@
-"""`softmax_stats` of a head's logits, which exist for only one block of classes at a time.
+"""A statistic of heads' logits, which exist for only one block of classes at a time.
 
 The loops read blocks with the shared `take_block`, but they cannot be `map_chunks`. That adds up
 independent results, whereas an online softmax rescales its running sums whenever the maximum grows.
@@ -6,122 +6,150 @@ It would also compile a second copy of the step for the remainder.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.autodiff.remat import remat
 from fnops._core.chunking.blocks import take_block
 from fnops._core.dtypes import wide_dtype
-from fnops._core.values import masked
-from fnops._special.exponentials import subtract_max
-from fnops._tuning.choice import save_for_backward
-from fnops.losses._classes import ClassAxis, exp_except, finite_min
-from fnops.losses._head import Head, SoftmaxStats, add_bias
+from fnops._tuning.transforms import sparse_jvp
+from fnops.losses._class_block import ClassBlock
+from fnops.losses._classes import ClassAxis
+from fnops.losses._head import Head, add_bias
+from fnops.losses._statistic import Statistic, Summary, merge, summarizer
 
 
-@functools.partial(custom_jvp, nondiff_argnums=(2,))
-def stats_in_blocks(head: Head, ids: Array, block_size: int) -> SoftmaxStats:
-    """An online softmax over blocks of `block_size` classes. Derivatives recompute each block."""
-    num_classes = head.kernel.shape[1]
+class Inputs(NamedTuple):
+    """What a summary depends on. It also holds their tangents, with None for those that are 0."""
 
-    def step(stats: SoftmaxStats, offset: Array) -> tuple[SoftmaxStats, None]:
-        block = _block_at(offset, block_size, head)
-        logits = block.slice(head).logits()
-        max_logit = jnp.maximum(stats.max_logit, jnp.max(logits, -1, keepdims=True))
-        shifted = subtract_max(logits, max_logit)
-        log_rescale = subtract_max(stats.max_logit, max_logit)  # From the old maximum to the new.
+    statistic: Statistic
+    heads: tuple[Head, ...]
 
-        is_other = block.is_new & (block.ids != ids)
-        exp_others = jnp.exp(jnp.where(is_other, shifted, finite_min(shifted)))
-        has_label = (ids >= offset) & (ids < block.start + block_size)
-        fraction_seen = offset.astype(max_logit.dtype) / num_classes
-        label_logit = ClassAxis.last(logits).take(logits, masked(has_label, ids - block.start))
-        return SoftmaxStats(
-            max_logit=max_logit,
-            label_logit=jnp.where(has_label, label_logit, stats.label_logit),
-            sum_exp_others=stats.sum_exp_others * jnp.exp(log_rescale) + _row_sum(exp_others),
-            mean_shifted=stats.mean_shifted
-            + fraction_seen * masked(offset > 0, log_rescale)
-            + _row_sum(masked(block.is_new, shifted / num_classes)),
-        ), None
+    def columns(self) -> list[Array]:
+        """The arrays whose last axis is that of the classes."""
+        found: list[Array] = []
+        self._map_columns(found.append)
+        return found
 
-    zeros = jnp.zeros_like(_row_sum(head.hidden), wide_dtype(head.hidden.dtype))
-    initial = SoftmaxStats(zeros - jnp.inf, zeros, zeros, zeros)
-    return lax.scan(step, initial, _offsets(block_size, head))[0]
+    def with_columns(self, columns: Sequence[Array]) -> "Inputs":
+        remaining = iter(columns)
+        return self._map_columns(lambda _: next(remaining))
+
+    def _map_columns(self, f: Callable[[Array], Any]) -> "Inputs":
+        statistic = jax.tree.map(
+            lambda x: x if x.shape[-1:] in ((), (1,)) else f(x), self.statistic
+        )
+        heads = (Head(x.hidden, *jax.tree.map(f, (x.kernel, x.bias))) for x in self.heads)
+        return Inputs(statistic, tuple(heads))
 
 
-@stats_in_blocks.defjvp
-def _stats_in_blocks_jvp(
-    block_size: int, primals: tuple, tangents: tuple
-) -> tuple[SoftmaxStats, SoftmaxStats]:
-    """The final maximum is known here, so the blocks' tangents simply add up."""
-    (head, ids), (dhead, _) = primals, tangents
-    stats = save_for_backward(stats_in_blocks(head, ids, block_size))
-    wide, product_dtype = stats.max_logit.dtype, head.cotangent_dtype
-    dhidden = dhead.hidden.astype(wide)  # Its gradient adds up over the blocks, so it is widened.
+class Blocks(NamedTuple):
+    """How a shard's classes are cut. All blocks have one size, so the last two may overlap."""
+
+    size: int
+    shard_classes: int
+    all_classes: int
+
+    def offsets(self) -> Array:
+        """The first new class of each block."""
+        return jnp.arange(0, self.shard_classes, self.size, dtype=jnp.int32)
+
+    def start(self, offset: Array) -> Array:
+        return jnp.minimum(offset, self.shard_classes - self.size)
+
+    def take(self, offset: Array, inputs: Inputs, first_id: Array) -> tuple[ClassBlock, Inputs]:
+        start = self.start(offset)
+        block = ClassBlock(
+            shape=(*inputs.heads[0].hidden.shape[:-1], self.size),
+            first_id=first_id + start,
+            overlap=offset - start if self.shard_classes % self.size else None,
+            count=self.all_classes,
+        )
+        columns = [take_block(x, start, self.size)[1] for x in inputs.columns()]
+        return block, inputs.with_columns(columns)
+
+
+def summarize_in_blocks(blocks: Blocks, inputs: Inputs, first_id: Array) -> Summary:
+    """Summarizes each block, and merges it with those before. This must not be differentiated."""
+    ones = jnp.ones_like(inputs.heads[0].hidden.sum(-1, keepdims=True))  # One for each row.
+
+    def summarize_block(offset: Array) -> Summary:
+        block, (statistic, heads) = blocks.take(offset, inputs, first_id)
+        summary = summarizer(block, *(head.logits() for head in heads))(statistic)
+        return jax.tree.map(lambda x: x * ones.astype(x.dtype), summary)
+
+    def step(so_far: Summary, offset: Array) -> tuple[Summary, None]:
+        summary = summarize_block(offset)
+        both = jax.tree.map(lambda *pair: jnp.concatenate(pair, -1), so_far, summary)
+        merged = merge(inputs.statistic, ClassAxis.last(ones), both)
+        return jax.tree.map(functools.partial(jnp.where, offset == 0), summary, merged), None
+
+    summarize_block = jax.jit(summarize_block)  # The two calls then share one trace.
+    types = jax.eval_shape(summarize_block, jnp.int32(0))
+    placeholder = jax.tree.map(lambda x: ones.astype(x.dtype), types)
+    return lax.scan(step, placeholder, blocks.offsets())[0]
+
+
+@functools.partial(custom_jvp, nondiff_argnums=(0,))
+def with_block_tangents(blocks: Blocks, inputs: Inputs, first_id: Array, summary: Summary) -> Any:
+    """The summary's sums, with their derivatives in `inputs`. Those recompute each block."""
+    return summary[1]
+
+
+@functools.partial(with_block_tangents.defjvp, symbolic_zeros=True)
+def _with_block_tangents_jvp(blocks: Blocks, primals: tuple, tangents: tuple) -> tuple:
+    """The final anchors are known here, so the blocks' tangents simply add up."""
+    inputs, first_id, (anchors, sums) = primals
+    dinputs = jax.tree.map(lambda x: None if _is_zero(x) else x, tangents[0])
+    wide = wide_dtype(inputs.heads[0].hidden.dtype)
+    # The gradient of `hidden` adds up over the blocks, so it is widened.
+    dheads = (
+        x if x.hidden is None else x._replace(hidden=x.hidden.astype(wide)) for x in dinputs.heads
+    )
+    dinputs = dinputs._replace(heads=tuple(dheads))
     # Transposing once, outside the loop, speeds up the kernel's gradient.
-    hidden_transposed = jnp.moveaxis(head.hidden.astype(product_dtype), -1, 0)
+    transposed = [jnp.moveaxis(x.hidden.astype(x.cotangent_dtype), -1, 0) for x in inputs.heads]
 
     @remat
-    def block_tangents(dblock: Head, offset: Array) -> list[Array]:
-        """This block's part of the tangent of each statistic after `max_logit`."""
-        block = _block_at(offset, block_size, head)
-        sliced = block.slice(head)
-        via_hidden = dblock.hidden.astype(product_dtype) @ sliced.kernel.astype(product_dtype)
-        via_kernel = jnp.tensordot(hidden_transposed, dblock.kernel.astype(product_dtype), (0, 0))
-        dlogits = add_bias(via_hidden.astype(wide) + via_kernel.astype(wide), dblock.bias)
-        dlogits, is_label = masked(block.is_new, dlogits), block.ids == ids
-        exp_others = exp_except(subtract_max(sliced.logits(), stats.max_logit), is_label)
-        return [
-            _row_sum(masked(is_label, dlogits)),
-            _row_sum(exp_others * dlogits),
-            _row_sum(dlogits) / head.kernel.shape[1],
-        ]
+    def block_tangents(dblock: Inputs, offset: Array) -> Any:
+        block, (statistic, heads) = blocks.take(offset, inputs, first_id)
+        logits = [head.logits() for head in heads]
+        dlogits = list(map(_logit_tangents, heads, dblock.heads, transposed, logits))
+        return sparse_jvp(
+            lambda statistic, logits: statistic.sums(block, anchors, *logits),
+            (statistic, logits),
+            (dblock.statistic, dlogits),
+        )[1]
 
-    # The parameters' tangents ride in the carry, so that their gradients are built in place.
+    # The columns' tangents ride in the carry, so that their gradients are built in place.
     def step(carry: tuple, offset: Array) -> tuple[tuple, None]:
-        totals, dkernel, dbias = carry
-        start = _block_at(offset, block_size, head).start
-        dkernel, dkernel_block = take_block(dkernel, start, block_size)
-        dbias, dbias_block = (None, None) if dbias is None else take_block(dbias, start, block_size)
-        parts = block_tangents(Head(dhidden, dkernel_block, dbias_block), offset)
-        return (list(map(jnp.add, totals, parts)), dkernel, dbias), None
+        totals, dcolumns = carry
+        taken = [take_block(x, blocks.start(offset), blocks.size) for x in dcolumns]
+        parts = block_tangents(dinputs.with_columns([block for _, block in taken]), offset)
+        return (jax.tree.map(jnp.add, totals, parts), [whole for whole, _ in taken]), None
 
-    zeros = jnp.zeros_like(stats.max_logit)
-    initial = [zeros] * 3, dhead.kernel, dhead.bias
-    (totals, _, _), _ = lax.scan(step, initial, _offsets(block_size, head))
-    return stats, SoftmaxStats(zeros, *totals)
+    initial = jax.tree.map(jnp.zeros_like, sums), dinputs.columns()
+    (dsums, _), _ = lax.scan(step, initial, blocks.offsets())
+    return with_block_tangents(blocks, *primals), dsums
 
 
-class _Block(NamedTuple):
-    """A block of classes. All have one size, so the last may overlap the one before it."""
-
-    start: Array
-    ids: Array  # Its class ids, broadcastable against its logits.
-    is_new: Array  # Which of its classes no earlier block had.
-
-    def slice(self, head: Head) -> Head:
-        kernel, bias = jax.tree.map(
-            lambda x: take_block(x, self.start, self.ids.size)[1], (head.kernel, head.bias)
-        )
-        return Head(head.hidden, kernel, bias)
+def _logit_tangents(head: Head, dhead: Head, hidden_transposed: Array, like: Array) -> Array | None:
+    if not jax.tree.leaves(dhead):
+        return None
+    narrow, products = head.cotangent_dtype, []
+    if dhead.hidden is not None:
+        products.append(dhead.hidden.astype(narrow) @ head.kernel.astype(narrow))
+    if dhead.kernel is not None:
+        products.append(jnp.tensordot(hidden_transposed, dhead.kernel.astype(narrow), (0, 0)))
+    first, *rest = [x.astype(like.dtype) for x in products] or [jnp.zeros_like(like)]
+    return add_bias(sum(rest, first), dhead.bias)
 
 
-def _offsets(block_size: int, head: Head) -> Array:
-    """The first new class of each block."""
-    return jnp.arange(0, head.kernel.shape[1], block_size, dtype=jnp.int32)
-
-
-def _block_at(offset: Array, block_size: int, head: Head) -> _Block:
-    num_classes, class_axis = head.kernel.shape[1], head.hidden.ndim - 1
-    start = jnp.minimum(offset, num_classes - block_size)
-    ids = start + lax.broadcasted_iota(jnp.int32, (1,) * class_axis + (block_size,), class_axis)
-    return _Block(start, ids, ids >= offset if num_classes % block_size else jnp.array(True))
-
-
-def _row_sum(x: Array) -> Array:
-    return jnp.sum(x, -1, keepdims=True)
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0

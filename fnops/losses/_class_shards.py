@@ -1,40 +1,93 @@
-"""Blocks of classes under `jit` on a mesh, where the kernel may be split by class.
+"""Blocks of classes where the classes may be split across devices.
 
 A block that crossed devices would have to be gathered. So each shard of the classes gets its own
-loop, and the loss merges their statistics.
+loop, and their summaries are merged. Under `jit` on a mesh, a `vmap` runs the shards' loops.
 """
+
+import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fnops._sharding.explicit import explicit_axes, reshard_rows_like
 from fnops._sharding.reshapes import num_shards_along, split_by_shard
-from fnops.losses._class_blocks import stats_in_blocks
-from fnops.losses._head import Head, SoftmaxStats
+from fnops._sharding.varying import unify_varying
+from fnops._tuning.choice import save_for_backward
+from fnops.losses._block_sizes import BlockSize
+from fnops.losses._class_blocks import Blocks, Inputs, summarize_in_blocks, with_block_tangents
+from fnops.losses._classes import ClassAxis
+from fnops.losses._head import Head
+from fnops.losses._statistic import Statistic, Summary
+
+_SMALL_COPIES = 2**22  # Entries on each device.
 
 
-def stats_by_shard(head: Head, ids: Array, block_size: int) -> SoftmaxStats:
-    """The statistics of each shard of the classes, along the last axis. Off a mesh there is one."""
-    num_classes, num_shards = head.kernel.shape[1], num_shards_along(head.kernel, 1, block_size)
-    if num_shards == 1 and not explicit_axes(head.kernel):
-        return stats_in_blocks(head, ids, block_size)
-
-    def shard_stats(shard: Head, first_id: Array) -> SoftmaxStats:
-        return stats_in_blocks(shard, ids - first_id, max(block_size // num_shards, 1))
-
-    kernel, bias = jax.tree.map(
-        lambda x: split_by_shard(x, x.ndim - 1, num_shards), (head.kernel, head.bias)
+def summarize_by_shard(
+    heads: tuple[Head, ...], classes: ClassAxis, block_size: BlockSize, statistic: Statistic
+) -> Summary:
+    """The summary of all the classes."""
+    kernel = heads[0].kernel
+    num_shards = num_shards_along(kernel, 1, block_size.total)
+    shard_classes = kernel.shape[1] // num_shards
+    blocks = Blocks(
+        min(block_size.per_shard(num_shards), shard_classes), shard_classes, classes.count
     )
-    first_ids = jnp.arange(0, num_classes, num_classes // num_shards, dtype=jnp.int32)
-    first_ids = reshard_rows_like(first_ids, head.kernel.T)
-    hidden, hidden_axis = head.hidden, None
+    inputs, first_id = unify_varying((Inputs(statistic, heads), classes.first_id()))
+
+    def summarize(inputs: Inputs, first_id: Array) -> Summary:
+        return summarize_in_blocks(blocks, inputs, first_id)
+
+    def differentiable(inputs: Inputs, first_id: Array, summary: Summary) -> Any:
+        return with_block_tangents(blocks, *unify_varying((inputs, first_id, summary)))
+
+    constant = lax.stop_gradient(inputs)
+    anchors, sums = _for_each_shard(summarize, num_shards, constant, first_id)
+    shards = ClassAxis((*classes.rows, num_shards), classes.axis, classes.axis_name)
+    if num_shards > 1 or classes.axis_name is not None:
+        merged = constant.statistic.merge_anchors(shards, anchors)
+        anchors, sums = merged, constant.statistic.rescale(sums, anchors, merged)
+    anchors, sums = save_for_backward((anchors, sums))
+    sums = _for_each_shard(
+        lambda inputs, first_id, sums: differentiable(inputs, first_id, (anchors, sums)),
+        *(num_shards, inputs, first_id, sums),
+    )
+    return anchors, jax.tree.map(shards.sum, sums)
+
+
+def _for_each_shard(
+    function: Callable[..., Any], num_shards: int, inputs: Inputs, first_id: Array, *per_shard: Any
+) -> Any:
+    """`function` of each shard's part of its arguments. The results' last axis is the shards'."""
+    (hidden, kernel, _), *other_heads = inputs.heads
+    if num_shards == 1 and not explicit_axes(kernel):
+        return function(inputs, first_id, *per_shard)
+
+    def for_one(hidden: Array, columns: list[Array], offset: Array, per_shard: Any) -> Any:
+        head = inputs.heads[0]._replace(hidden=hidden)
+        shard = inputs._replace(heads=(head, *other_heads)).with_columns(columns)
+        per_shard = jax.tree.map(lambda x: x[..., None], per_shard)
+        return jax.tree.map(lambda x: x[..., 0], function(shard, first_id + offset, *per_shard))
+
+    columns = [split_by_shard(x, x.ndim - 1, num_shards) for x in inputs.columns()]
+    offsets = jnp.arange(0, kernel.shape[1], kernel.shape[1] // num_shards, dtype=jnp.int32)
+    offsets = reshard_rows_like(offsets, kernel.T)
+    copies = _copy_for_each_shard(hidden, kernel, num_shards) if per_shard else None
+    if copies is None:
+        return jax.vmap(for_one, (None, -2, 0, -1), -1)(hidden, columns, offsets, per_shard)
+    return jax.vmap(for_one, (0, -2, 0, -1), -1)(copies, columns, offsets, per_shard)
+
+
+def _copy_for_each_shard(hidden: Array, kernel: Array, num_shards: int) -> Array | None:
+    """With these copies, the gradient of `hidden` is all-reduced once, and not for each block."""
+    sharding, shape = jax.typeof(kernel).sharding, (num_shards, *hidden.shape)
     if explicit_axes(kernel):
-        # With a copy of `hidden` for each shard, its gradient is all-reduced once, not per block.
-        sharding = jax.typeof(kernel).sharding
-        sharding = sharding.update(spec=jax.P(sharding.spec[1], *jax.typeof(hidden).sharding.spec))
-        hidden = jnp.broadcast_to(hidden, (num_shards, *hidden.shape), out_sharding=sharding)
-        hidden_axis = 0
-    in_axes = Head(hidden_axis, 1, 0), 0  # pyright: ignore[reportArgumentType]
-    stats = jax.vmap(shard_stats, in_axes, out_axes=-1)(Head(hidden, kernel, bias), first_ids)
-    return jax.tree.map(lambda x: x[..., 0, :], stats)
+        spec = jax.P(sharding.spec[1], *jax.typeof(hidden).sharding.spec)
+        return jnp.broadcast_to(hidden, shape, out_sharding=sharding.update(spec=spec))
+    # Auto axes may split the tokens instead. The copies then save nothing, so they must be small.
+    num_devices = math.prod(sharding.mesh.shape[name] for name in sharding.mesh.auto_axes)
+    size = math.prod(shape)
+    is_small = isinstance(size, int) and size // num_devices <= max(kernel.size, _SMALL_COPIES)
+    return jnp.broadcast_to(hidden, shape) if is_small else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,17 +14,39 @@ from fnops._core.dtypes import real
 from fnops._core.errors import ArgumentError
 from fnops._core.integers import SIZE_LIMIT
 from fnops._core.shapes import is_larger
-from fnops._core.values import masked
+from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName, shard_count, sum_shards
-from fnops._sharding.explicit import explicit_sharding
+from fnops._sharding.explicit import explicit_sharding, replicate
 from fnops._tuning.choice import tuned
 from fnops._tuning.placement import on_one_device
 from fnops.losses._gpu.argmax import max_and_argmax
 
 
+class Classes(Protocol):
+    """Reductions over some or all of each row's classes. Each keeps the axis, with size 1."""
+
+    @property
+    def count(self) -> int:
+        """The number of classes in a whole row."""
+        ...
+
+    def fraction(self, dtype: DTypeLike) -> Array:
+        """The number of these classes, over `count`."""
+        ...
+
+    def ids(self) -> Array: ...
+    def sum(self, x: Array) -> Array: ...
+    def max(self, x: Array) -> Array: ...
+    def max_and_argmax(self, x: Array) -> tuple[Array, Array]: ...
+
+    def take(self, x: Array, ids: Array) -> Array:
+        """Each row's entry for its class id, or 0 if that is one of the row's other classes."""
+        ...
+
+
 @dataclasses.dataclass(frozen=True)
 class ClassAxis:
-    """Reductions over the classes of logits of `shape`. Each keeps the axis, with size 1."""
+    """All the `Classes` of logits of `shape`."""
 
     shape: tuple[int, ...]
     axis: int
@@ -51,11 +74,20 @@ class ClassAxis:
                 f"`{name}` has {self.count} classes; sizes and counts must be below 2**31"
             )
 
+    def fraction(self, dtype: DTypeLike) -> Array:
+        return jnp.ones((), dtype)
+
+    def first_id(self) -> Array:
+        """The global id of this shard's first class."""
+        if self.axis_name is None:
+            return jnp.zeros((), jnp.int32)
+        return lax.axis_index(self.axis_name) * self.shape[self.axis]
+
     def ids(self) -> Array:
         """The global ids of this shard's classes, broadcastable against the logits."""
         shape = [n if axis == self.axis else 1 for axis, n in enumerate(self.shape)]
         ids = lax.broadcasted_iota(jnp.int32, shape, self.axis)
-        return ids if self.axis_name is None else ids + lax.axis_index(self.axis_name) * ids.size
+        return ids if self.axis_name is None else ids + self.first_id()
 
     def sum(self, x: Array) -> Array:
         return sum_shards(jnp.sum(x, self.axis, keepdims=True), self.axis_name)
@@ -86,6 +118,12 @@ class ClassAxis:
         """`take` by a masked sum. It reads all of `x`, but suits any sharding."""
         return self.sum(masked(self.ids() == ids, x))
 
+    def look_up(self, per_class: Array, ids: Array) -> Array:
+        """`take` from an array that all rows share, without an array of rows by classes."""
+        table, index = replicate(per_class).ravel(), ids - self.first_id()
+        entries = table.at[index].get(mode="clip", out_sharding=explicit_sharding(ids))
+        return sum_shards(masked((index >= 0) & (index < table.size), entries), self.axis_name)
+
     def local_weights(self, class_weights: ArrayLike, dtype: DTypeLike) -> Array:
         """This shard's part of `class_weights`, broadcastable against the logits."""
         weights, ids = real("class_weights", class_weights).astype(dtype), self.ids()
@@ -96,6 +134,12 @@ class ClassAxis:
         raise ArgumentError(
             f"`class_weights` has shape {weights.shape}; pass one per class, ({self.count},)"
         )
+
+
+def nan_without_softmax(op_name: str, max_logit: Array, x: Array) -> Array:
+    """Makes `x` NaN in the rows that have no softmax."""
+    message = f"{op_name}: a row of `logits` holds NaN or only -inf; mask it by `where`"
+    return nan_unless(max_logit >= finite_min(max_logit), x, message)
 
 
 def exp_except(shifted: Array, is_label: Array) -> Array:

@@ -1,16 +1,18 @@
-"""A model's last linear layer, and the statistics of its logits that a softmax loss needs."""
+"""A model's last linear layer."""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.dtypes import common_dtype, floating, wide_dtype
 from fnops._core.errors import ArgumentError
-from fnops._sharding.explicit import explicit_axes, replicate_axes, reshard_rows_like
-from fnops._special.exponentials import subtract_max
-from fnops.losses._classes import ClassAxis, exp_except
+from fnops._core.values import masked
+from fnops._sharding.collectives import AxisName
+from fnops._sharding.explicit import explicit_axes, explicit_sharding, replicate_axes
+from fnops.losses._classes import ClassAxis
 
 
 class Head(NamedTuple):
@@ -35,31 +37,31 @@ class Head(NamedTuple):
         dtype = self.kernel.dtype
         return dtype if dtype == jnp.bfloat16 else wide_dtype(dtype)
 
+    def classes(self, axis_name: AxisName) -> ClassAxis:
+        """The class axis of the logits."""
+        rows = self.hidden.shape[:-1]
+        classes = ClassAxis((*rows, self.kernel.shape[1]), len(rows), axis_name)
+        classes.check_count("kernel")
+        return classes
 
-class SoftmaxStats(NamedTuple):
-    """What a loss needs from each row of logits. Every field has a last axis of size 1.
+    def astype(self, dtype: DTypeLike) -> "Head":
+        return self._replace(hidden=self.hidden.astype(dtype), kernel=self.kernel.astype(dtype))
 
-    The statistics of disjoint sets of classes can be merged, so the logits need not exist at once.
-    """
+    def masked(self, where: Array | None) -> "Head":
+        """The head with 0 for the masked rows of `hidden`."""
+        return (
+            self if where is None else self._replace(hidden=masked(where[..., None], self.hidden))
+        )
 
-    max_logit: Array  # No gradient flows through it.
-    label_logit: Array  # It is 0 if the label is not among these classes.
-    sum_exp_others: Array  # The sum of `exp(logit - max_logit)` over all classes but the label.
-    mean_shifted: Array  # The mean of `logit - max_logit`.
+    def shard_like_logits(self, x: Array) -> Array:
+        """Splits `x`, which has the logits' rank, as an Explicit mesh splits them."""
+        spec = *_spec(self.hidden)[:-1], _spec(self.kernel)[1]
+        return _reshard(x, spec, self.hidden, self.kernel)
 
-
-def softmax_stats(logits: Array, ids: Array) -> SoftmaxStats:
-    """The plain formula for the statistics. `_class_blocks.py` has the blocked one."""
-    classes = ClassAxis.last(logits)
-    max_logit = classes.max(logits)
-    shifted = subtract_max(logits, max_logit)
-    exp_others = exp_except(shifted, classes.ids() == ids)
-    return SoftmaxStats(
-        max_logit=max_logit,
-        label_logit=classes.take_by_sum(logits, ids),
-        sum_exp_others=classes.sum(exp_others),
-        mean_shifted=classes.sum(shifted / classes.count),
-    )
+    def shard_like(self, other: "Head") -> "Head":
+        """This head, with its tokens and classes split as those of `other` are."""
+        pairs = zip(self, (other.hidden, other.kernel, other.kernel), strict=True)
+        return Head(*(x if x is None else _reshard(x, _spec(y)[-x.ndim :], y) for x, y in pairs))
 
 
 def add_bias(logits: Array, bias: Array | None) -> Array:
@@ -68,25 +70,42 @@ def add_bias(logits: Array, bias: Array | None) -> Array:
     return logits + jnp.expand_dims(bias.astype(logits.dtype), range(logits.ndim - 1))
 
 
-def checked_head(hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None) -> Head:
-    """The arguments as a `Head`. An Explicit mesh may then split only tokens and classes."""
-    hidden, kernel = floating("hidden", hidden), floating("kernel", kernel)
+def checked_head(
+    hidden: ArrayLike, kernel: ArrayLike, bias: ArrayLike | None, prefix: str = ""
+) -> Head:
+    """The arguments as a `Head`. An Explicit mesh may then split only tokens and classes.
+
+    `prefix` starts the arguments' names in error messages.
+    """
+    hidden, kernel = floating(f"{prefix}hidden", hidden), floating(f"{prefix}kernel", kernel)
     if kernel.ndim != 2 or hidden.shape[-1:] != kernel.shape[:1] or not kernel.shape[1]:
         raise ArgumentError(
-            f"`hidden` has shape {hidden.shape} and `kernel` {kernel.shape}; pass (..., width) and "
-            "(width, classes) with at least one class. An embedding table needs `.T`"
+            f"`{prefix}hidden` has shape {hidden.shape} and `{prefix}kernel` {kernel.shape}; pass "
+            "(..., width) and (width, classes) with at least one class. An embedding table needs "
+            "`.T`"
         )
     if bias is not None:
-        bias = floating("bias", bias)
+        bias = floating(f"{prefix}bias", bias)
         if bias.shape != kernel.shape[1:]:
             raise ArgumentError(
-                f"`bias` has shape {bias.shape}; pass one per class, {kernel.shape[1:]}"
+                f"`{prefix}bias` has shape {bias.shape}; pass one per class, {kernel.shape[1:]}"
             )
     dtype = common_dtype(hidden, kernel)
     hidden, kernel = replicate_axes(hidden, hidden.ndim - 1), replicate_axes(kernel, 0)
     if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
         kernel = replicate_axes(kernel, 1)
-    if bias is not None:
-        is_split = bool(explicit_axes(kernel))
-        bias = reshard_rows_like(bias, kernel.T) if is_split else replicate_axes(bias, 0)
-    return Head(hidden.astype(dtype), kernel.astype(dtype), bias)
+    bias = None if bias is None else _reshard(bias, _spec(kernel)[1:], kernel)
+    return Head(hidden, kernel, bias).astype(dtype)
+
+
+def _spec(x: Array) -> tuple:
+    return tuple(jax.typeof(x).sharding.spec)
+
+
+def _reshard(x: Array, spec: tuple, *others: Array) -> Array:
+    """Gives `x` the Explicit `spec` on axes longer than 1. Any array may give the mesh."""
+    sharding = next(filter(None, map(explicit_sharding, (x, *others))), None)
+    if sharding is None:
+        return x
+    entries = (None if size == 1 else entry for size, entry in zip(x.shape, spec, strict=True))
+    return jax.sharding.reshard(x, sharding.update(spec=jax.P(*entries)))

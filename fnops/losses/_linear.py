@@ -2,49 +2,26 @@
 
 import functools
 
-import jax.numpy as jnp
+import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.dtypes import real
+from fnops._core.dtypes import real, wide_dtype
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
-from fnops._core.values import masked, nan_unless
-from fnops._sharding.collectives import AxisName, shard_count
-from fnops._sharding.explicit import reshard_like
-from fnops._special.exponentials import subtract_max
-from fnops._tuning.choice import tuned
-from fnops.losses._blocked import HeadLoss, blocked_versions
-from fnops.losses._classes import ClassAxis
-from fnops.losses._head import SoftmaxStats, checked_head, softmax_stats
-from fnops.losses._labels import class_ids, valid_ids
-from fnops.losses._reduce import REDUCTION_OPTIONS, loss_mask
-from fnops.losses._softmax import Terms, checked_cross_entropy, nll_and_logsumexp
+from fnops._sharding.collectives import AxisName
+from fnops.losses._blocked import HeadFormula
+from fnops.losses._head import checked_head
+from fnops.losses._labels import ids_or_probabilities
+from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
+from fnops.losses._softmax import CrossEntropy, cross_entropy, cross_entropy_operands
+from fnops.losses._statistic import Summarize
+
+_NAME = "linear_cross_entropy"
 
 
-def _on_whole_logits(loss: HeadLoss) -> Array:
-    """The plain version: all the logits, then each row's statistics, then `_cross_entropy`."""
-    return loss.evaluate(lambda head, ids: softmax_stats(head.logits(), ids))
-
-
-def _cross_entropy(
-    classes: ClassAxis, stats: SoftmaxStats, ids: Array, smoothing: ArrayLike, z_loss: ArrayLike
-) -> Array:
-    """Each row's loss. The last axis of `stats` has one entry for each shard of the classes."""
-    max_logit = classes.max(stats.max_logit)
-    log_rescale = subtract_max(
-        stats.max_logit, max_logit
-    )  # From each shard's maximum to the row's.
-    label_logit = subtract_max(classes.sum(stats.label_logit), max_logit)
-    sum_exp_others = classes.sum(stats.sum_exp_others * jnp.exp(log_rescale))
-    nll, logsumexp = nll_and_logsumexp(label_logit, sum_exp_others)
-    num_shards = log_rescale.shape[-1] * shard_count(classes.axis_name)
-    uniform_nll = logsumexp - classes.sum(stats.mean_shifted + log_rescale) / num_shards
-
-    terms = Terms(nll, uniform_nll, max_logit, logsumexp)
-    losses = checked_cross_entropy("linear_cross_entropy", terms, smoothing, z_loss)
-    valid, rule = valid_ids(ids, classes.count)
-    return nan_unless(valid, losses, f"linear_cross_entropy: `labels` must be {rule}").squeeze(-1)
+def _losses(summarize: Summarize, operands: CrossEntropy) -> Array:
+    return cross_entropy(_NAME, summarize, operands)[0]
 
 
 @op(
@@ -60,6 +37,8 @@ def linear_cross_entropy(
     label_smoothing: ArrayLike = 0.0,
     ignore_index: int | None = None,
     z_loss: ArrayLike = 0.0,
+    soft_cap: ArrayLike | None = None,
+    class_weights: ArrayLike | None = None,
     chunk_size: int | None = None,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
@@ -77,7 +56,8 @@ def linear_cross_entropy(
     Args:
         hidden: Of shape `(..., width)`.
         kernel: Of shape `(width, classes)`.
-        labels: Integer class ids of shape `(...)`, or a scalar.
+        labels: Integer class ids of shape `(...)` or a scalar; or probabilities of shape
+            `(..., classes)`.
         bias: Of shape `(classes,)`. A class whose bias is `-inf` is ruled out.
         label_smoothing: As in `softmax_cross_entropy`, like all arguments not listed here.
         chunk_size: Classes per block, on any device. It changes only memory, speed and rounding.
@@ -92,29 +72,39 @@ def linear_cross_entropy(
         10.820
     """
     head, labels = checked_head(hidden, kernel, bias), real("labels", labels)
-    rows = head.hidden.shape[:-1]
-    if labels.shape not in ((), rows):
+    classes = head.classes(class_axis_name)
+    if labels.shape not in ((), classes.rows, classes.shape):
         raise ArgumentError(
-            f"`labels` has shape {labels.shape}; for `hidden` {head.hidden.shape}, "
-            f"pass class ids of shape {rows}"
+            f"`labels` has shape {labels.shape}; for `hidden` {head.hidden.shape}, pass class ids "
+            f"of shape {classes.rows} or probabilities of shape {classes.shape}"
         )
-    ids, where = class_ids(labels, rows, ignore_index, loss_mask(where, rows))
-    keep = None if where is None else where[..., None]
-    head = head._replace(hidden=masked(keep, head.hidden))
-    ids = masked(keep, reshard_like(ids[..., None], head.hidden))
-    classes = ClassAxis((*rows, head.kernel.shape[1]), len(rows), class_axis_name)
-    classes.check_count("kernel")
-
-    loss = HeadLoss(
-        row_losses=_cross_entropy,
-        scalars=(label_smoothing, z_loss),
-        head=head,
-        ids=ids,
-        classes=classes,
-        weights=weights,
-        where=where,
-        reduction=reduction,
-        axis_name=axis_name,
+    where = loss_mask(where, classes.rows)
+    labels, where = ids_or_probabilities(labels, classes, ignore_index, where)
+    operands = cross_entropy_operands(
+        _NAME,
+        classes,
+        labels,
+        where,
+        dtype=wide_dtype(head.hidden.dtype),
+        shard=head.shard_like_logits,
+        class_weights=class_weights,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        soft_cap=soft_cap,
     )
-    cpu, gpu = blocked_versions(loss, chunk_size)
-    return tuned(functools.partial(_on_whole_logits, loss), cpu=cpu, gpu=gpu, saves_inputs=True)()
+    call = functools.partial(
+        HeadFormula,
+        operands=operands,
+        heads=(head.masked(where),),
+        classes=classes,
+        chunk_size=chunk_size,
+    )
+    if labels.shape == classes.shape:
+        # The weighted mean's divisor is one of the sums here, so the reduction comes afterwards.
+        results = call(formula=functools.partial(cross_entropy, _NAME)).evaluate()
+        losses, label_weights = jax.tree.map(lambda x: x[..., 0], results)
+        return apply_reduction(
+            losses, weights, where, reduction, axis_name, label_weights=label_weights
+        )
+    label_weights = None if operands.label_weights is None else operands.label_weights[..., 0]
+    return call(formula=_losses).reduced(weights, where, reduction, axis_name, label_weights)

@@ -1,10 +1,12 @@
 """Softmax cross-entropy. `shifted` means logits whose largest has been subtracted."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import ArrayLike
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from fnops._core.arguments import decaying_scalar, one_axis
 from fnops._core.dtypes import floating, widen
@@ -15,10 +17,12 @@ from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import reshard_like
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import subtract_max
-from fnops._tuning.transforms import with_derivative_of
-from fnops.losses._classes import ClassAxis, exp_except, finite_min
+from fnops.losses._classes import ClassAxis, nan_without_softmax
 from fnops.losses._labels import ids_or_probabilities, valid_ids
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
+from fnops.losses._soft_cap import capped, checked_soft_cap
+from fnops.losses._softmax_sums import ForIds, ForProbabilities
+from fnops.losses._statistic import Summarize, summarizer
 
 
 def nll_and_logsumexp(label_logit: Array, sum_exp_others: Array) -> tuple[Array, Array]:
@@ -33,21 +37,47 @@ def nll_and_logsumexp(label_logit: Array, sum_exp_others: Array) -> tuple[Array,
     return jnp.where(is_likely, small_nll, logsumexp - label_logit), logsumexp
 
 
-class Terms(NamedTuple):
-    """The parts of each row's cross-entropy."""
+class CrossEntropy(NamedTuple):
+    """The operands of `cross_entropy`. Arrays have the logits' rank."""
 
-    nll: Array  # The negative log-likelihood of the labels, without smoothing.
-    uniform_nll: Array  # The same, if every class were equally the label.
-    max_logit: Array  # No gradient flows through it.
-    logsumexp: Array  # Of the shifted logits.
+    statistic: ForIds | ForProbabilities
+    label_weights: Array | None  # For ids, each label's class weight.
+    smoothing: Array
+    z_loss: Array
+    soft_cap: Array | None
+    nan_if_invalid: Array  # It is 1 in the rows whose other operands are in range.
 
 
-def _cross_entropy(terms: Terms, smoothing: Array, z_loss: Array) -> Array:
-    """`(1 - smoothing) * nll + smoothing * uniform_nll + z_loss * logsumexp(logits)**2`."""
-    log_z = terms.max_logit + terms.logsumexp
-    losses = multiply_no_nan(1 - smoothing, terms.nll)
-    losses += multiply_no_nan(smoothing, terms.uniform_nll)
-    return losses + multiply_no_nan(multiply_no_nan(z_loss, log_z), log_z)
+def cross_entropy(
+    op_name: str, summarize: Summarize, x: CrossEntropy
+) -> tuple[Array, Array | None]:
+    """Each row's loss, and the expected class weight of its label.
+
+    The loss is `(1 - smoothing) * nll + smoothing * uniform_nll + z_loss * logsumexp(logits)**2`.
+    """
+    anchors, sums = capped(summarize, x.soft_cap)(x.statistic)
+    if isinstance(x.statistic, ForIds):
+        max_logit, label_weights = anchors, x.label_weights
+        label_logit = subtract_max(sums.label_logit, max_logit)
+        nll, logsumexp = nll_and_logsumexp(label_logit, sums.exp_others)
+        nll = nll if label_weights is None else multiply_no_nan(label_weights, nll)
+        factor = x.nan_if_invalid
+    else:
+        # Each class's nll is that of the top class plus the gap between their logits. Neither part
+        # is negative, so nothing cancels.
+        max_logit = anchors.max_logit
+        label_weights = None if x.statistic.class_weights is None else sums.total_mass
+        top_nll, logsumexp = nll_and_logsumexp(sums.top_shifted, sums.exp_others)
+        gaps = sums.others.mass * sums.top_shifted - sums.others.shifted
+        nll = sums.total_mass * top_nll + gaps
+        message = f"{op_name}: `labels` must be probabilities, which are never negative"
+        factor = nan_unless(sums.negative_labels == 0, x.nan_if_invalid, message)
+    uniform_nll = sums.uniform.mass * logsumexp - sums.uniform.shifted
+
+    log_z = max_logit + logsumexp
+    losses = multiply_no_nan(1 - x.smoothing, nll) + multiply_no_nan(x.smoothing, uniform_nll)
+    losses += multiply_no_nan(multiply_no_nan(x.z_loss, log_z), log_z)
+    return nan_without_softmax(op_name, max_logit, losses * factor), label_weights
 
 
 @op(static=("axis", "class_axis_name", *REDUCTION_OPTIONS), integers=("labels", "ignore_index"))
@@ -60,6 +90,7 @@ def softmax_cross_entropy(
     class_weights: ArrayLike | None = None,
     ignore_index: int | None = None,
     z_loss: ArrayLike = 0.0,
+    soft_cap: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
     reduction: str = "none",
@@ -84,6 +115,8 @@ def softmax_cross_entropy(
         class_weights: Of shape `(classes,)`. A negative or NaN one makes every loss NaN.
         ignore_index: A class id whose rows are masked.
         z_loss: The strength of a penalty that keeps `logsumexp(logits)` near 0.
+        soft_cap: If given, the logits first become `soft_cap * tanh(logits / soft_cap)`, as in
+            Gemma 2. `-inf` stays `-inf`.
         weights: As in `reduce_loss`, like `where`, `reduction` and `axis_name`. The weighted mean
             also multiplies each weight in its divisor by the label's expected class weight.
         class_axis_name: `shard_map` or `vmap` axes over which the classes are split. Ids stay
@@ -103,96 +136,61 @@ def softmax_cross_entropy(
     if not classes.count:
         raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
     classes.check_count("logits")
-    if class_weights is not None:
-        class_weights = classes.local_weights(class_weights, logits.dtype)
     where = loss_mask(where, classes.rows)
     labels, where = ids_or_probabilities(labels, classes, ignore_index, where)
-    keep = None if where is None else jnp.expand_dims(where, classes.axis)
-    logits = masked(keep, logits)
-
-    if labels.shape == logits.shape:
-        labels = masked(keep, reshard_like(labels.astype(logits.dtype), logits))
-        terms, label_weights = _terms_for_probabilities(logits, labels, class_weights, classes)
-        valid = classes.sum(jnp.minimum(lax.stop_gradient(labels), 0)) == 0
-        rule = "probabilities, which are never negative"
-    else:
-        labels = masked(keep, reshard_like(jnp.expand_dims(labels, classes.axis), logits))
-        terms, label_weights = _terms_for_ids(logits, labels, class_weights, classes)
-        valid, rule = valid_ids(labels, classes.count)
-
-    losses = checked_cross_entropy("softmax_cross_entropy", terms, label_smoothing, z_loss)
-    losses = nan_unless(valid, losses, f"softmax_cross_entropy: `labels` must be {rule}")
-    if class_weights is not None:
-        num_invalid = classes.sum((~(class_weights >= 0)).astype(jnp.int32))
-        message = "softmax_cross_entropy: `class_weights` must be at least 0"
-        losses = nan_unless(num_invalid == 0, losses, message)
-    losses = losses.squeeze(classes.axis)
-    label_weights = None if label_weights is None else label_weights.squeeze(classes.axis)
+    operands = cross_entropy_operands(
+        "softmax_cross_entropy",
+        classes,
+        labels,
+        where,
+        dtype=logits.dtype,
+        shard=lambda x: reshard_like(x, logits),
+        class_weights=class_weights,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        soft_cap=soft_cap,
+    )
+    logits = masked(None if where is None else jnp.expand_dims(where, classes.axis), logits)
+    results = cross_entropy("softmax_cross_entropy", summarizer(classes, logits), operands)
+    losses, label_weights = jax.tree.map(lambda x: x.squeeze(classes.axis), results)
     return apply_reduction(
         losses, weights, where, reduction, axis_name, label_weights=label_weights
     )
 
 
-def checked_cross_entropy(
-    op_name: str, terms: Terms, label_smoothing: ArrayLike, z_loss: ArrayLike
-) -> Array:
-    """Each row's loss. It is NaN if an option is out of range, or if the row has no softmax."""
-    smoothing = decaying_scalar("label_smoothing", label_smoothing, terms.max_logit.dtype)
-    z_loss = decaying_scalar("z_loss", z_loss, terms.max_logit.dtype)
-    losses = _cross_entropy(terms, smoothing, z_loss)
+def cross_entropy_operands(
+    op_name: str,
+    classes: ClassAxis,
+    labels: Array,
+    where: Array | None,
+    *,
+    dtype: DTypeLike,
+    shard: Callable[[Array], Array],
+    class_weights: ArrayLike | None,
+    label_smoothing: ArrayLike,
+    z_loss: ArrayLike,
+    soft_cap: ArrayLike | None,
+) -> CrossEntropy:
+    """Checks the options' values. `shard` splits an array as an Explicit mesh splits the logits."""
+    smoothing = decaying_scalar("label_smoothing", label_smoothing, dtype)
+    z_loss = decaying_scalar("z_loss", z_loss, dtype)
     message = f"{op_name}: `label_smoothing` must be from 0 to 1, and `z_loss` at least 0"
-    losses = nan_unless((smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0), losses, message)
-    message = f"{op_name}: a row of `logits` holds NaN or only -inf; mask it by `where`"
-    return nan_unless(terms.max_logit >= finite_min(terms.max_logit), losses, message)
-
-
-def _terms_for_ids(
-    logits: Array, ids: Array, class_weights: Array | None, classes: ClassAxis
-) -> tuple[Terms, Array | None]:
-    """The terms, and the class weight of each row's label."""
-    max_logit = classes.max(logits)
-    shifted = subtract_max(logits, max_logit)
-    label_logit = classes.take(shifted, ids)
-    sum_exp_others = classes.sum(exp_except(shifted, classes.ids() == ids))
-    nll, logsumexp = nll_and_logsumexp(label_logit, sum_exp_others)
-    label_weights = None
+    valid = (smoothing >= 0) & (smoothing <= 1) & (z_loss >= 0)
+    factor = nan_unless(valid, jnp.ones((), dtype), message)
     if class_weights is not None:
-        label_weights = classes.take_by_sum(class_weights, ids)
-        nll = multiply_no_nan(label_weights, nll)
-    uniform_nll = _uniform_nll(shifted, logsumexp, class_weights, classes)
-    return Terms(nll, uniform_nll, max_logit, logsumexp), label_weights
+        class_weights = shard(classes.local_weights(class_weights, dtype))
+        num_invalid = classes.sum((~(class_weights >= 0)).astype(jnp.int32)).reshape(())
+        message = f"{op_name}: `class_weights` must be at least 0"
+        factor = nan_unless(num_invalid == 0, factor, message)
 
-
-def _terms_for_probabilities(
-    logits: Array, labels: Array, class_weights: Array | None, classes: ClassAxis
-) -> tuple[Terms, Array | None]:
-    """The terms, and the expected class weight of each row's label.
-
-    Each class's nll is written as that of the likeliest class plus the gap between their logits.
-    Neither part is negative, so nothing cancels.
-    """
-    max_logit, argmax = classes.max_and_argmax(logits)
-    shifted = subtract_max(logits, max_logit)
-    # The largest shifted logit is 0, so only its derivative needs a pass over the logits.
-    shifted_max = classes.take(shifted, argmax)
-    shifted_max = with_derivative_of(shifted_max, jnp.zeros_like(shifted_max))
-    sum_exp_others = classes.sum(exp_except(shifted, classes.ids() == argmax))
-    argmax_nll, logsumexp = nll_and_logsumexp(shifted_max, sum_exp_others)
-
-    mass = labels if class_weights is None else labels * class_weights
-    total_mass, other_mass = classes.sum(mass), masked(classes.ids() != argmax, mass)
-    gaps = classes.sum(other_mass) * shifted_max - classes.sum(multiply_no_nan(other_mass, shifted))
-    nll = total_mass * argmax_nll + gaps
-    uniform_nll = _uniform_nll(shifted, logsumexp, class_weights, classes)
-    label_weights = None if class_weights is None else total_mass
-    return Terms(nll, uniform_nll, max_logit, logsumexp), label_weights
-
-
-def _uniform_nll(
-    shifted: Array, logsumexp: Array, class_weights: Array | None, classes: ClassAxis
-) -> Array:
-    """`mean(class_weights * -log_softmax(logits))` over the classes."""
-    if class_weights is None:
-        return logsumexp - classes.sum(shifted / classes.count)
-    mass = class_weights / classes.count
-    return classes.sum(mass) * logsumexp - classes.sum(multiply_no_nan(mass, shifted))
+    keep, label_weights = None if where is None else jnp.expand_dims(where, classes.axis), None
+    if labels.shape == classes.shape:
+        statistic = ForProbabilities(shard(labels), keep, class_weights)
+    else:
+        ids = masked(keep, shard(jnp.expand_dims(labels, classes.axis)))
+        valid, rule = valid_ids(ids, classes.count)
+        factor = nan_unless(valid, factor, f"{op_name}: `labels` must be {rule}")
+        statistic = ForIds(ids, class_weights)
+        label_weights = None if class_weights is None else classes.look_up(class_weights, ids)
+    soft_cap = checked_soft_cap(op_name, soft_cap, dtype)
+    return CrossEntropy(statistic, label_weights, smoothing, z_loss, soft_cap, factor)

@@ -11,7 +11,7 @@ would take transposed copies of `hidden` and of its float32 gradient.
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,17 +24,15 @@ from fnops._core.shapes import is_larger
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._tuning.choice import save_for_backward
-from fnops._tuning.transforms import (
-    sparse_jvp,
-    unless_differentiated,
-    unless_vmapped,
-    with_derivative_of,
-)
+from fnops._tuning.transforms import unless_differentiated, unless_vmapped, with_derivative_of
 from fnops.losses._block_sizes import GPU_LIMITS
-from fnops.losses._class_shards import stats_by_shard
-from fnops.losses._head import Head, SoftmaxStats, softmax_stats
+from fnops.losses._class_shards import summarize_by_shard
+from fnops.losses._classes import ClassAxis
+from fnops.losses._head import Head
+from fnops.losses._statistic import Statistic, Summarize, Summary, summarizer
 
-RowLosses = Callable[..., Array]  # It takes `(stats, ids, *scalars)`.
+Formula = Callable[[Summarize, Any], Array]
+Heads = tuple[Head, ...]
 
 _MIN_TOKENS = 1024  # With fewer, adding to the kernel's gradient takes longer than the product.
 _MAX_LOGITS = 2**28  # A block holds no more, unless that leaves it under `2 * _MIN_TOKENS`.
@@ -43,12 +41,14 @@ _ALIGNMENT = 8  # A block's number of tokens is a multiple of this.
 
 
 class Rows(NamedTuple):
-    """What the weighted sum depends on, beside the head."""
+    """What the weighted sum depends on, beside the heads.
 
-    ids: Array  # (tokens, 1)
-    keep: Array  # (tokens,)
-    weights: Array  # (tokens,)
-    scalars: tuple  # The loss's own options, such as `label_smoothing`.
+    Each leaf is a scalar, or has the shape (tokens, 1) or (1, classes).
+    """
+
+    operands: Any
+    keep: Array
+    weights: Array
 
 
 def is_worthwhile(head: Head) -> bool:
@@ -63,54 +63,74 @@ def is_worthwhile(head: Head) -> bool:
     return is_local and is_larger(num_tokens, max(_MIN_TOKENS, 2 * width - 1))
 
 
-def weighted_sum(row_losses: RowLosses, head: Head, rows: Rows) -> Array:
-    """The sum of the kept rows' losses times their weights. `head.hidden` is (tokens, width)."""
-    head, rows = unify_varying((head, jax.tree.map(jnp.asarray, rows)))
+def weighted_sum(formula: Formula, heads: Heads, rows: Rows) -> Array:
+    """The sum of the kept rows' losses times their weights. Each `hidden` is (tokens, width)."""
+    heads, rows = unify_varying((heads, rows))
 
-    def in_class_blocks(head: Head, rows: Rows) -> tuple[Array, SoftmaxStats]:
-        stats = stats_by_shard(head, rows.ids, GPU_LIMITS.block_size(head))
-        return _total(row_losses, stats, rows), stats
+    def in_class_blocks(heads: Heads, rows: Rows) -> tuple[Array, list[Summary]]:
+        size = GPU_LIMITS.block_size(heads[0])
+        summarize = functools.partial(summarize_by_shard, heads, heads[0].classes(None), size)
+        return _total(formula, summarize, rows)
 
     # Under `vmap`, token blocks would hold a gradient of the kernel for each element.
-    in_token_blocks = functools.partial(_total_and_stats, row_losses)
-    total, stats = unless_vmapped(in_token_blocks, in_class_blocks, head, rows)
+    in_token_blocks = functools.partial(_in_token_blocks, formula)
+    total, summaries = unless_vmapped(in_token_blocks, in_class_blocks, heads, rows)
     # `checkify` cannot look inside that call, so the value is formed again out here.
-    return with_derivative_of(total, _total(row_losses, *lax.stop_gradient((stats, rows))))
+    return with_derivative_of(total, _total_from(formula, *lax.stop_gradient((summaries, rows))))
 
 
-def _total(row_losses: RowLosses, stats: SoftmaxStats, rows: Rows) -> Array:
-    return jnp.sum(masked(rows.keep, row_losses(stats, rows.ids, *rows.scalars)) * rows.weights)
+def _total(formula: Formula, summarize: Summarize, rows: Rows) -> tuple[Array, list[Summary]]:
+    """The weighted sum, and each summary that the formula asked for, with a row for every token."""
+    summaries = []
+
+    def recording(statistic: Statistic) -> Summary:
+        summary = summarize(statistic)
+        ones = jnp.ones_like(rows.weights)
+        summaries.append(jax.tree.map(lambda x: x * ones.astype(x.dtype), summary))
+        return summary
+
+    return jnp.sum(masked(rows.keep, formula(recording, rows.operands)) * rows.weights), summaries
+
+
+def _total_from(formula: Formula, summaries: list[Summary], rows: Rows) -> Array:
+    remaining = iter(summaries)
+    return _total(formula, lambda _: next(remaining), rows)[0]
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
-def _total_and_stats(row_losses: RowLosses, head: Head, rows: Rows) -> tuple[Array, SoftmaxStats]:
-    """No gradient flows through the statistics."""
-    stats, _ = _stats_and_grads(row_losses, head, rows)  # JAX drops the unused gradients.
-    return _total(row_losses, stats, rows), stats
+def _in_token_blocks(formula: Formula, heads: Heads, rows: Rows) -> tuple[Array, list[Summary]]:
+    """`_total`, but no gradient flows through the summaries."""
+    summaries, _ = _summaries_and_grads(formula, heads, rows)  # JAX drops the unused gradients.
+    return _total_from(formula, summaries, rows), summaries
 
 
-@functools.partial(_total_and_stats.defjvp, symbolic_zeros=True)
-def _total_and_stats_jvp(row_losses: RowLosses, primals: tuple, tangents: tuple) -> tuple:
-    (head, rows), (dhead, drows) = primals, tangents
+@functools.partial(_in_token_blocks.defjvp, symbolic_zeros=True)
+def _in_token_blocks_jvp(formula: Formula, primals: tuple, tangents: tuple) -> tuple:
+    (heads, rows), (dheads, drows) = primals, tangents
     # The loop is hidden from `jax.grad`, which would hold its broadcast constants at full size.
-    loop = functools.partial(_stats_and_grads, row_losses)
-    stats, grads = save_for_backward(unless_differentiated(loop, loop)(head, rows))
-    total, dtotal = sparse_jvp(functools.partial(_total, row_losses, stats), (rows,), (drows,))
-    for grad, tangent in zip(grads, dhead, strict=True):
-        if tangent is not None and not isinstance(tangent, SymbolicZero):
+    loop = functools.partial(_summaries_and_grads, formula)
+    summaries, grads = save_for_backward(unless_differentiated(loop, loop)(heads, rows))
+    total = _total_from(formula, summaries, rows)
+    dtotal = jnp.zeros_like(total)
+    for grad, tangent in zip(jax.tree.leaves(grads), _floats((dheads[0], drows)), strict=True):
+        if not isinstance(tangent, SymbolicZero):
             dtotal += jnp.sum(grad * tangent.astype(grad.dtype))
-    return (total, stats), (dtotal, jax.tree.map(jnp.zeros_like, stats))
+    zeros = jax.tree.map(lambda x: SymbolicZero(jax.typeof(x).to_tangent_aval()), summaries)
+    return (total, summaries), (dtotal, zeros)
 
 
-def _stats_and_grads(row_losses: RowLosses, head: Head, rows: Rows) -> tuple[SoftmaxStats, Head]:
-    """Each row's statistics, and the gradients of the weighted sum, from one loop."""
-    num_tokens, wide = len(head.hidden), rows.weights.dtype
+def _summaries_and_grads(formula: Formula, heads: Heads, rows: Rows) -> tuple[list[Summary], tuple]:
+    """The summaries, and the gradients in the first head and `_floats(rows)`, from one loop."""
+    head, num_tokens, wide = heads[0], len(rows.keep), rows.weights.dtype
     num_blocks, block_size = _block_layout(num_tokens, head.kernel.shape[1])
+
+    def is_per_token(x: Array) -> bool:
+        return x.shape[:1] == (num_tokens,)
 
     # A block takes every `num_blocks`-th token, so it spans all devices that hold tokens.
     def split_into_blocks(x: Array) -> Array:
-        x = jnp.pad(x, [(0, num_blocks * block_size - num_tokens)] + [(0, 0)] * (x.ndim - 1))
-        return x.reshape(block_size, num_blocks, *x.shape[1:])
+        x = jnp.pad(x, [(0, num_blocks * block_size - num_tokens), (0, 0)])
+        return x.reshape(block_size, num_blocks, x.shape[1])
 
     def merge_blocks(x: Array) -> Array:
         return lax.collapse(x, 0, 2)[:num_tokens]
@@ -120,29 +140,47 @@ def _stats_and_grads(row_losses: RowLosses, head: Head, rows: Rows) -> tuple[Sof
         return jnp.einsum(formula, *operands, preferred_element_type=wide)
 
     @remat
-    def one_block(
-        hidden: Array, ids: Array, keep: Array, weights: Array
-    ) -> tuple[SoftmaxStats, Head]:
-        def total(logits: Array) -> tuple[Array, SoftmaxStats]:
-            stats = softmax_stats(logits, ids)
-            return _total(row_losses, stats, Rows(ids, keep, weights, rows.scalars)), stats
+    def one_block(hiddens: list[Array], rows: Rows) -> tuple[list[Summary], Head, list[Array]]:
+        logits, *others = (
+            x._replace(hidden=h).logits() for x, h in zip(heads, hiddens, strict=True)
+        )
 
-        dlogits, stats = jax.grad(total, has_aux=True)(head._replace(hidden=hidden).logits())
+        def total(logits: Array, rows: Rows) -> tuple[Array, list[Summary]]:
+            return _total(formula, summarizer(ClassAxis.last(logits), logits, *others), rows)
+
+        (dlogits, drows), summaries = jax.grad(total, (0, 1), True, allow_int=True)(logits, rows)
         dhidden = einsum("tc,wc->tw", dlogits, head.kernel)
         dbias = None if head.bias is None else dlogits.sum(0)
-        return stats, Head(dhidden, einsum("tw,tc->wc", hidden, dlogits), dbias)
+        return (
+            summaries,
+            Head(dhidden, einsum("tw,tc->wc", hiddens[0], dlogits), dbias),
+            _floats(drows),
+        )
 
-    def step(grads: Head, i: Array) -> tuple[Head, SoftmaxStats]:
-        stats, part = one_block(*(lax.dynamic_index_in_dim(x, i, 1, False) for x in blocks))
+    def step(grads: Head, i: Array) -> tuple[Head, tuple]:
+        block = jax.tree.map(
+            lambda x: lax.dynamic_index_in_dim(x, i, 1, False) if x.ndim == 3 else x, blocks
+        )
+        summaries, part, drows = one_block(*block)
         dhidden = lax.dynamic_update_index_in_dim(grads.hidden, part.hidden, i, 1)
         dkernel, dbias = jax.tree.map(jnp.add, (grads.kernel, grads.bias), (part.kernel, part.bias))
-        return Head(dhidden, dkernel, dbias), stats
+        return Head(dhidden, dkernel, dbias), (summaries, drows)
 
-    blocks = [split_into_blocks(x) for x in (head.hidden, rows.ids, rows.keep, rows.weights)]
-    zeros = jax.tree.map(lambda x: jnp.zeros_like(x, wide), head._replace(hidden=blocks[0]))
-    grads, stats = lax.scan(step, zeros, jnp.arange(num_blocks))
-    stats = jax.tree.map(lambda x: merge_blocks(x.swapaxes(0, 1)), stats)
-    return stats, grads._replace(hidden=merge_blocks(grads.hidden))
+    blocks = jax.tree.map(
+        lambda x: split_into_blocks(x) if is_per_token(x) else x, ([x.hidden for x in heads], rows)
+    )
+    zeros = jax.tree.map(lambda x: jnp.zeros_like(x, wide), head._replace(hidden=blocks[0][0]))
+    dhead, (summaries, drows) = lax.scan(step, zeros, jnp.arange(num_blocks))
+    summaries = jax.tree.map(lambda x: merge_blocks(x.swapaxes(0, 1)), summaries)
+    drows = [
+        merge_blocks(dx.swapaxes(0, 1)) if is_per_token(x) else dx.sum(0)
+        for x, dx in zip(_floats(rows), drows, strict=True)
+    ]
+    return summaries, (dhead._replace(hidden=merge_blocks(dhead.hidden)), drows)
+
+
+def _floats(tree: Any) -> list[Any]:
+    return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
 def _block_layout(num_tokens: int, num_classes: int) -> tuple[int, int]:
