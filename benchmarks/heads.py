@@ -9,9 +9,9 @@ from jax.typing import DTypeLike
 
 from benchmarks import whole_logits
 from benchmarks.harness import Case, Contestant, forward_backward, normal
-from benchmarks.whole_logits import CAP, Pair
+from benchmarks.whole_logits import CAP, PEER, Pair
 
-WIDTH, PEER = 256, "whole logits"
+WIDTH = 256
 Sizes = tuple[int, int]  # Tokens and classes.
 
 
@@ -52,5 +52,5 @@ def _contestants(
     tokens, classes = sizes
     labels = jax.random.randint(jax.random.key(0), (tokens,), 0, classes)
     fixed = head(2) if "distillation" in pair.name else [labels]
-    functions = {"fnops": pair.ours} | ({PEER: pair.on_whole_logits} if peer else {})
+    functions = {"fnops": pair.ours} | (pair.peers if peer else {})
     return [forward_backward(*named, *head(0), fixed=fixed) for named in functions.items()]

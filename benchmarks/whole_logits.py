@@ -11,15 +11,22 @@ from jax import Array
 
 import fnops
 
-CAP, TEMPERATURE = 30.0, 2.0
+CAP, TEMPERATURE, PEER = 30.0, 2.0, "whole logits"
 
 
 class Pair(NamedTuple):
-    """Both functions take `hidden`, `kernel`, and then the labels or the teacher's head."""
+    """The functions take `hidden`, `kernel`, and then the labels or the teacher's head."""
 
     name: str
     ours: Callable
     on_whole_logits: Callable
+    # A cheaper formula on whole logits, which loses a close student's digits.
+    textbook: Callable | None = None
+
+    @property
+    def peers(self) -> dict[str, Callable]:
+        others = {"textbook": self.textbook} if self.textbook else {}
+        return {PEER: self.on_whole_logits} | others
 
 
 def _logits(hidden: Array, kernel: Array) -> Array:
@@ -73,10 +80,15 @@ def token_stats() -> Pair:
 
 
 def distillation(kind: str, reduction: str) -> Pair:
+    options = {"temperature": TEMPERATURE, "kind": kind, "reduction": reduction}
+
+    def on_whole_logits(hidden: Array, kernel: Array, *teacher: Array) -> Array:
+        return fnops.distillation_loss(hidden @ kernel, teacher[0] @ teacher[1], **options)
+
     def kl(log_p: Array, log_q: Array) -> Array:
         return jnp.sum(jnp.exp(log_p) * (log_p - log_q), -1)
 
-    def on_whole_logits(hidden: Array, kernel: Array, *teacher: Array) -> Array:
+    def textbook(hidden: Array, kernel: Array, *teacher: Array) -> Array:
         log_q = jax.nn.log_softmax(_logits(hidden, kernel) / TEMPERATURE)
         log_p = jax.nn.log_softmax(_logits(*teacher) / TEMPERATURE)
         if kind == "js":
@@ -86,7 +98,5 @@ def distillation(kind: str, reduction: str) -> Pair:
             losses = kl(log_p, log_q) if kind == "kl" else kl(log_q, log_p)
         return _reduce(TEMPERATURE**2 * losses, reduction)
 
-    ours = functools.partial(
-        fnops.linear_distillation_loss, temperature=TEMPERATURE, kind=kind, reduction=reduction
-    )
-    return Pair(f"linear_distillation_loss, {kind}, {reduction}", ours, on_whole_logits)
+    ours = functools.partial(fnops.linear_distillation_loss, **options)
+    return Pair(f"linear_distillation_loss, {kind}, {reduction}", ours, on_whole_logits, textbook)

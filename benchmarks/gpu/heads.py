@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks import whole_logits
 from benchmarks.gpu.losses import cross_entropy_in_torch
-from benchmarks.gpu.work import Input, Work, ids, normal, work
+from benchmarks.gpu.work import Input, Work, both_ways, ids, normal
 from benchmarks.whole_logits import CAP, Pair
 
 Sizes = tuple[int, int, int]  # Tokens, width and classes.
@@ -35,8 +35,9 @@ def _head(sizes: Sizes) -> tuple[Input, Input]:
 
 
 def _work(pair: Pair, sizes: Sizes, *fixed: Input, **options: Any) -> Work:
-    name, peer = f"{pair.name}, {' x '.join(map(str, sizes))}", pair.on_whole_logits
-    return work(name, pair.ours, *_head(sizes), *fixed, peer=("whole logits", peer), **options)
+    inputs, functions = (*_head(sizes), *fixed), {"fnops": pair.ours} | pair.peers
+    programs = {library: both_ways(f, *inputs) for library, f in functions.items()}
+    return Work(f"{pair.name}, {' x '.join(map(str, sizes))}", programs, gradients=True, **options)
 
 
 def _cross_entropy(sizes: Sizes, reduction: str, **options: Any) -> Work:

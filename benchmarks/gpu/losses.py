@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from jax import Array
 
 import fnops
 from benchmarks.gpu.work import KEY, Work, ids, normal, positive, shares, single, work
@@ -48,6 +49,10 @@ _by_ids = optax.softmax_cross_entropy_with_integer_labels
 
 def cross_entropy_in_torch(torch: Any, logits: Any, labels: Any, reduction: str) -> Any:
     return torch.nn.functional.cross_entropy(logits.float(), labels.long(), reduction=reduction)
+
+
+def _kl_in_optax(log_probs: Array, targets: Array) -> Array:
+    return optax.losses.kl_divergence(log_probs.astype(jnp.float32), targets.astype(jnp.float32))
 
 
 def others(shrink: int) -> Iterator[Work]:

@@ -3,7 +3,7 @@
 A loss is a `formula(summarize, operands)`, as `_statistic.py` explains. Two loops can run it:
 
 - `_class_blocks.py` takes blocks of classes. It suits every platform, reduction and mesh.
-- `_gpu/token_blocks.py` takes blocks of tokens. It computes the logits once, but needs a reduction.
+- `_token_blocks.py` takes blocks of tokens. It computes the logits once, but needs a reduction.
 """
 
 import dataclasses
@@ -20,10 +20,10 @@ from fnops._core.arguments import checked_chunk_size, option
 from fnops._core.dtypes import wide_dtype
 from fnops._sharding.collectives import AxisName
 from fnops._tuning.choice import tuned
-from fnops.losses._block_sizes import CPU_LIMITS, GPU_LIMITS, BlockSize
+from fnops.losses import _token_blocks as token_blocks
+from fnops.losses._block_sizes import CPU_LIMITS, GPU_LIMITS, BlockLimits, BlockSize
 from fnops.losses._class_shards import summarize_by_shard
 from fnops.losses._classes import ClassAxis
-from fnops.losses._gpu import token_blocks
 from fnops.losses._head import Head
 from fnops.losses._reduce import REDUCTIONS, apply_reduction, reduce_weighted_sum
 from fnops.losses._statistic import Summarize, summarizer
@@ -43,7 +43,7 @@ class HeadFormula:
 
     def evaluate(self) -> Any:
         """The formula's result."""
-        return self._choose(lambda result: result, None)
+        return tuned(**self._in_class_blocks(lambda result: result), saves_inputs=True)()
 
     def reduced(
         self,
@@ -62,45 +62,47 @@ class HeadFormula:
             "label_weights": label_weights,
         }
 
-        def in_token_blocks() -> Array:
+        def in_token_blocks(limits: BlockLimits) -> Array:
             hidden = self.heads[0].hidden
             like = jnp.zeros_like(hidden.sum(-1), wide_dtype(hidden.dtype))
-            weighted_sum = functools.partial(self._sum_in_token_blocks, where)
+            weighted_sum = functools.partial(self._sum_in_token_blocks, limits, where)
             return reduce_weighted_sum(weighted_sum, like=like, **options)
 
-        has_token_blocks = (
+        versions = self._in_class_blocks(lambda x: apply_reduction(x[..., 0], **options))
+        if (
             option("reduction", reduction, REDUCTIONS) != "none"
             and self.chunk_size is None
             and self.classes.axis_name is None
             and token_blocks.is_worthwhile(self.heads[0])
-        )
-        return self._choose(
-            lambda losses: apply_reduction(losses[..., 0], **options),
-            in_token_blocks if has_token_blocks else None,
-        )
+        ):
+            versions["gpu"] = functools.partial(in_token_blocks, GPU_LIMITS)
+            if len(self.heads) > 1:  # For one head, a CPU would gain too little for the memory.
+                versions["cpu"] = functools.partial(in_token_blocks, CPU_LIMITS)
+        return tuned(**versions, saves_inputs=True)()
 
-    def _choose(self, finish: Callable[[Any], Any], gpu: Callable[[], Any] | None) -> Any:
+    def _in_class_blocks(self, finish: Callable[[Any], Any]) -> dict[str, Any]:
+        """The arguments of `tuned` that give `finish` of the formula's result."""
+
         def on_whole_logits() -> Any:
             summarize = summarizer(self.classes, *(head.logits() for head in self.heads))
             return finish(self.formula(summarize, self.operands))
 
         @functools.cache  # Equal sizes then give one function, which `tuned` traces only once.
-        def in_class_blocks(size: BlockSize) -> Callable[[], Any]:
+        def in_blocks(size: BlockSize) -> Callable[[], Any]:
             summarize = functools.partial(summarize_by_shard, self.heads, self.classes, size)
             return lambda: finish(self.formula(summarize, self.operands))
 
-        chunk_size = checked_chunk_size(self.chunk_size)
-        cpu, on_gpu = (
-            in_class_blocks(limits.block_size(self.heads[0], chunk_size))
-            for limits in (CPU_LIMITS, GPU_LIMITS)
-        )
-        return tuned(on_whole_logits, cpu=cpu, gpu=gpu or on_gpu, saves_inputs=True)()
+        head, chunk_size = self.heads[0], checked_chunk_size(self.chunk_size)
+        cpu, gpu = (in_blocks(x.block_size(head, chunk_size)) for x in (CPU_LIMITS, GPU_LIMITS))
+        return {"reference": on_whole_logits, "cpu": cpu, "gpu": gpu}
 
-    def _sum_in_token_blocks(self, where: Array | None, weights: Array, scale: ArrayLike) -> Array:
+    def _sum_in_token_blocks(
+        self, limits: BlockLimits, where: Array | None, weights: Array, scale: ArrayLike
+    ) -> Array:
         def flatten(x: Array) -> Array:
             return x.reshape(-1, x.shape[-1]) if x.ndim else x
 
         heads = tuple(head._replace(hidden=flatten(head.hidden)) for head in self.heads)
         keep = jnp.broadcast_to(True if where is None else where, weights.shape)
         rows = token_blocks.Rows(self.operands, keep[..., None], (weights * scale)[..., None])
-        return token_blocks.weighted_sum(self.formula, heads, jax.tree.map(flatten, rows))
+        return token_blocks.weighted_sum(self.formula, limits, heads, jax.tree.map(flatten, rows))

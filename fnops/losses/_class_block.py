@@ -13,7 +13,7 @@ from fnops.losses._classes import ClassAxis
 class ClassBlock(NamedTuple):
     """`Classes` along the last axis of logits of `shape`, from the id `first_id` on.
 
-    The first `overlap` of them belong to the block before, and are left out of every reduction.
+    The first `overlap` of them belong to the block before, and are left out of `sum` and `take`.
     """
 
     shape: tuple[int, ...]
@@ -40,10 +40,10 @@ class ClassBlock(NamedTuple):
         return self._local.sum(masked(self._is_new, x))
 
     def max(self, x: Array) -> Array:
-        return self._local.max(self._without_overlap(x))
+        return self._local.max(x)
 
     def max_and_argmax(self, x: Array) -> tuple[Array, Array]:
-        maximum, index = self._local.max_and_argmax(self._without_overlap(x))
+        maximum, index = self._local.max_and_argmax(x)
         return maximum, self.first_id + index
 
     def take(self, x: Array, ids: Array) -> Array:
@@ -52,6 +52,3 @@ class ClassBlock(NamedTuple):
             index < self.shape[-1]
         )
         return masked(is_here, self._local.take(x, masked(is_here, index)))
-
-    def _without_overlap(self, x: Array) -> Array:
-        return x if self._is_new is None else jnp.where(self._is_new, x, -jnp.inf)

@@ -2,7 +2,6 @@
 
 The loops read blocks with the shared `take_block`, but they cannot be `map_chunks`. That adds up
 independent results, whereas an online softmax rescales its running sums whenever the maximum grows.
-It would also compile a second copy of the step for the remainder.
 """
 
 import functools
@@ -18,7 +17,7 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.autodiff.remat import remat
 from fnops._core.chunking.blocks import take_block
 from fnops._core.dtypes import wide_dtype
-from fnops._tuning.transforms import sparse_jvp
+from fnops._tuning.transforms import sparse_jvp, unless_differentiated
 from fnops.losses._class_block import ClassBlock
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head, add_bias
@@ -50,50 +49,46 @@ class Inputs(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """How a shard's classes are cut. All blocks have one size, so the last two may overlap."""
+    """How a shard's classes are cut."""
 
     size: int
     shard_classes: int
     all_classes: int
 
-    def offsets(self) -> Array:
-        """The first new class of each block."""
-        return jnp.arange(0, self.shard_classes, self.size, dtype=jnp.int32)
-
-    def start(self, offset: Array) -> Array:
-        return jnp.minimum(offset, self.shard_classes - self.size)
-
-    def take(self, offset: Array, inputs: Inputs, first_id: Array) -> tuple[ClassBlock, Inputs]:
-        start = self.start(offset)
-        block = ClassBlock(
-            shape=(*inputs.heads[0].hidden.shape[:-1], self.size),
-            first_id=first_id + start,
-            overlap=offset - start if self.shard_classes % self.size else None,
-            count=self.all_classes,
-        )
-        columns = [take_block(x, start, self.size)[1] for x in inputs.columns()]
+    def take(
+        self, inputs: Inputs, first_id: Array, start: Array, size: int, overlap: Array | None = None
+    ) -> tuple[ClassBlock, Inputs]:
+        shape = *inputs.heads[0].hidden.shape[:-1], size
+        columns = [take_block(x, start, size)[1] for x in inputs.columns()]
+        block = ClassBlock(shape, first_id + start, overlap, self.all_classes)
         return block, inputs.with_columns(columns)
 
 
 def summarize_in_blocks(blocks: Blocks, inputs: Inputs, first_id: Array) -> Summary:
-    """Summarizes each block, and merges it with those before. This must not be differentiated."""
+    """Summarizes each block, and merges it with those before. No gradient flows through it."""
+    # The loop is hidden from `jax.grad`, which would hold its broadcast constants at full size.
+    loop = functools.partial(_merge_blocks, blocks)
+    return unless_differentiated(loop, loop)(lax.stop_gradient(inputs), first_id)
+
+
+def _merge_blocks(blocks: Blocks, inputs: Inputs, first_id: Array) -> Summary:
     ones = jnp.ones_like(inputs.heads[0].hidden.sum(-1, keepdims=True))  # One for each row.
 
-    def summarize_block(offset: Array) -> Summary:
-        block, (statistic, heads) = blocks.take(offset, inputs, first_id)
+    def summarize_block(start: Array, size: int) -> Summary:
+        block, (statistic, heads) = blocks.take(inputs, first_id, start, size)
         summary = summarizer(block, *(head.logits() for head in heads))(statistic)
         return jax.tree.map(lambda x: x * ones.astype(x.dtype), summary)
 
-    def step(so_far: Summary, offset: Array) -> tuple[Summary, None]:
-        summary = summarize_block(offset)
+    def step(so_far: Summary, start: Array) -> tuple[Summary, None]:
+        summary = summarize_block(start, blocks.size)
         both = jax.tree.map(lambda *pair: jnp.concatenate(pair, -1), so_far, summary)
-        merged = merge(inputs.statistic, ClassAxis.last(ones), both)
-        return jax.tree.map(functools.partial(jnp.where, offset == 0), summary, merged), None
+        return merge(inputs.statistic, ClassAxis.last(ones), both), None
 
-    summarize_block = jax.jit(summarize_block)  # The two calls then share one trace.
-    types = jax.eval_shape(summarize_block, jnp.int32(0))
-    placeholder = jax.tree.map(lambda x: ones.astype(x.dtype), types)
-    return lax.scan(step, placeholder, blocks.offsets())[0]
+    # The last block may be smaller, so it starts the loop off.
+    last = (blocks.shard_classes - 1) // blocks.size * blocks.size
+    summary = summarize_block(jnp.int32(last), blocks.shard_classes - last)
+    starts = jnp.arange(0, last, blocks.size, dtype=jnp.int32)
+    return lax.scan(step, summary, starts)[0] if last else summary
 
 
 @functools.partial(custom_jvp, nondiff_argnums=(0,))
@@ -117,8 +112,9 @@ def _with_block_tangents_jvp(blocks: Blocks, primals: tuple, tangents: tuple) ->
     transposed = [jnp.moveaxis(x.hidden.astype(x.cotangent_dtype), -1, 0) for x in inputs.heads]
 
     @remat
-    def block_tangents(dblock: Inputs, offset: Array) -> Any:
-        block, (statistic, heads) = blocks.take(offset, inputs, first_id)
+    def block_tangents(dblock: Inputs, start: Array, offset: Array) -> Any:
+        overlap = offset - start if blocks.shard_classes % blocks.size else None
+        block, (statistic, heads) = blocks.take(inputs, first_id, start, blocks.size, overlap)
         logits = [head.logits() for head in heads]
         dlogits = list(map(_logit_tangents, heads, dblock.heads, transposed, logits))
         return sparse_jvp(
@@ -130,12 +126,15 @@ def _with_block_tangents_jvp(blocks: Blocks, primals: tuple, tangents: tuple) ->
     # The columns' tangents ride in the carry, so that their gradients are built in place.
     def step(carry: tuple, offset: Array) -> tuple[tuple, None]:
         totals, dcolumns = carry
-        taken = [take_block(x, blocks.start(offset), blocks.size) for x in dcolumns]
-        parts = block_tangents(dinputs.with_columns([block for _, block in taken]), offset)
+        # All blocks have one size here, so the last may start before its first new class.
+        start = jnp.minimum(offset, blocks.shard_classes - blocks.size)
+        taken = [take_block(x, start, blocks.size) for x in dcolumns]
+        parts = block_tangents(dinputs.with_columns([block for _, block in taken]), start, offset)
         return (jax.tree.map(jnp.add, totals, parts), [whole for whole, _ in taken]), None
 
     initial = jax.tree.map(jnp.zeros_like, sums), dinputs.columns()
-    (dsums, _), _ = lax.scan(step, initial, blocks.offsets())
+    offsets = jnp.arange(0, blocks.shard_classes, blocks.size, dtype=jnp.int32)
+    (dsums, _), _ = lax.scan(step, initial, offsets)
     return with_block_tangents(blocks, *primals), dsums
 
 

@@ -43,12 +43,12 @@ def summarize_by_shard(
     def differentiable(inputs: Inputs, first_id: Array, summary: Summary) -> Any:
         return with_block_tangents(blocks, *unify_varying((inputs, first_id, summary)))
 
-    constant = lax.stop_gradient(inputs)
-    anchors, sums = _for_each_shard(summarize, num_shards, constant, first_id)
+    anchors, sums = _for_each_shard(summarize, num_shards, inputs, first_id)
     shards = ClassAxis((*classes.rows, num_shards), classes.axis, classes.axis_name)
     if num_shards > 1 or classes.axis_name is not None:
-        merged = constant.statistic.merge_anchors(shards, anchors)
-        anchors, sums = merged, constant.statistic.rescale(sums, anchors, merged)
+        constant = lax.stop_gradient(inputs.statistic)
+        merged = constant.merge_anchors(shards, anchors)
+        anchors, sums = merged, constant.rescale(sums, anchors, merged)
     anchors, sums = save_for_backward((anchors, sums))
     sums = _for_each_shard(
         lambda inputs, first_id, sums: differentiable(inputs, first_id, (anchors, sums)),

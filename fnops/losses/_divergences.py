@@ -4,13 +4,16 @@ The terms of the usual `sum(p * log(p / q))` cancel when the two are close. Here
 `log(q / p)`. Rounding leaves `sum(q) / sum(p)` slightly off 1, and each formula corrects for that.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.autodiff.stationary import stationary
 from fnops._core.values import masked
 from fnops._special.arithmetic import multiply_no_nan
@@ -31,6 +34,7 @@ def kl_divergence(summarize: Summarize, inverse_temperature: Array) -> tuple[Arr
     return _not_negative(kl), maxima
 
 
+@custom_jvp
 def _kl_terms(x: LogProbs) -> tuple[Array, Array, Array]:
     """`p`, `q - p` and `q - p - p * d`."""
     p, q, is_near = jnp.exp(x.log_p), jnp.exp(x.log_q), jnp.abs(x.log_ratio) < _NEAR
@@ -38,6 +42,21 @@ def _kl_terms(x: LogProbs) -> tuple[Array, Array, Array]:
     near = p * exp_remainder(d)
     far = q - p - multiply_no_nan(p, masked(p > 0, x.log_ratio))
     return p, jnp.where(is_near, near + p * d, q - p), jnp.where(is_near, near, far)
+
+
+@functools.partial(_kl_terms.defjvp, symbolic_zeros=True)
+def _kl_terms_jvp(primals: tuple[LogProbs], tangents: tuple[LogProbs]) -> tuple:
+    """This is far cheaper than the derivative of the series."""
+    (x,), (dx,) = primals, tangents
+    p, difference, _ = terms = _kl_terms(x)
+    dterms = [jnp.zeros_like(p)] * 3
+    if not isinstance(dx.log_p, SymbolicZero):
+        dp = p * dx.log_p
+        dterms = [dp, -dp, -(p * masked(p > 0, x.log_ratio)) * dx.log_p]
+    if not isinstance(dx.log_q, SymbolicZero):
+        dterms[1] += jnp.exp(x.log_q) * dx.log_q
+        dterms[2] += difference * dx.log_q
+    return terms, tuple(dterms)
 
 
 def js_divergence(summarize: Summarize, inverse_temperature: Array) -> tuple[Array, Pair]:
@@ -63,9 +82,11 @@ def _js_terms(x: LogProbs) -> tuple[Array, Array, Array, Array]:
     tanh = jnp.tanh(d / 2)
     log1p = jnp.log1p(jnp.where(is_near, -tanh * tanh, jnp.exp(-jnp.abs(d))))
     log_q_m = jnp.where(is_near, (d + log1p) / 2, math.log(2) - log1p + jnp.minimum(d, 0))
-    log_p_m = math.log(2) - log1p - jnp.maximum(d, 0)
+    log_p_m = jnp.where(is_near, (log1p - d) / 2, math.log(2) - log1p - jnp.maximum(d, 0))
     js = jnp.where(is_near, (p + q) * (tanh * d + log1p) / 4, (p * log_p_m + q * log_q_m) / 2)
-    return p, (p + q) * tanh, q * log_q_m, js
+    # The terms are stationary in `m`, so their first derivatives need none of the logarithms'.
+    js = with_derivative_of((p * stationary(log_p_m) + q * stationary(log_q_m)) / 2, js)
+    return p, with_derivative_of(q - p, (p + q) * tanh), q * log_q_m, js
 
 
 def _not_negative(x: Array) -> Array:

@@ -1,8 +1,8 @@
 """A head's reduced loss from blocks of tokens, with its gradients formed in the forward pass.
 
 Under a reduction, each row's cotangent is known in advance, up to a factor that all rows share. A
-block with all its classes can therefore give its gradients while its logits exist. That takes three
-matrix products, where blocks of classes take four.
+block with all its classes can therefore give its gradients while its logits exist. Blocks of
+classes compute each head's logits at least twice.
 
 The loop is not `map_chunks`, whose chunks are contiguous. These blocks are strided, so feeding it
 would take transposed copies of `hidden` and of its float32 gradient.
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from fnops._compat.remat3 import checkpoint
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.autodiff.remat import remat
 from fnops._core.shapes import is_larger
@@ -25,19 +26,14 @@ from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._tuning.choice import save_for_backward
 from fnops._tuning.transforms import unless_differentiated, unless_vmapped, with_derivative_of
-from fnops.losses._block_sizes import GPU_LIMITS
+from fnops.losses._block_sizes import BlockLimits
 from fnops.losses._class_shards import summarize_by_shard
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head
-from fnops.losses._statistic import Statistic, Summarize, Summary, summarizer
+from fnops.losses._statistic import Statistic, Summarize, Summary
 
 Formula = Callable[[Summarize, Any], Array]
 Heads = tuple[Head, ...]
-
-_MIN_TOKENS = 1024  # With fewer, adding to the kernel's gradient takes longer than the product.
-_MAX_LOGITS = 2**28  # A block holds no more, unless that leaves it under `2 * _MIN_TOKENS`.
-_TARGET_BLOCKS = 8
-_ALIGNMENT = 8  # A block's number of tokens is a multiple of this.
 
 
 class Rows(NamedTuple):
@@ -60,20 +56,20 @@ def is_worthwhile(head: Head) -> bool:
     meshes = [jax.typeof(x).sharding.mesh for x in (head.hidden, head.kernel)]
     is_local = all(mesh.shape[n] == 1 for mesh in meshes for n in mesh.auto_axes)
     is_local &= not any(mesh.explicit_axes for mesh in meshes)
-    return is_local and is_larger(num_tokens, max(_MIN_TOKENS, 2 * width - 1))
+    return is_local and is_larger(num_tokens, max(1024, 2 * width - 1))
 
 
-def weighted_sum(formula: Formula, heads: Heads, rows: Rows) -> Array:
+def weighted_sum(formula: Formula, limits: BlockLimits, heads: Heads, rows: Rows) -> Array:
     """The sum of the kept rows' losses times their weights. Each `hidden` is (tokens, width)."""
     heads, rows = unify_varying((heads, rows))
 
     def in_class_blocks(heads: Heads, rows: Rows) -> tuple[Array, list[Summary]]:
-        size = GPU_LIMITS.block_size(heads[0])
+        size = limits.block_size(heads[0])
         summarize = functools.partial(summarize_by_shard, heads, heads[0].classes(None), size)
         return _total(formula, summarize, rows)
 
     # Under `vmap`, token blocks would hold a gradient of the kernel for each element.
-    in_token_blocks = functools.partial(_in_token_blocks, formula)
+    in_token_blocks = functools.partial(_in_token_blocks, formula, limits)
     total, summaries = unless_vmapped(in_token_blocks, in_class_blocks, heads, rows)
     # `checkify` cannot look inside that call, so the value is formed again out here.
     return with_derivative_of(total, _total_from(formula, *lax.stop_gradient((summaries, rows))))
@@ -97,18 +93,24 @@ def _total_from(formula: Formula, summaries: list[Summary], rows: Rows) -> Array
     return _total(formula, lambda _: next(remaining), rows)[0]
 
 
-@functools.partial(custom_jvp, nondiff_argnums=(0,))
-def _in_token_blocks(formula: Formula, heads: Heads, rows: Rows) -> tuple[Array, list[Summary]]:
+@functools.partial(custom_jvp, nondiff_argnums=(0, 1))
+def _in_token_blocks(
+    formula: Formula, limits: BlockLimits, heads: Heads, rows: Rows
+) -> tuple[Array, list[Summary]]:
     """`_total`, but no gradient flows through the summaries."""
-    summaries, _ = _summaries_and_grads(formula, heads, rows)  # JAX drops the unused gradients.
+    summaries, _ = _summaries_and_grads(
+        formula, limits, heads, rows
+    )  # JAX drops the unused gradients.
     return _total_from(formula, summaries, rows), summaries
 
 
 @functools.partial(_in_token_blocks.defjvp, symbolic_zeros=True)
-def _in_token_blocks_jvp(formula: Formula, primals: tuple, tangents: tuple) -> tuple:
+def _in_token_blocks_jvp(
+    formula: Formula, limits: BlockLimits, primals: tuple, tangents: tuple
+) -> tuple:
     (heads, rows), (dheads, drows) = primals, tangents
     # The loop is hidden from `jax.grad`, which would hold its broadcast constants at full size.
-    loop = functools.partial(_summaries_and_grads, formula)
+    loop = functools.partial(_summaries_and_grads, formula, limits)
     summaries, grads = save_for_backward(unless_differentiated(loop, loop)(heads, rows))
     total = _total_from(formula, summaries, rows)
     dtotal = jnp.zeros_like(total)
@@ -119,10 +121,12 @@ def _in_token_blocks_jvp(formula: Formula, primals: tuple, tangents: tuple) -> t
     return (total, summaries), (dtotal, zeros)
 
 
-def _summaries_and_grads(formula: Formula, heads: Heads, rows: Rows) -> tuple[list[Summary], tuple]:
+def _summaries_and_grads(
+    formula: Formula, limits: BlockLimits, heads: Heads, rows: Rows
+) -> tuple[list[Summary], tuple]:
     """The summaries, and the gradients in the first head and `_floats(rows)`, from one loop."""
     head, num_tokens, wide = heads[0], len(rows.keep), rows.weights.dtype
-    num_blocks, block_size = _block_layout(num_tokens, head.kernel.shape[1])
+    num_blocks, block_size = limits.token_blocks(heads)
 
     def is_per_token(x: Array) -> bool:
         return x.shape[:1] == (num_tokens,)
@@ -146,7 +150,7 @@ def _summaries_and_grads(formula: Formula, heads: Heads, rows: Rows) -> tuple[li
         )
 
         def total(logits: Array, rows: Rows) -> tuple[Array, list[Summary]]:
-            return _total(formula, summarizer(ClassAxis.last(logits), logits, *others), rows)
+            return _total(formula, functools.partial(_summarize, [logits, *others]), rows)
 
         (dlogits, drows), summaries = jax.grad(total, (0, 1), True, allow_int=True)(logits, rows)
         dhidden = einsum("tc,wc->tw", dlogits, head.kernel)
@@ -179,17 +183,15 @@ def _summaries_and_grads(formula: Formula, heads: Heads, rows: Rows) -> tuple[li
     return summaries, (dhead._replace(hidden=merge_blocks(dhead.hidden)), drows)
 
 
+def _summarize(logits: list[Array], statistic: Statistic) -> Summary:
+    """The gradient computes the sums' terms again. XLA would otherwise write them to memory."""
+    classes = ClassAxis.last(logits[0])
+    anchors = statistic.anchors(classes, *logits)
+    sums = checkpoint(
+        lambda x, anchors, logits: x.sums(classes, anchors, *logits), prevent_cse=True
+    )
+    return anchors, sums(statistic, anchors, logits)
+
+
 def _floats(tree: Any) -> list[Any]:
     return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
-
-
-def _block_layout(num_tokens: int, num_classes: int) -> tuple[int, int]:
-    """The number of blocks, and the number of tokens in each."""
-    max_tokens = max(2 * _MIN_TOKENS, _MAX_LOGITS // num_classes)
-    target = min(max(_ceil_div(num_tokens, _TARGET_BLOCKS), _MIN_TOKENS), max_tokens)
-    num_blocks = _ceil_div(num_tokens, target)
-    return num_blocks, _ALIGNMENT * _ceil_div(num_tokens, _ALIGNMENT * num_blocks)
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
