@@ -58,8 +58,8 @@ ROWS.append(_under("gpu", losses.MANY_TOKENS))
 # contracts that cost the most to compile leave them to `make test-exhaustive`.
 LIKE_OTHER_ROWS = set(
     """
-    avg_pool, avg_pool gpu, min_pool, max_pool native, max_pool_with_indices, max_unpool,
-    adaptive_avg_pool, adaptive_max_pool, lp_pool,
+    avg_pool, avg_pool divisor, avg_pool gpu, min_pool, max_pool native, max_unpool,
+    max_pool_with_indices, adaptive_avg_pool, adaptive_max_pool, lp_pool,
     moments, batch_norm inference, fold_batch_norm, layer_norm split, layer_norm split gpu,
     rms_norm, rms_norm gpu, instance_norm, local_response_norm, weight_norm, weight_norm_init,
     norm, clip_by_norm, cosine_similarity, safe_sum, tree.norm, tree.rms, tree.kinetic_energy,
@@ -114,6 +114,7 @@ NOT_OPS = {
     "fnops.bijectors.Inverse",
     "fnops.ClipInfo",
     "fnops.RunningStats",
+    "fnops.TokenStats",
     "fnops.implementation",
     "fnops.per_example_plan",
     "fnops.tree.Selector",

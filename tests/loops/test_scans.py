@@ -105,6 +105,24 @@ def test_other_fused_heads(either_plan):  # noqa: F811
     check_layers(layers, params, inputs, dict.fromkeys(layers, "factored"))
 
 
+@pytest.mark.extended
+def test_other_losses_of_a_fused_head(either_plan):  # noqa: F811
+    teacher, options = normal(8, 20, seed=7), {"soft_cap": 3.0, "chunk_size": 8}
+
+    def distill(w, x, kind):
+        return fnops.linear_distillation_loss(x, w, x * x, teacher, kind=kind, **options)
+
+    layers = {
+        "token stats": lambda w, x, i: sum(
+            fnops.linear_token_stats(x + w.T[i], w, i, **options)[:3]
+        ),
+        "kl": lambda w, x, i: distill(w, x, "kl"),
+        "js": lambda w, x, i: distill(w, x, "js"),
+    }
+    params, inputs = dict.fromkeys(layers, normal(8, 20) / 3), dict.fromkeys(layers, (X, IDS))
+    check_layers(layers, params, inputs, dict.fromkeys(layers, "factored"))
+
+
 def test_auto_reads_the_branch_of_its_platform():
     def loss(params, x, ids):
         return fnops.linear_cross_entropy(x, params["kernel"], ids, reduction="mean")

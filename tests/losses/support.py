@@ -5,7 +5,7 @@ import numpy as np
 from jax.experimental import checkify
 from scipy.special import logsumexp, softmax
 
-from tests.support import float64, normal
+from tests.support import float64, normal, numerical_gradient
 
 
 def head_gradients(head, labels, cotangent, label_smoothing=0.0, z_loss=0.0):
@@ -40,6 +40,19 @@ def checked_derivatives(loss, argnums=(0,)):
         return error.get(), *jax.device_get(results)
 
     return run
+
+
+def numerical_gradients(function, tree):
+    """`numerical_gradient` in each leaf of a pytree."""
+    leaves, treedef = jax.tree.flatten(tree)
+
+    def in_leaf(i):
+        def of_leaf(x):
+            return function(treedef.unflatten([*leaves[:i], x, *leaves[i + 1 :]]))
+
+        return numerical_gradient(of_leaf, leaves[i])
+
+    return treedef.unflatten(map(in_leaf, range(len(leaves))))
 
 
 def has_finite_derivatives(function, x):

@@ -12,7 +12,7 @@ from jax.experimental import checkify
 from numpy import inf
 
 import fnops
-from tests.losses.support import head_gradients
+from tests.losses.support import head_gradients, numerical_gradients
 from tests.reference import losses as reference
 from tests.support import assert_close, assert_close_normwise, normal, seeds, value_and_pullback
 
@@ -69,6 +69,43 @@ def test_any_shape_and_chunk(rows, classes, chunk_size, smoothing, seed):
 def test_default_blocks(smoothing, seed):
     """Both a CPU and a GPU take several blocks, of which the last overlaps."""
     check_against_the_reference((2,), 1100, None, smoothing, seed)
+
+
+@pytest.mark.gpu
+@pytest.mark.also_under("gpu", "reference", extended=True)
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_a_soft_cap_and_class_weights(probabilities):
+    keep = np.arange(6) != 2
+    learned = {"head": HEAD, "soft_cap": 2.0, "class_weights": 0.1 + normal(12) ** 2, "z_loss": 0.1}
+    options = {"label_smoothing": 0.2, "where": keep, "reduction": "weighted_mean"}
+    spoiled = learned | {"head": (np.where(keep[:, None], HEAD[0], np.nan), *HEAD[1:])}
+    if probabilities:
+        learned["labels"] = normal(6, 12, seed=3) ** 2 + 0.01
+        spoiled["labels"] = np.where(keep[:, None], learned["labels"], np.nan)
+    value, gradients = value_and_pullback(lambda x: loss(**x, **options), spoiled, 1)
+    assert_close(value, true_loss(**learned, **options))
+    expected = numerical_gradients(lambda x: true_loss(**x, **options), learned)
+    assert_close_normwise(gradients, expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("logits", "labels"),
+    [
+        ([0, -5, 0, 0, 60], [0, 0, 0, 0, 1]),
+        ([30, 0, 0, 0, 0], [1, 0, 0, 1e-12, 0]),
+        ([-inf, -inf, 1, 0, -inf], [0, 0, 0.5, 0.5, 0]),
+        ([-inf, -inf, 1, 0, -inf], [0.5, 0, 0.5, 0, 0]),
+        ([1, 2, 3, 4, 5], [0, 0, -1, 2, 0]),
+    ],
+)
+def test_the_hard_cases_of_probabilities(logits, labels):
+    head, labels = (
+        (np.ones(1, "f4"), np.zeros((1, 5), "f4"), np.float32(logits)),
+        np.float32(labels),
+    )
+    value, gradients = value_and_gradients(head, labels, np.float32(1), chunk_size=2)
+    expected = jax.device_get(softmax_value_and_gradient(head[2], labels))
+    assert_close((value, gradients[2]), expected)
 
 
 softmax_value_and_gradient = jax.jit(jax.value_and_grad(fnops.softmax_cross_entropy))

@@ -52,6 +52,7 @@ CALLS = {
     "endpoint_error": (LOGITS, MATRIX),
     "gradient_penalty": (MATRIX, MATRIX),
     "linear_cross_entropy": (MATRIX,),
+    "linear_distillation_loss": (MATRIX, LOGITS),
 }
 KEEP = np.array([True, False, False, False, True, True, False, True])  # One shard has none.
 every = pytest.mark.parametrize("name", CALLS)
@@ -61,6 +62,8 @@ def bound(ops, name):
     loss = getattr(ops, name)
     if name == "linear_cross_entropy":
         return lambda x, **k: loss(x, KERNEL, 2, chunk_size=3, **k)
+    if name == "linear_distillation_loss":
+        return lambda x, y, **k: loss(x, KERNEL, y, KERNEL[::-1], chunk_size=3, **k)
     if name == "gradient_penalty":  # Its critic is not finite at 0.
         return functools.partial(loss, lambda x: (x * x).sum() ** 0.5 * 3 + (x**3).sum(), key=KEY)
     if name in ("nll_loss", "softmax_focal_loss"):

@@ -260,3 +260,18 @@ def test_classes_split_over_an_axis(soft):
 def test_mistakes(arguments, error, message):
     with pytest.raises(error, match=f"^softmax_cross_entropy: .*{message}"):
         loss(**{"logits": np.ones((2, 3)), "labels": [0, 1], **arguments})
+
+
+def test_a_soft_cap():
+    """A class that is ruled out stays so, and a saturated logit's gradient keeps its digits."""
+    function = jax.jit(jax.value_and_grad(lambda x, cap: loss(x, 0, soft_cap=cap), (0, 1)))
+    logits = np.float32([0.5, -np.inf, 40, np.inf, -30])
+    value, (gradient, dcap) = function(logits, 2.0)
+    capped = np.where(logits == -np.inf, logits, 2 * np.tanh(np.float64(logits) / 2))
+    p = np.exp(capped) / np.exp(capped).sum()
+    assert_close(value, -np.log(p[0]))
+    assert_close(gradient, (p - np.eye(5)[0]) / np.cosh(np.float64(logits) / 2) ** 2)
+    expected = numerical_gradient(lambda c: reference(logits, 0, soft_cap=c), 2)
+    assert_close(dcap, expected)
+    for cap in 0.0, -2.0, np.inf:
+        assert np.isnan(function(normal(5), cap)[0])

@@ -129,6 +129,55 @@ def test_linear_cross_entropy(mode, rows, implementation):
         check(mode, head_loss, inputs, specs, P(), floats=3, **on_grid(mode, rows))
 
 
+def other_head_losses(_, hidden, kernel, class_weights, labels, axis_name=None, **names):
+    options = {"soft_cap": 5.0, "chunk_size": 10, **names}
+    stats = fnops.linear_token_stats(hidden, kernel, labels, ignore_index=5, **options)
+    options |= {"axis_name": axis_name, "reduction": "weighted_mean"}
+    teacher = hidden[:, :4], kernel[2:]
+    return [
+        *(fnops.reduce_loss(x, axis_name=axis_name) for x in stats),
+        fnops.linear_cross_entropy(hidden, kernel, labels, class_weights=class_weights, **options),
+        fnops.linear_cross_entropy(hidden, kernel, jnp.cos(hidden @ kernel) + 1, **options),
+        *(
+            fnops.linear_distillation_loss(hidden, kernel, *teacher, kind=kind, **options)
+            for kind in ("kl", "js")
+        ),
+    ]
+
+
+@modes
+def test_other_losses_of_a_head(mode):
+    inputs, specs = (X, KERNEL, 1 + BIAS**2, LABELS), (DATA, P(None, "model"), P("model"), DATA)
+    class_weights = 2 * BIAS.nbytes  # They are gathered to look the labels up.
+    check(
+        mode,
+        other_head_losses,
+        inputs,
+        specs,
+        P(),
+        floats=3,
+        may_move=class_weights,
+        **on_grid(mode, "data"),
+    )
+
+
+def test_split_classes_move_no_more_under_auto_axes():
+    def loss(hidden, kernel):
+        return fnops.linear_cross_entropy(hidden, kernel, 7, reduction="mean")
+
+    def communicated(mode):
+        devices = mesh_for(mode)
+        shapes = [
+            jax.ShapeDtypeStruct(shape, "f4", sharding=jax.NamedSharding(devices, spec))
+            for shape, spec in [((4096, 256), P()), ((256, 32000), P(None, "data"))]
+        ]
+        with jax.set_mesh(devices):
+            program = jax.jit(jax.grad(loss, (0, 1))).lower(*shapes).compile()
+        return sum(collective.bytes for collective in hlo.collectives(program))
+
+    assert communicated("auto") <= communicated("explicit") < 1.05 * 4096 * 256 * 4
+
+
 def test_linear_cross_entropy_without_check_vma():
     sharded = jax.shard_map(
         functools.partial(head_loss, None, axis_name="data", class_axis_name="model"),

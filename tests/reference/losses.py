@@ -57,6 +57,21 @@ def softmax_focal_loss(logits, labels, *, gamma=2.0, axis=-1, **options):
     return _class_loss((-np.expm1(-nll)) ** gamma * nll, labels, axis=axis, **options)
 
 
+def _capped(z, cap):
+    return z if cap is None else np.where(z == -np.inf, z, cap * np.tanh(z / cap))
+
+
+def _logits(hidden, kernel, bias):
+    return np.float64(hidden) @ np.float64(kernel) + (0 if bias is None else np.float64(bias))
+
+
+def _log_softmax(z, temperature):
+    """`log p_i = -log(sum_j exp(z_j - z_i))`, where `logaddexp` keeps a small result's digits."""
+    with np.errstate(invalid="ignore"):
+        gaps = (z[..., None, :] - z[..., :, None]) / temperature
+        return np.where(z == -np.inf, z, -np.logaddexp.reduce(gaps, axis=-1))
+
+
 def softmax_cross_entropy(
     logits,
     labels,
@@ -66,11 +81,12 @@ def softmax_cross_entropy(
     class_weights=None,
     ignore_index=None,
     z_loss=0.0,
+    soft_cap=None,
     weights=None,
     where=True,
     reduction="none",
 ):
-    z = np.moveaxis(np.asarray(logits, np.float64), axis, -1)
+    z = _capped(np.moveaxis(np.asarray(logits, np.float64), axis, -1), soft_cap)
     classes = z.shape[-1]
     if np.shape(labels) == np.shape(logits):
         p = np.moveaxis(np.asarray(labels, np.float64), axis, -1)
@@ -79,17 +95,56 @@ def softmax_cross_entropy(
         where = (True if where is None else where) & (np.asarray(labels) != ignore_index)
     w = np.ones(classes) if class_weights is None else np.float64(class_weights)
     q = (1 - label_smoothing) * p + label_smoothing / classes
-    # -log p_i = log(sum_j exp(z_j - z_i)), and logaddexp keeps the digits of a small result.
-    nll = np.logaddexp.reduce(z[..., None, :] - z[..., :, None], axis=-1)
-    losses = (w * q * nll).sum(-1) + z_loss * np.logaddexp.reduce(z, axis=-1) ** 2
+    losses = (
+        _times(w * q, -_log_softmax(z, 1)).sum(-1) + z_loss * np.logaddexp.reduce(z, axis=-1) ** 2
+    )
     return reduce_loss(
         losses, weights=weights, where=where, reduction=reduction, label_weights=(w * p).sum(-1)
     )
 
 
 def linear_cross_entropy(hidden, kernel, labels, *, bias=None, chunk_size=None, **options):
-    logits = np.float64(hidden) @ np.float64(kernel) + (0 if bias is None else np.float64(bias))
-    return softmax_cross_entropy(logits, labels, **options)
+    return softmax_cross_entropy(_logits(hidden, kernel, bias), labels, **options)
+
+
+def linear_token_stats(
+    hidden,
+    kernel,
+    labels,
+    *,
+    bias=None,
+    temperature=1.0,
+    soft_cap=None,
+    ignore_index=None,
+    where=True,
+    chunk_size=None,
+):
+    z = _capped(_logits(hidden, kernel, bias), soft_cap)
+    log_p, labels = _log_softmax(z, temperature), np.asarray(labels)
+    stats = (
+        _times(labels[..., None] == np.arange(z.shape[-1]), log_p).sum(-1),
+        -_times(np.exp(log_p), log_p).sum(-1),
+        np.logaddexp.reduce(z / temperature, axis=-1),
+        z.argmax(-1),
+    )
+    return tuple(np.where(where & (labels != ignore_index), x, 0) for x in stats)
+
+
+def linear_distillation_loss(
+    hidden,
+    kernel,
+    teacher_hidden,
+    teacher_kernel,
+    *,
+    bias=None,
+    teacher_bias=None,
+    soft_cap=None,
+    chunk_size=None,
+    **options,
+):
+    student = _capped(_logits(hidden, kernel, bias), soft_cap)
+    teacher = _capped(_logits(teacher_hidden, teacher_kernel, teacher_bias), soft_cap)
+    return distillation_loss(student, teacher, **options)
 
 
 @_loss
@@ -193,11 +248,16 @@ def nt_xent_loss(a, b, *, temperature=0.1):
 def distillation_loss(student, teacher, *, temperature=1.0, kind="kl"):
     if kind == "mse":
         return np.mean((student - teacher) ** 2, -1)
-    log_q, log_p = (
-        -np.logaddexp.reduce((z[..., None, :] - z[..., :, None]) / temperature, axis=-1)
-        for z in (student, teacher)
-    )
-    return temperature**2 * np.sum(np.exp(log_p) * (log_p - log_q), -1)
+    log_q, log_p = _log_softmax(student, temperature), _log_softmax(teacher, temperature)
+
+    def kl(log_a, log_b):
+        with np.errstate(invalid="ignore"):
+            return _times(np.exp(log_a), log_a - log_b).sum(-1)
+
+    if kind == "js":
+        log_m = np.logaddexp(log_p, log_q) - np.log(2)
+        return temperature**2 * (kl(log_p, log_m) + kl(log_q, log_m)) / 2
+    return temperature**2 * (kl(log_p, log_q) if kind == "kl" else kl(log_q, log_p))
 
 
 @_loss

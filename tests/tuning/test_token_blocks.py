@@ -1,4 +1,4 @@
-"""The GPU's `linear_cross_entropy` under a reduction, against NumPy."""
+"""Blocks of tokens, which a reduction of a fused loss takes, against NumPy."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import pytest
 from jax.experimental import checkify
 
 import fnops
-from tests.losses.support import head_gradients
+from tests.losses.support import head_gradients, numerical_gradients
 from tests.reference import losses as reference
 from tests.support import (
     assert_close,
@@ -40,7 +40,7 @@ def test_the_gradients_take_three_products():
         gradient = jax.value_and_grad(lambda head: loss(head, **options))
         return jax.jit(gradient).lower(HEAD).as_text().count("stablehlo.dot_general")
 
-    assert (products(), products(chunk_size=5)) == (3, 4)
+    assert (products(), products(chunk_size=9)) == (3, 4)
 
 
 @pytest.mark.gpu
@@ -133,3 +133,61 @@ def test_memory_is_a_few_blocks(name):
 def test_memory_under_vmap_holds_no_kernel_for_each_element():
     kernel = 1024 * 128000 * 4
     assert temporary_bytes(jax.vmap, (8, 2048), 1024, 128000) < 4 * kernel
+
+
+TEACHER = normal(*ROWS, 3, seed=4), normal(3, 9, seed=5)
+WITH_OPTIONS = {
+    "soft cap and class weights": lambda ops, head, x: ops.linear_cross_entropy(
+        *head[:2],
+        IDS,
+        bias=head[2],
+        soft_cap=x[0],
+        class_weights=x[1:],
+        label_smoothing=0.1,
+        reduction="weighted_mean",
+    ),
+    "js": lambda ops, head, x: ops.linear_distillation_loss(
+        *head[:2],
+        *TEACHER,
+        bias=head[2],
+        soft_cap=x[0],
+        temperature=x[1],
+        kind="js",
+        where=IDS > 0,
+        reduction="mean",
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "implementation"), [("soft cap and class weights", "gpu"), ("js", "auto")]
+)
+def test_other_losses_and_the_gradients_of_their_options(name, implementation):
+    call, options = WITH_OPTIONS[name], 2 + normal(10) ** 2
+    with fnops.implementation(implementation):
+        value, gradients = value_and_pullback(lambda x: call(fnops, *x), (HEAD, options), 1)
+    assert_close(value, call(reference, HEAD, options))
+
+    def truth(x):  # Only a few rows of `hidden` are moved.
+        hidden = np.concatenate([x[0], HEAD[0][:, 2:]], 1)
+        return call(reference, (hidden, *x[1:3]), x[3])
+
+    expected = numerical_gradients(truth, (HEAD[0][:, :2], *HEAD[1:], options))
+    (dhidden, *dparams), doptions = jax.device_get(gradients)
+    assert_close_normwise((dhidden[:, :2], *dparams, doptions), expected, 1e-4)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("kind", "products"), [("kl", [4, 6]), ("js", [4, 8])])
+def test_the_products_of_two_heads(kind, products):
+    def count(reduction):
+        def total(head):
+            options = {"kind": kind, "reduction": reduction}
+            return fnops.linear_distillation_loss(*head, *TEACHER, **options).sum()
+
+        with fnops.implementation("gpu"):
+            lowered = jax.jit(jax.value_and_grad(total)).lower(HEAD[:2])
+        return lowered.as_text().count("stablehlo.dot_general")
+
+    assert [count("mean"), count("none")] == products

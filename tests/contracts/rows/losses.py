@@ -28,6 +28,22 @@ def _paired(name, *inputs, scalars=None, **options):
     return Loss(f"fnops.{name}", call, inputs, scalars=scalars or {}, batched=len(inputs))
 
 
+def _distillation(kind):
+    """The teacher takes no gradient, and so is no input."""
+    teacher = LOGITS[:, :3] / 3, normal(3, 7, seed=2)
+    return Loss(
+        f"fnops.linear_distillation_loss {kind}",
+        lambda ops, x, w, **k: ops.linear_distillation_loss(
+            x, w, *teacher, kind=kind, chunk_size=3, **k
+        ),
+        (MATRIX, normal(5, 7)),
+        scalars={"temperature": (2.0, 1.0)},
+        any_batch=False,
+        projects=True,
+        extended=True,
+    )
+
+
 ROWS = [
     Row(
         "fnops.reduce_loss",
@@ -97,6 +113,30 @@ ROWS = [
         across=(True,),
         projects=True,
     ),
+    Loss(
+        "fnops.linear_cross_entropy probabilities",
+        lambda ops, x, p, w, class_weights, **k: ops.linear_cross_entropy(
+            x, w, p, class_weights=class_weights, chunk_size=3, reduction="weighted_mean", **k
+        ),
+        (MATRIX, 0.25 + normal(8, 7) ** 2, normal(5, 7), 1 + normal(7) ** 2),
+        scalars={"soft_cap": (2.0, 5.0)},
+        batched=2,
+        across=(False,),
+        projects=True,
+        extended=True,
+    ),
+    Row(
+        "fnops.linear_token_stats",
+        lambda ops, x, w, b, **k: tuple(ops.linear_token_stats(x, w, 4, bias=b, chunk_size=3, **k)),
+        (MATRIX, normal(5, 7), normal(7, seed=1)),
+        dtypes=("wide", "wide", "wide", "int"),
+        scalars={"temperature": (2.0, 0.5), "soft_cap": (4.0, 8.0)},
+        smooth=3,
+        projects=True,
+        extended=True,
+    ),
+    _distillation("js"),
+    _distillation("reverse_kl"),
     _paired(
         "sigmoid_cross_entropy",
         LOGITS,
