@@ -6,7 +6,8 @@ Each file starts with its formulas, and its public functions follow. A public lo
 2. The formula gives the unreduced losses.
 3. `apply_reduction`, in `_reduce.py`, applies `weights`, `where`, `reduction` and `axis_name`.
 
-`huber_loss`, in `_regression.py`, is a short one to copy.
+`huber_loss`, in `_regression.py`, is a short one to copy. A loss on a softmax is written on
+`_statistics/`, so that `_blocked/` can run it without the logits.
 """
 
 from fnops.losses._binary import (

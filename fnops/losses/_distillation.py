@@ -15,14 +15,14 @@ from fnops._core.values import nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._special.exponentials import subtract_max
 from fnops._tuning.transforms import with_derivative_of
-from fnops.losses._blocked import HeadFormula
+from fnops.losses._blocked.engine import HeadFormula
 from fnops.losses._classes import ClassAxis, Classes
-from fnops.losses._divergences import js_divergence, kl_divergence
 from fnops.losses._head import checked_head
 from fnops.losses._operands import check_operands, last_axis, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
 from fnops.losses._soft_cap import capped, checked_soft_cap
-from fnops.losses._statistic import Summarize, summarizer, with_logits
+from fnops.losses._statistics.divergences import js_divergence, kl_divergence
+from fnops.losses._statistics.statistic import Summarize, summarizer, with_logits
 from fnops.losses._temperature import checked_temperature
 
 _KINDS = ("kl", "reverse_kl", "js", "mse")

@@ -60,8 +60,9 @@ class Head(NamedTuple):
 
     def shard_like(self, other: "Head") -> "Head":
         """This head, with its tokens and classes split as those of `other` are."""
-        pairs = zip(self, (other.hidden, other.kernel, other.kernel), strict=True)
-        return Head(*(x if x is None else _reshard(x, _spec(y)[-x.ndim :], y) for x, y in pairs))
+        hidden = _reshard(self.hidden, _spec(other.hidden), other.hidden)
+        kernel = _reshard(self.kernel, _spec(other.kernel), other.kernel)
+        return Head(hidden, kernel, _split_like_classes(self.bias, kernel))
 
 
 def add_bias(logits: Array, bias: Array | None) -> Array:
@@ -94,8 +95,11 @@ def checked_head(
     hidden, kernel = replicate_axes(hidden, hidden.ndim - 1), replicate_axes(kernel, 0)
     if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
         kernel = replicate_axes(kernel, 1)
-    bias = None if bias is None else _reshard(bias, _spec(kernel)[1:], kernel)
-    return Head(hidden, kernel, bias).astype(dtype)
+    return Head(hidden, kernel, _split_like_classes(bias, kernel)).astype(dtype)
+
+
+def _split_like_classes(bias: Array | None, kernel: Array) -> Array | None:
+    return None if bias is None else _reshard(bias, _spec(kernel)[1:], kernel)
 
 
 def _spec(x: Array) -> tuple:

@@ -14,7 +14,7 @@ from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import reshard_like
 from fnops._special.arithmetic import multiply_no_nan
 from fnops.losses._classes import ClassAxis
-from fnops.losses._labels import valid_ids
+from fnops.losses._labels import valid_class_weights, valid_ids
 from fnops.losses._reduce import apply_reduction
 
 
@@ -50,10 +50,12 @@ class LabelledRows(NamedTuple):
         )
 
 
-def class_scores(name: str, scores: ArrayLike, axis: int) -> tuple[Array, ClassAxis]:
+def class_scores(
+    name: str, scores: ArrayLike, axis: int, class_axis_name: AxisName = None
+) -> tuple[Array, ClassAxis]:
     """The argument `name` in at least float32, and its axis of classes."""
     scores = widen(floating(name, scores))
-    classes = ClassAxis(scores.shape, one_axis("axis", axis, scores.shape))
+    classes = ClassAxis(scores.shape, one_axis("axis", axis, scores.shape), class_axis_name)
     if not classes.count:
         raise ArgumentError(
             f"`{name}` {scores.shape} has no classes along `axis` {axis}; pass at least one"
@@ -75,8 +77,8 @@ def labelled_rows(
     scores, label_weights, checks = masked(keep, scores), None, []
     if class_weights is not None:
         class_weights = classes.local_weights(class_weights, scores.dtype)
-        message = f"{op_name}: `class_weights` must be at least 0"
-        checks.append((jnp.all(class_weights >= 0), message))
+        valid, rule = valid_class_weights(class_weights, classes)
+        checks.append((valid, f"{op_name}: {rule}"))
 
     if labels.shape == scores.shape:
         labels = masked(keep, reshard_like(labels.astype(scores.dtype), scores))
@@ -89,6 +91,6 @@ def labelled_rows(
         labels = masked(keep, reshard_like(jnp.expand_dims(labels, classes.axis), scores))
         valid, rule = valid_ids(labels, classes.count)
         if class_weights is not None:
-            label_weights = classes.take_by_sum(class_weights, labels)
+            label_weights = classes.look_up(class_weights, labels)
     checks.append((valid, f"{op_name}: `labels` must be {rule}"))
     return LabelledRows(scores, labels, label_weights, classes, where, checks)

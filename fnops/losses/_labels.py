@@ -64,3 +64,9 @@ def valid_ids(ids: Array, count: int) -> tuple[Array, str]:
     """Which ids name one of `count` classes, and that rule in words for an error message."""
     rule = f"ids from 0 to {count - 1}; skip others by `ignore_index` or `where`"
     return (ids >= 0) & (ids < count), rule
+
+
+def valid_class_weights(class_weights: Array, classes: ClassAxis) -> tuple[Array, str]:
+    """Whether all shards' class weights are in range, and that rule in words."""
+    num_invalid = classes.sum((~(class_weights >= 0)).astype(jnp.int32)).reshape(())
+    return num_invalid == 0, "`class_weights` must be at least 0"

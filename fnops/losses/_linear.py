@@ -10,12 +10,12 @@ from fnops._core.dtypes import real, wide_dtype
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._sharding.collectives import AxisName
-from fnops.losses._blocked import HeadFormula
+from fnops.losses._blocked.engine import HeadFormula
 from fnops.losses._head import checked_head
 from fnops.losses._labels import ids_or_probabilities
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
 from fnops.losses._softmax import CrossEntropy, cross_entropy, cross_entropy_operands
-from fnops.losses._statistic import Summarize
+from fnops.losses._statistics.statistic import Summarize
 
 _NAME = "linear_cross_entropy"
 

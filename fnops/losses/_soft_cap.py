@@ -7,7 +7,7 @@ from jax.typing import ArrayLike, DTypeLike
 from fnops._core.arguments import scalar
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import is_positive, masked, nan_unless
-from fnops.losses._statistic import Summarize, with_logits
+from fnops.losses._statistics.statistic import Summarize, with_logits
 
 
 @custom_jvp

@@ -1,5 +1,6 @@
 """Softmax cross-entropy. `shifted` means logits whose largest has been subtracted."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,9 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from fnops._core.arguments import decaying_scalar, one_axis
-from fnops._core.dtypes import floating, widen
-from fnops._core.errors import ArgumentError
+from fnops._core.arguments import decaying_scalar
 from fnops._core.op import op
 from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
@@ -18,11 +17,12 @@ from fnops._sharding.explicit import reshard_like
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import subtract_max
 from fnops.losses._classes import ClassAxis, nan_without_softmax
-from fnops.losses._labels import ids_or_probabilities, valid_ids
+from fnops.losses._labelled_rows import class_scores
+from fnops.losses._labels import ids_or_probabilities, valid_class_weights, valid_ids
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction, loss_mask
 from fnops.losses._soft_cap import capped, checked_soft_cap
-from fnops.losses._softmax_sums import ForIds, ForProbabilities
-from fnops.losses._statistic import Summarize, summarizer
+from fnops.losses._statistics.softmax_sums import ForIds, ForProbabilities
+from fnops.losses._statistics.statistic import Summarize, summarizer
 
 
 def nll_and_logsumexp(label_logit: Array, sum_exp_others: Array) -> tuple[Array, Array]:
@@ -131,11 +131,7 @@ def softmax_cross_entropy(
         >>> print(fnops.softmax_cross_entropy(jnp.zeros((2, 4)), [3, -100], ignore_index=-100))
         [1.3862944 0. ]
     """
-    logits = widen(floating("logits", logits))
-    classes = ClassAxis(logits.shape, one_axis("axis", axis, logits.shape), class_axis_name)
-    if not classes.count:
-        raise ArgumentError(f"`logits` {logits.shape} has no classes along `axis` {axis}")
-    classes.check_count("logits")
+    logits, classes = class_scores("logits", logits, axis, class_axis_name)
     where = loss_mask(where, classes.rows)
     labels, where = ids_or_probabilities(labels, classes, ignore_index, where)
     operands = cross_entropy_operands(
@@ -144,7 +140,7 @@ def softmax_cross_entropy(
         labels,
         where,
         dtype=logits.dtype,
-        shard=lambda x: reshard_like(x, logits),
+        shard=functools.partial(reshard_like, other=logits),
         class_weights=class_weights,
         label_smoothing=label_smoothing,
         z_loss=z_loss,
@@ -179,9 +175,8 @@ def cross_entropy_operands(
     factor = nan_unless(valid, jnp.ones((), dtype), message)
     if class_weights is not None:
         class_weights = shard(classes.local_weights(class_weights, dtype))
-        num_invalid = classes.sum((~(class_weights >= 0)).astype(jnp.int32)).reshape(())
-        message = f"{op_name}: `class_weights` must be at least 0"
-        factor = nan_unless(num_invalid == 0, factor, message)
+        valid, rule = valid_class_weights(class_weights, classes)
+        factor = nan_unless(valid, factor, f"{op_name}: {rule}")
 
     keep, label_weights = None if where is None else jnp.expand_dims(where, classes.axis), None
     if labels.shape == classes.shape:

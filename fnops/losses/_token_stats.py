@@ -14,16 +14,16 @@ from fnops._core.values import masked, nan_unless
 from fnops._sharding.collectives import AxisName
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._tuning.transforms import with_derivative_of
-from fnops.losses._blocked import HeadFormula
+from fnops.losses._blocked.engine import HeadFormula
 from fnops.losses._classes import nan_without_softmax
 from fnops.losses._head import checked_head
 from fnops.losses._labels import class_ids, valid_ids
 from fnops.losses._reduce import loss_mask
 from fnops.losses._soft_cap import capped, checked_soft_cap
 from fnops.losses._softmax import nll_and_logsumexp
-from fnops.losses._statistic import Summarize
+from fnops.losses._statistics.statistic import Summarize
+from fnops.losses._statistics.token_sums import ForTokens
 from fnops.losses._temperature import checked_temperature, shift_and_scale
-from fnops.losses._token_sums import ForTokens
 
 _NAME = "linear_token_stats"
 

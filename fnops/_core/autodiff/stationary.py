@@ -1,5 +1,7 @@
 """Skipping a derivative that the envelope theorem shows to be 0."""
 
+import functools
+
 import jax
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
@@ -17,7 +19,6 @@ def stationary(x: Array) -> Array:
     return x
 
 
-stationary.defjvp(
-    lambda primals, _: (primals[0], SymbolicZero(jax.typeof(primals[0]).to_tangent_aval())),
-    symbolic_zeros=True,
-)
+@functools.partial(stationary.defjvp, symbolic_zeros=True)
+def _stationary_jvp(primals: tuple, _: tuple) -> tuple:
+    return primals[0], SymbolicZero(jax.typeof(primals[0]).to_tangent_aval())

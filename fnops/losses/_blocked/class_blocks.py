@@ -18,10 +18,10 @@ from fnops._core.autodiff.remat import remat
 from fnops._core.chunking.blocks import take_block
 from fnops._core.dtypes import wide_dtype
 from fnops._tuning.transforms import sparse_jvp, unless_differentiated
-from fnops.losses._class_block import ClassBlock
+from fnops.losses._blocked.reductions import ClassBlock
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head, add_bias
-from fnops.losses._statistic import Statistic, Summary, merge, summarizer
+from fnops.losses._statistics.statistic import Statistic, Summary, merge, summarizer
 
 
 class Inputs(NamedTuple):

@@ -16,11 +16,16 @@ from fnops._sharding.explicit import explicit_axes, reshard_rows_like
 from fnops._sharding.reshapes import num_shards_along, split_by_shard
 from fnops._sharding.varying import unify_varying
 from fnops._tuning.choice import save_for_backward
-from fnops.losses._block_sizes import BlockSize
-from fnops.losses._class_blocks import Blocks, Inputs, summarize_in_blocks, with_block_tangents
+from fnops.losses._blocked.block_sizes import BlockSize
+from fnops.losses._blocked.class_blocks import (
+    Blocks,
+    Inputs,
+    summarize_in_blocks,
+    with_block_tangents,
+)
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head
-from fnops.losses._statistic import Statistic, Summary
+from fnops.losses._statistics.statistic import Statistic, Summary
 
 _SMALL_COPIES = 2**22  # Entries on each device.
 

@@ -1,10 +1,4 @@
-"""The engine for a loss on heads' logits that never holds all of them.
-
-A loss is a `formula(summarize, operands)`, as `_statistic.py` explains. Two loops can run it:
-
-- `_class_blocks.py` takes blocks of classes. It suits every platform, reduction and mesh.
-- `_token_blocks.py` takes blocks of tokens. It computes the logits once, but needs a reduction.
-"""
+"""Running a formula on heads, by the loop that suits the platform and the call."""
 
 import dataclasses
 import functools
@@ -20,13 +14,13 @@ from fnops._core.arguments import checked_chunk_size, option
 from fnops._core.dtypes import wide_dtype
 from fnops._sharding.collectives import AxisName
 from fnops._tuning.choice import tuned
-from fnops.losses import _token_blocks as token_blocks
-from fnops.losses._block_sizes import CPU_LIMITS, GPU_LIMITS, BlockLimits, BlockSize
-from fnops.losses._class_shards import summarize_by_shard
+from fnops.losses._blocked import token_blocks
+from fnops.losses._blocked.block_sizes import CPU_LIMITS, GPU_LIMITS, BlockLimits, BlockSize
+from fnops.losses._blocked.class_shards import summarize_by_shard
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head
 from fnops.losses._reduce import REDUCTIONS, apply_reduction, reduce_weighted_sum
-from fnops.losses._statistic import Summarize, summarizer
+from fnops.losses._statistics.statistic import Summarize, summarizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -26,11 +26,11 @@ from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._tuning.choice import save_for_backward
 from fnops._tuning.transforms import unless_differentiated, unless_vmapped, with_derivative_of
-from fnops.losses._block_sizes import BlockLimits
-from fnops.losses._class_shards import summarize_by_shard
+from fnops.losses._blocked.block_sizes import BlockLimits
+from fnops.losses._blocked.class_shards import summarize_by_shard
 from fnops.losses._classes import ClassAxis
 from fnops.losses._head import Head
-from fnops.losses._statistic import Statistic, Summarize, Summary
+from fnops.losses._statistics.statistic import Statistic, Summarize, Summary
 
 Formula = Callable[[Summarize, Any], Array]
 Heads = tuple[Head, ...]

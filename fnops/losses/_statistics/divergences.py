@@ -20,8 +20,8 @@ from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import exp_remainder
 from fnops._tuning.transforms import with_derivative_of
 from fnops.losses._classes import ClassAxis, Classes
-from fnops.losses._softmax_pair import LogProbs, Normalizers, Pair, log_probs
-from fnops.losses._statistic import Summarize, merge, summarizer
+from fnops.losses._statistics.softmax_pair import LogProbs, Normalizers, Pair, log_probs
+from fnops.losses._statistics.statistic import Summarize, merge, summarizer
 
 _NEAR = 0.5  # Below this `|d|`, the differences of `p` and `q` are written in terms of `d`.
 

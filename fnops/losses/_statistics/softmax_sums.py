@@ -9,7 +9,7 @@ from fnops._core.values import masked
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import subtract_max
 from fnops.losses._classes import ClassAxis, Classes, exp_except
-from fnops.losses._top_class import TopClass
+from fnops.losses._statistics.top_class import TopClass
 
 
 class WeightedSum(NamedTuple):

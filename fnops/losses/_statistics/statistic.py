@@ -1,12 +1,4 @@
-"""What a loss needs from each row of logits, in a form that can be computed part by part.
-
-A softmax is a sum of `exp(logit - max_logit)`. We call such a constant an anchor. The sums over two
-sets of classes can be added once both are rescaled to common anchors, so the logits need not exist
-at once. A loss must not depend on the choice of anchors, and no gradient flows through them.
-
-A loss's formula takes a function `summarize`, which gives it a statistic's anchors and sums. The
-same formula then runs on whole logits, in blocks of classes and in blocks of tokens.
-"""
+"""What a statistic provides, and how to summarize and merge with one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -23,11 +15,11 @@ Summary = tuple[Any, Any]  # Anchors and sums. Their leaves have size 1 along th
 class Statistic(Protocol):
     """A pytree whose leaves are scalars, or have the logits' rank and broadcast against them."""
 
-    def anchors(self, classes: Classes, /, *logits: Array) -> Any:
+    def anchors(self, classes: Classes, /, *logits: Any, **_: Any) -> Any:
         """The anchors that suit these classes. There is one array of logits for each head."""
         ...
 
-    def sums(self, classes: Classes, anchors: Any, /, *logits: Array) -> Any:
+    def sums(self, classes: Classes, anchors: Any, /, *logits: Any, **_: Any) -> Any:
         """The sums over these classes. Nothing else is differentiated."""
         ...
 

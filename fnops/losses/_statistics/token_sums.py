@@ -7,8 +7,8 @@ from jax import Array
 
 from fnops._core.values import masked
 from fnops.losses._classes import ClassAxis, Classes, exp_except
+from fnops.losses._statistics.top_class import TopClass
 from fnops.losses._temperature import shift_and_scale
-from fnops.losses._top_class import TopClass
 
 
 class TokenSums(NamedTuple):
