@@ -52,6 +52,7 @@ nav:
       - flax-and-equinox.md
       - porting.md
       - recipes.md
+      - preference-losses.md
       - benchmarks.md
       - architecture.md
       - contributing.md

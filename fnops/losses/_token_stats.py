@@ -82,7 +82,7 @@ def linear_token_stats(
 ) -> TokenStats:
     """Statistics of `softmax((hidden @ kernel + bias) / temperature)`, without all the logits.
 
-    DPO, GRPO and perplexity are [a few lines](../language-models.md) on top of them. One pass over
+    The manual's page "Perplexity, DPO and GRPO" has recipes that use them. One pass over
     blocks of classes gives all four, and the gradient takes one more. A confident token's
     log-probability and entropy keep their digits, and a class whose logit is `-inf` adds nothing.
     A label out of range makes its `log_probs` NaN, in value and gradient.
