@@ -12,8 +12,6 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Any
 
 import dp_accounting
@@ -22,8 +20,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from gpt2_arguments import check_length, positive, text_and_model_parser
 from jax import Array
-from tokenizers import CompiledTokenizer
+from text_tokens import read_tokens
 from tqdm import trange
 
 import fnops
@@ -31,22 +30,6 @@ import fnops
 MAX_NORM = 1.0
 SENSITIVITY = 1.01 * MAX_NORM  # With rounding, `clipped_grad` lets no example add more.
 HELD_OUT = 128  # At most this many windows, and at most a fifth of them.
-
-
-def read_tokens(path: Path | None, tokenizer: CompiledTokenizer) -> np.ndarray:
-    """Of a file, or else of the reference manual that comes with Python, without its repeats."""
-    if path is None:
-        text = "\n\n".join(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))
-    else:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except OSError as error:
-            sys.exit(f"error: {path}: {error.strerror}")
-        except UnicodeDecodeError as error:
-            sys.exit(f"error: {path}: byte {error.start} is not UTF-8; save the file as UTF-8")
-    # The tokenizer needs a hundred times the memory of its input, so it gets a part at a time.
-    parts = (text[start : start + 2**20] for start in range(0, len(text) + 1, 2**20))
-    return np.concatenate([np.array(tokenizer.encode(x).ids, np.int32) for x in parts])
 
 
 def calibrate(epsilon: float, delta: float, rate: float, steps: int) -> tuple[float, float]:
@@ -109,20 +92,7 @@ def train(
 
 
 def parse_arguments() -> argparse.Namespace:
-    def positive(kind: type) -> Callable[[str], Any]:
-        def number(text: str) -> Any:
-            if not 0 < (value := kind(text)) < math.inf:
-                raise argparse.ArgumentTypeError(f"{text} is not a finite number above 0")
-            return value
-
-        number.__name__ = kind.__name__
-        return number
-
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("text", nargs="?", type=Path, help="UTF-8 (default: Python's own manual)")
-    parser.add_argument("--model", type=Path, metavar="DIR", help=f"default: download {gpt2.MODEL}")
+    parser = text_and_model_parser(__doc__)
     for name, default, meaning in [
         ("epsilon", 8.0, "the privacy budget"),
         ("delta", 1e-5, "the chance that the guarantee fails"),
@@ -146,8 +116,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     params, num_heads, tokenizer = gpt2.load(args.model)
-    if args.length > len(params["wpe"]):
-        sys.exit(f"error: --length is {args.length}, and the model's limit is {len(params['wpe'])}")
+    check_length(args.length, params)
     tokens, size = read_tokens(args.text, tokenizer), args.length + 1
     windows = np.random.default_rng(0).permutation(
         tokens[: len(tokens) // size * size].reshape(-1, size)

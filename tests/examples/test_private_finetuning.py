@@ -1,37 +1,19 @@
-import json
 import sys
 
-import gpt2
 import numpy as np
 import private_finetuning
 import pytest
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.loops.support import one_implementation  # noqa: F401
-from tests.support import normal
 
 pytestmark = pytest.mark.extended
 
-WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
-
 
 @pytest.fixture
-def folder(tmp_path):
-    """A tiny GPT-2 in the published format, and a text."""
-    shapes = dict(zip(gpt2.LAYER, [(8,), (8, 24), (8, 8), (8,), (8, 32), (32, 8)], strict=True))
-    shapes = {f"h.{i}.{name}": shape for i in range(2) for name, shape in shapes.items()}
-    tensors = {"wte.weight": normal(8, 8), "wpe.weight": normal(6, 8, seed=1)}
-    for i, (name, shape) in enumerate((shapes | {"ln_f": (8,)}).items()):
-        tensors[f"{name}.weight"] = normal(*shape, seed=i) / 4
-        tensors[f"{name}.bias"] = np.zeros(shape[-1], "f4")
-    save_file({f"transformer.{name}": x for name, x in tensors.items()}, tmp_path / gpt2.FILES[2])
-    (tmp_path / "config.json").write_text(json.dumps({"n_layer": 2, "n_head": 2}))
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "text.txt").write_text("one two one three\r\n" * 500, encoding="utf-8-sig")
-    return tmp_path
+def folder(tiny_gpt2):
+    (tiny_gpt2 / "text.txt").write_text("one two one three\r\n" * 500, encoding="utf-8-sig")
+    return tiny_gpt2
 
 
 def run(monkeypatch, folder, *options):
