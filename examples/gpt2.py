@@ -6,6 +6,7 @@ The model is that of Radford et al. (2019). distilgpt2 is Hugging Face's six-lay
 import functools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,19 +38,24 @@ def norm(layer: Any, x: Array) -> Array:
     return fnops.layer_norm(x, layer["weight"], layer["bias"], eps=1e-5)
 
 
-def block(num_heads: int, x: Array, layer: Any) -> tuple[Array, None]:
+def causal_attention(q: Array, k: Array, v: Array) -> Array:
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+
+def block(num_heads: int, attend: Callable, x: Array, layer: Any) -> tuple[Array, None]:
     qkv = dense(layer["attn.c_attn"], norm(layer["ln_1"], x))
     q, k, v = (y.reshape(len(x), num_heads, -1) for y in jnp.split(qkv, 3, -1))
-    attended = jax.nn.dot_product_attention(q, k, v, is_causal=True)
-    x += dense(layer["attn.c_proj"], attended.reshape(x.shape))
+    x += dense(layer["attn.c_proj"], attend(q, k, v).reshape(x.shape))
     hidden = jax.nn.gelu(dense(layer["mlp.c_fc"], norm(layer["ln_2"], x)))
     return x + dense(layer["mlp.c_proj"], hidden), None
 
 
-def hidden_states(params: Any, num_heads: int, tokens: Array) -> Array:
+def hidden_states(
+    params: Any, num_heads: int, tokens: Array, attend: Callable = causal_attention
+) -> Array:
     """Of one sequence, as (token, width)."""
     x = params["wte"][tokens] + params["wpe"][: len(tokens)]
-    x, _ = jax.lax.scan(functools.partial(block, num_heads), x, params["layers"])
+    x, _ = jax.lax.scan(functools.partial(block, num_heads, attend), x, params["layers"])
     return norm(params["ln_f"], x)
 
 
