@@ -41,6 +41,7 @@ nav:
       - pooling.md
       - normalization.md
       - losses.md
+      - language-model-losses.md
       - norms.md
       - per-example.md
       - private-training.md

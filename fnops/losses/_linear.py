@@ -1,4 +1,4 @@
-"""A linear layer and its softmax cross-entropy. `_blocked.py` computes it without the logits."""
+"""A linear layer and its softmax cross-entropy. `_blocked/` computes it without the logits."""
 
 import functools
 

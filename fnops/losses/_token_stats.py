@@ -36,6 +36,11 @@ class TokenStats(NamedTuple):
         entropy: Of the softmax, in nats.
         logsumexp: Of the logits.
         argmax: The id of the first class with the largest logit, as int32.
+
+    Examples:
+        >>> stats = fnops.linear_token_stats(jnp.ones((2, 8)), jnp.zeros((8, 10)), [3, 7])
+        >>> print(f"{jnp.exp(-stats.log_probs.mean()):.1f}")  # The perplexity
+        10.0
     """
 
     log_probs: Array

@@ -70,6 +70,7 @@ LIKE_OTHER_ROWS = set(
     reconstruction_loss, contrastive_loss, triplet_loss, distillation_loss, dice_loss, box_iou_loss,
     nll_loss, kl_loss, softmax_focal_loss ids, softmax_focal_loss probabilities,
     binary_cross_entropy, smooth_l1_loss, gaussian_nll_loss, poisson_loss rates, tversky_loss,
+    linear_cross_entropy probabilities, linear_distillation_loss reverse_kl,
     endpoint_error, flow_outlier_rate, multiscale_endpoint_loss, multilevel_loss,
     pfor, jacobian, batch_jacobian, per_example_grad, per_example_grad_norm,
     per_example_grad_norm gpu,
