@@ -12,6 +12,7 @@ from fnops._core.errors import ArgumentError
 from fnops._core.values import masked
 from fnops._sharding.collectives import AxisName
 from fnops._sharding.explicit import explicit_axes, explicit_sharding, replicate_axes
+from fnops._sharding.reshapes import num_shards_along
 from fnops.losses._classes import ClassAxis
 
 
@@ -93,7 +94,8 @@ def checked_head(
             )
     dtype = common_dtype(hidden, kernel)
     hidden, kernel = replicate_axes(hidden, hidden.ndim - 1), replicate_axes(kernel, 0)
-    if explicit_axes(hidden) & explicit_axes(kernel):  # One mesh axis cannot split both.
+    # One mesh axis cannot split both. One of size 1 splits nothing, and JAX may drop it from types.
+    if explicit_axes(hidden) & explicit_axes(kernel) or num_shards_along(kernel, 1, 1) == 1:
         kernel = replicate_axes(kernel, 1)
     return Head(hidden, kernel, _split_like_classes(bias, kernel)).astype(dtype)
 

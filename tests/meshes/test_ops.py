@@ -161,6 +161,15 @@ def test_other_losses_of_a_head(mode):
     )
 
 
+@pytest.mark.parametrize("shape", [(4, 1), (1, 4), (1, 1)])
+def test_a_head_on_explicit_axes_of_size_1(shape):
+    """A program for a grid must also run where an axis of it has one device."""
+    inputs, specs = (X, KERNEL, 1 + BIAS**2, LABELS), (DATA, P(None, "model"), P("model"), DATA)
+    devices = mesh_for("explicit", shape, ("data", "model"))
+    options = {"floats": 3, "may_move": 2 * BIAS.nbytes, "devices": devices}
+    check("explicit", other_head_losses, inputs, specs, P(), **options)
+
+
 def test_split_classes_move_no_more_under_auto_axes():
     def loss(hidden, kernel):
         return fnops.linear_cross_entropy(hidden, kernel, 7, reduction="mean")

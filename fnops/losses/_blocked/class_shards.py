@@ -67,7 +67,7 @@ def _for_each_shard(
 ) -> Any:
     """`function` of each shard's part of its arguments. The results' last axis is the shards'."""
     (hidden, kernel, _), *other_heads = inputs.heads
-    if num_shards == 1 and not explicit_axes(kernel):
+    if num_shards == 1:
         return function(inputs, first_id, *per_shard)
 
     def for_one(hidden: Array, columns: list[Array], offset: Array, per_shard: Any) -> Any:
