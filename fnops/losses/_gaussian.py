@@ -1,7 +1,5 @@
 """The loss of a model that predicts a mean and a variance."""
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -57,8 +55,7 @@ def gaussian_nll_loss(
     Args:
         means: Of any shape. `targets` has the same, or is a scalar.
         variances: A scalar, or of the rank of `means` with size-1 axes broadcasting. Without the
-            last axis, it holds one for each row. That is refused where it could as well hold one
-            for each column, as `(3,)` could for means `(3, 3)`.
+            last axis, it holds one for each row, as in PyTorch, also where `means` is square.
         eps: At least 0.
 
     Examples:
@@ -85,12 +82,11 @@ def _broadcast_variances(variances: Array, means: Array) -> Array:
     given, shape = variances.shape, means.shape
     if not given:
         return variances
-    fits = len(given) <= len(shape) and all(
-        n in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)
-    )
-    if given == shape[:-1] and (not fits or math.prod(given) == 1):
+    if given == shape[:-1]:
         variances = variances[..., None]
-    elif not fits or len(given) < len(shape):
+    elif len(given) != len(shape) or any(
+        n not in (1, m) for n, m in zip(given, shape, strict=True)
+    ):
         per_row = f", or {(*shape[:-1], 1)} for one in each row" if shape else ""
         raise ArgumentError(
             f"`variances` has shape {given}, but `means` has {shape}; pass a scalar or that shape, "

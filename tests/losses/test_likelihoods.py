@@ -97,10 +97,13 @@ def test_shared_variances(shape, as_full):
     assert_close(fnops.gaussian_nll_loss(x, 0, v), expected)
 
 
-@pytest.mark.parametrize(
-    ("means", "variances"), [((2, 3), (3,)), ((3, 3), (3,)), ((3,), (3, 1)), ((2, 1), (2, 3))]
-)
-def test_variances_of_a_wrong_or_ambiguous_shape(means, variances):
+def test_a_square_batch_has_one_variance_for_each_row():
+    x, v = normal(3, 3), 1 + normal(3, seed=1) ** 2
+    assert_close(fnops.gaussian_nll_loss(x, 0, v), reference.gaussian_nll_loss(x, 0, v[:, None]))
+
+
+@pytest.mark.parametrize(("means", "variances"), [((2, 3), (3,)), ((3,), (3, 1)), ((2, 1), (2, 3))])
+def test_variances_of_a_wrong_shape(means, variances):
     with pytest.raises(ValueError, match=r"^gaussian_nll_loss: `variances` has shape .*; pass"):
         fnops.gaussian_nll_loss(np.ones(means), 0, np.ones(variances))
 
