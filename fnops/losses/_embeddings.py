@@ -17,6 +17,7 @@ from fnops._special.norms.scaled_norm import l2_norm, unit_vector
 from fnops.losses._operands import check_operands, elementwise_operands, last_axis, mask_operands
 from fnops.losses._reduce import REDUCTION_OPTIONS, apply_reduction
 from fnops.losses._softmax import softmax_cross_entropy
+from fnops.losses._temperature import checked_temperature
 
 
 def _contrastive(d: Array, same: Array, positive_margin: Array, negative_margin: Array) -> Array:
@@ -143,9 +144,7 @@ def nt_xent_loss(
         )
     a, b = replicate_axes(a, 1), replicate_axes(b, 1)
     (a, b), where = mask_operands(check_operands(view_a=reshard_like(a, b), view_b=b), where, (1,))
-    temperature = scalar("temperature", temperature, a.dtype)
-    message = "nt_xent_loss: `temperature` must be above 0"
-    temperature = nan_unless(temperature > 0, temperature, message)
+    temperature = checked_temperature("nt_xent_loss", temperature, a.dtype)
     losses = _nt_xent(jnp.stack([a, b], 1), temperature, where, axis_name)
     return apply_reduction(losses, weights, where, reduction, axis_name)
 

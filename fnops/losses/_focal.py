@@ -12,7 +12,7 @@ from fnops._sharding.collectives import AxisName
 from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.exponentials import subtract_max
 from fnops._special.logs import safe_log
-from fnops.losses._classes import ClassAxis, exp_except, finite_min
+from fnops.losses._classes import ClassAxis, exp_except, nan_without_softmax
 from fnops.losses._labelled_rows import class_scores, labelled_rows
 from fnops.losses._labels import ids_or_probabilities
 from fnops.losses._reduce import REDUCTION_OPTIONS, loss_mask
@@ -97,8 +97,7 @@ def softmax_focal_loss(
         losses = rows.weighted(_focal(nll, gamma))
 
     losses = nan_unless(gamma >= 0, losses, "softmax_focal_loss: `gamma` must be at least 0")
-    message = "softmax_focal_loss: a row of `logits` holds NaN or only -inf; mask it by `where`"
-    losses = nan_unless(max_logit >= finite_min(max_logit), losses, message)
+    losses = nan_without_softmax("softmax_focal_loss", max_logit, losses)
     return rows.reduce(losses, weights, reduction, axis_name)
 
 

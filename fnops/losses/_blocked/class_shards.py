@@ -4,6 +4,7 @@ A block that crossed devices would have to be gathered. So each shard of the cla
 loop, and their summaries are merged. Under `jit` on a mesh, a `vmap` runs the shards' loops.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -42,12 +43,7 @@ def summarize_by_shard(
     )
     inputs, first_id = unify_varying((Inputs(statistic, heads), classes.first_id()))
 
-    def summarize(inputs: Inputs, first_id: Array) -> Summary:
-        return summarize_in_blocks(blocks, inputs, first_id)
-
-    def differentiable(inputs: Inputs, first_id: Array, summary: Summary) -> Any:
-        return with_block_tangents(blocks, *unify_varying((inputs, first_id, summary)))
-
+    summarize = functools.partial(summarize_in_blocks, blocks)
     anchors, sums = _for_each_shard(summarize, num_shards, inputs, first_id)
     shards = ClassAxis((*classes.rows, num_shards), classes.axis, classes.axis_name)
     if num_shards > 1 or classes.axis_name is not None:
@@ -55,10 +51,11 @@ def summarize_by_shard(
         merged = constant.merge_anchors(shards, anchors)
         anchors, sums = merged, constant.rescale(sums, anchors, merged)
     anchors, sums = save_for_backward((anchors, sums))
-    sums = _for_each_shard(
-        lambda inputs, first_id, sums: differentiable(inputs, first_id, (anchors, sums)),
-        *(num_shards, inputs, first_id, sums),
-    )
+
+    def differentiable(inputs: Inputs, first_id: Array, sums: Any) -> Any:
+        return with_block_tangents(blocks, *unify_varying((inputs, first_id, (anchors, sums))))
+
+    sums = _for_each_shard(differentiable, num_shards, inputs, first_id, sums)
     return anchors, jax.tree.map(shards.sum, sums)
 
 

@@ -98,9 +98,8 @@ def _in_token_blocks(
     formula: Formula, limits: BlockLimits, heads: Heads, rows: Rows
 ) -> tuple[Array, list[Summary]]:
     """`_total`, but no gradient flows through the summaries."""
-    summaries, _ = _summaries_and_grads(
-        formula, limits, heads, rows
-    )  # JAX drops the unused gradients.
+    # JAX drops the unused gradients.
+    summaries, _ = _summaries_and_grads(formula, limits, heads, rows)
     return _total_from(formula, summaries, rows), summaries
 
 
