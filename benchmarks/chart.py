@@ -41,7 +41,7 @@ def main() -> None:
     axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(0.45, 2 * ratios[-1]))
-    axes.set_xlabel("Speed-up over flax, optax or jax.numpy (2 CPU cores, jax 0.12.2)")
+    axes.set_xlabel("Speed-up over flax, optax or jax.numpy (2 CPU cores)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fnops"}):
