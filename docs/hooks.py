@@ -19,6 +19,7 @@ REFERENCE = [
     ("Per-example loops", "fnops.loops", "fnops"),
     ("Distributions", "fnops.distributions", "fnops.distributions"),
     ("Bijectors", "fnops.bijectors", "fnops.bijectors"),
+    ("Constraints", "fnops.constraints", "fnops.constraints"),
     ("Model-building ops", "fnops.modeling", "fnops"),
     ("Optimizers", "optim", "optim"),
     ("Implementations", "fnops._tuning", "fnops"),

@@ -3,6 +3,7 @@
 from fnops import _moved as _moved
 from fnops import (
     bijectors,
+    constraints,
     distributions,
     loops,
     losses,
@@ -122,6 +123,7 @@ __all__ = [
     "box_iou_loss",
     "clip_by_norm",
     "clipped_grad",
+    "constraints",
     "contrastive_loss",
     "cosine_similarity",
     "dice_loss",

@@ -2,7 +2,17 @@
 
 import argparse
 
-from benchmarks.gpu import clipping, distributions, heads, layers, losses, numerics, training
+from benchmarks.gpu import (
+    bijectors,
+    clipping,
+    distributions,
+    heads,
+    layers,
+    losses,
+    numerics,
+    tails,
+    training,
+)
 from benchmarks.gpu.work import Work
 
 # Each gives its work, with the large sizes divided by its argument.
@@ -18,6 +28,8 @@ FAMILIES = {
     "numerics": numerics.numerics,
     "log_probs": distributions.log_probs,
     "samplers": distributions.cdfs_and_samplers,
+    "tails": tails.tails,
+    "bijectors": bijectors.bijectors,
 }
 
 

@@ -1,7 +1,7 @@
 """The base class of all bijectors."""
 
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class Bijector(Node):
         -0.3466
     """
 
+    event_ndims: ClassVar[Any] = 0
+
     def forward(self, x: ArrayLike) -> Array:
         """`y = f(x)`."""
         raise NotImplementedError(f"{type(self).__name__} does not define `forward`")
@@ -58,6 +60,10 @@ class Bijector(Node):
             got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
             raise ArgumentTypeError(f"`{name}` is {got}; pass a bijector such as `Exp()`")
         return value
+
+    def _output_ndims(self) -> int:
+        """`event_ndims`, for the result of `forward`. `CorrCholesky` makes a vector a matrix."""
+        return self.event_ndims
 
     def _links(self) -> list["Bijector"]:
         """The steps of `forward`, in the order in which they apply. A link is never a `Chain`."""

@@ -3,13 +3,24 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.node import Node
+from fnops.constraints import Constraint
 
 Shape = tuple[int, ...]
 SampleShape = int | Sequence[int]
+
+
+class _Support:
+    """Gives `support`. Unlike a property, it lets a user's subclass have a field of that name."""
+
+    def __get__(self, d: Any, cls: type | None = None) -> Constraint:
+        if d is None:
+            raise AttributeError("`support` belongs to an instance")
+        return d._support_constraint()
 
 
 class Distribution(Node):
@@ -27,6 +38,9 @@ class Distribution(Node):
         >>> print(jax.grad(lambda d: d.log_prob(2.0))(Rayleigh(1.0)).scale)
         2.0
     """
+
+    support = _Support()
+    """The set in which values lie, as a constraint from `fnops.constraints`."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -81,7 +95,39 @@ class Distribution(Node):
         """The probability of a draw of at most `x`."""
         self._raise_not_implemented("cdf")
 
+    def log_cdf(self, x: ArrayLike) -> Array:
+        """`log(cdf(x))`, with all its digits in both tails."""
+        return jnp.log(self.cdf(x))
+
+    def log_survival(self, x: ArrayLike) -> Array:
+        """`log(1 - cdf(x))`, with all its digits in both tails."""
+        return jnp.log1p(-self.cdf(x))
+
+    def icdf(self, q: ArrayLike) -> Array:
+        """The least `x` whose `cdf` is at least `q`."""
+        self._raise_not_implemented("icdf")
+
+    def expand(self, batch_shape: SampleShape) -> "Distribution":
+        """Independent copies, in a batch to which this one's broadcasts.
+
+        Wrap the result in `Independent` to make the copies one event.
+        """
+        from fnops.distributions.combinators._expanded import Expanded  # It is a subclass.
+
+        return Expanded(self, batch_shape)
+
     # The combinators ask the questions below. The defaults suit a user's subclass.
+
+    def _support_constraint(self) -> Constraint:
+        self._raise_not_implemented("support")
+
+    def _unconstrained_log_prob(self, u: Array) -> Array | None:
+        """The log-density of `u`, where `support.bijector().forward(u)` is the value.
+
+        None leaves it to `unconstrained_log_prob`, whose plain change of variables loses its digits
+        where the value rounds to an edge at which the density is 0 or infinite.
+        """
+        return None
 
     @property
     def _is_discrete(self) -> bool:
@@ -111,7 +157,7 @@ class Distribution(Node):
 
     def _raise_not_implemented(self, name: str) -> NoReturn:
         """Raises the error for a method that this class does not have."""
-        required = name in ("batch_shape", "log_prob", "sample")
+        required = name in ("batch_shape", "log_prob", "sample", "support")
         problem = "must define" if required else "has no closed form for"
         raise NotImplementedError(f"{type(self).__name__} {problem} `{name}`")
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fnops import constraints
 from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
 from fnops._sharding.explicit import with_auto_axes
@@ -38,7 +39,8 @@ class Family(Parameterized):
         _sample: The sampler.
 
     It defines these where they apply:
-        _bounds: The ends of the support. Override `_outside` too if the support is no interval.
+        _bounds: The ends of the support. If that is no interval, override `_outside` and
+            `_support_constraint`.
         _mean, _variance, _mode, _entropy, _cdf, _kl, _ratio_terms: The closed forms that exist.
         _integer_valued: True for a discrete family.
         _parameter_ndims, event_shape: For parameters or events that are vectors.
@@ -119,6 +121,15 @@ class Family(Parameterized):
         else:
             outside = (x < low) | (x > (largest if high is None else high))
         return outside | (jnp.floor(x) < x) if self._integer_valued else outside
+
+    def _support_constraint(self) -> constraints.Constraint:
+        low, high = self._bounds()
+        if low is None:
+            return constraints.real._over_event(len(self.event_shape))
+        if high is None and isinstance(low, float) and low == 0:
+            return constraints.nonnegative_integer if self._integer_valued else constraints.positive
+        between = constraints.integer_interval if self._integer_valued else constraints.interval
+        return between(low, jnp.inf if high is None else high)
 
     def _safe_value(self) -> ArrayLike:
         """What the formulas get in place of an `x` outside the support."""

@@ -6,14 +6,17 @@ import types
 
 import fnops
 from tests.contracts.rows import (
+    bijectors,
     distributions,
     loops,
     losses,
     modeling,
+    models,
     normalization,
     norms,
     optimizers,
     pooling,
+    tails,
 )
 from tests.distributions.families import FORMS
 from tests.reference import distributions as true_distributions
@@ -36,6 +39,9 @@ ROWS = [
         losses,
         loops,
         distributions,
+        tails,
+        models,
+        bijectors,
         modeling,
         optimizers,
     )

@@ -15,7 +15,14 @@ import fnops
 from tests.contracts.table import LIKE_OTHER_ROWS, NOT_OPS, ROWS, short_name
 
 ROOT = Path(__file__).parents[2]
-PUBLIC_MODULES = ("fnops", "fnops.tree", "fnops.distributions", "fnops.bijectors", "optim")
+PUBLIC_MODULES = (
+    "fnops",
+    "fnops.tree",
+    "fnops.distributions",
+    "fnops.bijectors",
+    "fnops.constraints",
+    "optim",
+)
 LAYERS = [
     ["fnops._core.errors"],
     ["fnops._sharding"],
@@ -24,6 +31,7 @@ LAYERS = [
     ["fnops._tuning"],
     ["fnops._special"],
     ["fnops.numerics", "fnops.tree", "fnops.loops", "fnops.pooling", "fnops.bijectors"],
+    ["fnops.constraints"],
     ["fnops.normalization", "fnops.losses", "fnops.distributions", "fnops.modeling"],
     ["fnops._moved", "optim"],
 ]

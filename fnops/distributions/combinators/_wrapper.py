@@ -5,7 +5,9 @@ from typing import Any
 
 from jax import Array
 
+from fnops.constraints import Constraint
 from fnops.distributions._distribution import Distribution, is_built_in
+from fnops.distributions._unconstraining import support_of
 
 
 class Wrapper(Distribution):
@@ -21,6 +23,10 @@ class Wrapper(Distribution):
 
     def mode(self) -> Array:
         return self.distribution.mode()
+
+    def _support_constraint(self) -> Constraint:
+        extra_ndims = len(self.event_shape) - len(self.distribution.event_shape)
+        return support_of(self.distribution)._over_event(extra_ndims)
 
     @property
     def _is_discrete(self) -> bool:

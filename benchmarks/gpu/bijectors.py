@@ -1,0 +1,2 @@
+def bijectors(shrink):
+    yield from ()

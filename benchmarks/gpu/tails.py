@@ -1,0 +1,2 @@
+def tails(shrink):
+    yield from ()

@@ -1,0 +1,4 @@
+"""Placeholder."""
+
+
+class Censored: ...

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class HalfCauchy: ...
+
+
+half_cauchy_log_prob = None

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class HalfStudentT: ...
+
+
+half_student_t_log_prob = None

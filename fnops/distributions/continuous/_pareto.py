@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class Pareto: ...
+
+
+pareto_log_prob = None

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class VonMises: ...
+
+
+von_mises_log_prob = None

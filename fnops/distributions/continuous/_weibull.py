@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class Weibull: ...
+
+
+weibull_log_prob = None

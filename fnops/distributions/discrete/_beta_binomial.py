@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class BetaBinomial: ...
+
+
+beta_binomial_log_prob = None

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class Geometric: ...
+
+
+geometric_log_prob = None

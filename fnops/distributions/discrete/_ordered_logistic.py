@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class OrderedLogistic: ...
+
+
+ordered_logistic_log_prob = None

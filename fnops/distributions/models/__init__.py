@@ -1,0 +1,1 @@
+"""Models of several named parts, and what inference needs of them."""

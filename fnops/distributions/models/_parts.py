@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class Deterministic: ...
+
+
+class Factor: ...

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class DirichletMultinomial: ...
+
+
+dirichlet_multinomial_log_prob = None

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class LKJCholesky: ...
+
+
+lkj_cholesky_log_prob = None

@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class MultivariateNormal: ...
+
+
+multivariate_normal_log_prob = None

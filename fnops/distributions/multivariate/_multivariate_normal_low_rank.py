@@ -1,0 +1,7 @@
+"""Placeholder."""
+
+
+class MultivariateNormalLowRank: ...
+
+
+multivariate_normal_low_rank_log_prob = None
