@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops import constraints
 from fnops._core.dtypes import floating, widen
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
@@ -90,6 +91,9 @@ class Dirichlet(Family):
 
     def _outside(self, x: Array) -> Array:
         return self._off_simplex(x) | (x < 0).any(-1)
+
+    def _support_constraint(self) -> constraints.Constraint:
+        return constraints.simplex
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         logs = relative_log_gamma(key, self.concentration, shape + self.event_shape)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fnops import constraints
 from fnops._core.op import op
 from fnops._core.shapes import pad_rank
 from fnops._core.values import is_count, masked
@@ -82,6 +83,9 @@ class Multinomial(ManyOutcomes):
 
     def _outside(self, x: Array) -> Array:
         return self._wrong_total(x) | self._impossible(x).any(-1)
+
+    def _support_constraint(self) -> constraints.Constraint:
+        return constraints.multinomial(self.total_count)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         trials = jnp.maximum(broadcast_to_draws(key, self.total_count, shape).astype(jnp.int32), 0)
