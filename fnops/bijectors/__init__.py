@@ -1,4 +1,4 @@
-"""Invertible elementwise maps, with the logarithms of their derivatives."""
+"""Invertible maps, with the logarithms of their Jacobians' determinants."""
 
 from fnops.bijectors._affine import Affine
 from fnops.bijectors._bijector import Bijector

@@ -14,6 +14,8 @@ from fnops._core.node import Node
 from fnops._core.promotion import promote
 from fnops._core.shapes import same_rank
 
+Shape = tuple[int, ...]
+
 
 class Bijector(Node):
     """The base of all bijectors. A subclass becomes a frozen dataclass and a pytree.

@@ -8,10 +8,16 @@ from jax import Array
 from fnops import bijectors
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
+from fnops.bijectors import _ordered
 from fnops.constraints._constraint import BuiltIn, Constraint, sum_tolerance
 
 
-class Simplex(BuiltIn):
+class _OfEvents(BuiltIn):
+    def _constrain(self, u: Array) -> Array:
+        return self.bijector()._forward_inside(u)
+
+
+class Simplex(_OfEvents):
     """Vectors of shares, which are not negative and sum to 1.
 
     Examples:
@@ -27,9 +33,6 @@ class Simplex(BuiltIn):
     def _contains(self, x: Array) -> Array:
         return (x >= 0).all(-1) & (jnp.abs(widen(x).sum(-1) - 1) <= sum_tolerance(x))
 
-    def _constrain(self, u: Array) -> Array:
-        return jnp.maximum(self.bijector().forward(u), jnp.finfo(u.dtype).tiny)
-
     def _extent(self) -> tuple[float, float]:
         return 0.0, 1.0
 
@@ -37,7 +40,7 @@ class Simplex(BuiltIn):
         return "simplex"
 
 
-class Ordered(BuiltIn):
+class Ordered(_OfEvents):
     """Vectors of finite numbers, each above the one before.
 
     Examples:
@@ -66,13 +69,10 @@ class PositiveOrdered(Ordered):
     """
 
     def bijector(self) -> bijectors.Bijector:
-        return _CumulativeExp()
+        return _ordered.PositiveOrdered()
 
     def _contains(self, x: Array) -> Array:
         return super()._contains(x) & (x > 0).all(-1)
-
-    def _constrain(self, u: Array) -> Array:
-        return jnp.maximum(self.bijector().forward(u), jnp.finfo(u.dtype).tiny)
 
     def _extent(self) -> tuple[float, float]:
         return 0.0, jnp.inf
@@ -81,22 +81,7 @@ class PositiveOrdered(Ordered):
         return "positive_ordered"
 
 
-class _CumulativeExp(bijectors.Bijector):
-    """`cumsum(exp(x))`."""
-
-    event_ndims = 1
-
-    def forward(self, x):
-        return jnp.cumsum(bijectors.Exp().forward(x), -1)
-
-    def inverse(self, y):
-        return bijectors.Exp().inverse(jnp.diff(jnp.asarray(y), prepend=0))
-
-    def forward_log_det_jacobian(self, x):
-        return bijectors.Exp().forward_log_det_jacobian(x).sum(-1)
-
-
-class CorrCholesky(BuiltIn):
+class CorrCholesky(_OfEvents):
     """Cholesky factors of correlation matrices.
 
     Examples:
@@ -115,11 +100,6 @@ class CorrCholesky(BuiltIn):
         is_unit = jnp.abs(jnp.square(widen(x)).sum(-1) - 1) <= sum_tolerance(x)
         is_lower = (jnp.triu(x, 1) == 0).all(-1)
         return (is_unit & is_lower & (jnp.diagonal(x, 0, -2, -1) > 0)).all(-1)
-
-    def _constrain(self, u: Array) -> Array:
-        x = self.bijector().forward(u)
-        on_diagonal = jnp.broadcast_to(jnp.eye(x.shape[-1], dtype=bool), x.shape)
-        return jnp.where(on_diagonal, jnp.maximum(x, jnp.finfo(x.dtype).tiny), x)
 
     def _extent(self) -> tuple[float, float]:
         return -1.0, 1.0

@@ -8,29 +8,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
-from fnops._core.promotion import promote
-from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.transfers import allows_scalar_transfers
-from fnops._core.values import masked
 from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops._special.corrected import with_precise_value
 from fnops._special.exact import no_reassociate
-from fnops.bijectors import Chain
 from fnops.distributions._arguments import checked_event
 from fnops.distributions._distribution import acts_as
-from fnops.distributions._events import add_log_probs, sum_over_event
+from fnops.distributions._events import sum_over_event
 from fnops.distributions._family import Family
-from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap, unwrap_pair
+from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap_pair
 from fnops.distributions._parameters import batch_like, promote_families
 from fnops.distributions.combinators._draws import map_over_draws
 from fnops.distributions.combinators._joint import Joint, sum_over_parts
-from fnops.distributions.combinators._transformed import (
-    Transformed,
-    is_sensitive_to_saturation,
-    saturates,
-    stable_forms,
-)
+from fnops.distributions.combinators._transformed import Transformed
+from fnops.distributions.combinators._transformed_ratio import subtract_log_probs, transformed_ratio
 
 F = TypeVar("F", bound=Callable)
 _RULES = Registry("register_log_prob_ratio")
@@ -85,10 +77,10 @@ def _ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
             x, y = checked_event(x, p.event_shape), checked_event(y, q.event_shape, "y")
             return sum_over_event(_ratio(p_base, x, q_base, y), ndims, mesh_axes)
         if acts_as(p, Transformed) or acts_as(q, Transformed):
-            return _transformed_ratio(_as_transformed(p), x, _as_transformed(q), y)
+            return transformed_ratio(p, x, q, y, _ratio)
     if acts_as(p, Family) and type(p).log_prob is type(q).log_prob and p._has_ratio:
         return _family_ratio(p, checked_event(x, ()), q, checked_event(y, (), "y"))
-    return _subtract(p.log_prob(x), q.log_prob(y))
+    return subtract_log_probs(p.log_prob(x), q.log_prob(y))
 
 
 def _have_same_event_shape(p: Any, q: Any) -> bool:
@@ -96,11 +88,6 @@ def _have_same_event_shape(p: Any, q: Any) -> bool:
     if any(getattr(d, "_has_parts", True) for d in (p, q)):
         return False
     return p.event_shape == q.event_shape
-
-
-def _subtract(log_p: Array, log_q: Array) -> Array:
-    broadcast_shape(**{"p.log_prob(x)": jnp.shape(log_p), "q.log_prob(y)": jnp.shape(log_q)})
-    return jnp.subtract(*promote(log_p, log_q))
 
 
 @jax.jit
@@ -136,42 +123,3 @@ def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> dict[str, Array]:
         except ArgumentError as error:
             raise ArgumentError(f"in part {name!r}, {error}") from None
     return ratios
-
-
-def _as_transformed(d: Any) -> Transformed:
-    """Wraps `d` in the identity. `__init__` is skipped, since it refuses a discrete `d`."""
-    if acts_as(d, Transformed):
-        return d
-    return object.__new__(Transformed)._set(distribution=d, bijector=Chain([]))
-
-
-def _transformed_ratio(p: Transformed, x: Any, q: Transformed, y: Any) -> Array:
-    """The ratio of the bases at the inverses `u` and `v`, plus the difference of the log-dets."""
-    (p, _), (q, _) = stable_forms(p), stable_forms(q)
-    p_path, q_path = p._inverse_path(x), q._inverse_path(y)
-    u, v = p_path.base_value, q_path.base_value
-    log_det, gap = p.bijector._differences_along_inverse(p_path.values, q.bijector, q_path.values)
-    penalty = _subtract(p_path.range_penalty(), q_path.range_penalty())
-    base_ratio = _ratio(p.distribution, u, q.distribution, v)
-    correction = _rounding_correction(*lax.stop_gradient((p.distribution, u, v, gap)))
-    log_det = p._sum_over_event(add_log_probs([log_det, penalty]))
-    ratio = add_log_probs([base_ratio, correction, log_det])
-    if not (is_sensitive_to_saturation(p) or is_sensitive_to_saturation(q)):
-        return ratio
-    # `log_prob` knows what to do where an inverse saturates.
-    saturated = same_rank(saturates(p, p_path, margin=True), saturates(q, q_path, margin=True))
-    return jnp.where(jnp.logical_or(*saturated), _subtract(p.log_prob(x), q.log_prob(y)), ratio)
-
-
-def _rounding_correction(p: Any, u: Array, v: Array, gap: Array) -> Array:
-    """A first-order correction to `p.log_prob(u)` for the rounding of the inverses `u` and `v`.
-
-    `gap` is their true difference. It is used only where it is small, and so precise.
-    """
-    base, ndims, mesh_axes = unwrap(p)
-    u, v, gap = unify_varying(jnp.broadcast_arrays(*promote(u, v, gap)))
-    if not acts_as(base, Family):
-        return jnp.zeros((), u.dtype)
-    error = masked(jnp.abs(gap) < (jnp.abs(u) + jnp.abs(v)) / 16, gap - no_reassociate(u - v))
-    _, correction = jax.jvp(base.log_prob, (u,), (error,))
-    return sum_over_event(masked(jnp.isfinite(correction), correction), ndims, mesh_axes)

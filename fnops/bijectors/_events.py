@@ -1,0 +1,128 @@
+"""The base class of the built-in maps onto a set of vectors or matrices."""
+
+import functools
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fnops._core.dtypes import parameter, widen
+from fnops._core.errors import ArgumentError, error_context
+from fnops._core.values import nan_unless
+from fnops._sharding.explicit import with_auto_axes
+from fnops.bijectors._bijector import Bijector, Shape
+from fnops.bijectors._elementwise import restore_half_precision
+
+
+class OntoSet(Bijector):
+    """A map without parameters, from all real vectors onto a set such as the simplex.
+
+    A subclass defines the first three public methods under their names with an underscore. Those
+    run under `jit`, and see at least float32. It describes the set by `_margins` and `_is_off`.
+    """
+
+    event_ndims: ClassVar = 1
+    # What `checkify` says that `y` must be.
+    _requirements: ClassVar[str]
+
+    def forward(self, x: ArrayLike) -> Array:
+        return restore_half_precision(self._call("forward", x), x)
+
+    def inverse(self, y: ArrayLike) -> Array:
+        return restore_half_precision(self._call("inverse", y), y)
+
+    def forward_log_det_jacobian(self, x: ArrayLike) -> Array:
+        return self._call("forward_log_det_jacobian", x)
+
+    def inverse_log_det_jacobian(self, y: ArrayLike) -> Array:
+        return self._call("inverse_log_det_jacobian", y)
+
+    def _forward(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _inverse(self, y: Array) -> Array:
+        raise NotImplementedError
+
+    def _forward_log_det_jacobian(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _inverse_log_det_jacobian(self, y: Array) -> Array:
+        return -self._forward_log_det_jacobian(self._inverse(y))
+
+    def _forward_off_edge(self, x: Array) -> Array:
+        """`_forward`, moved just inside the set where it would round to an edge."""
+        raise NotImplementedError
+
+    def _margins(self, y: Array) -> Array:
+        """A vector for each event, whose entries are above 0 inside the set and 0 on its edge."""
+        raise NotImplementedError
+
+    def _is_off(self, y: Array) -> Array | bool:
+        """Where an event breaks an equation of the set. `y` has the dtype in which it came."""
+        return False
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return checked_vector_shape("x", shape)
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return checked_vector_shape("y", shape)
+
+    def _forward_inside(self, x: Array) -> Array:
+        return self._call("forward_off_edge", x)
+
+    def _pull_back(self, y: Array) -> tuple[Array, Array, Array]:
+        self._inverse_shape(y.shape)
+        return _pull_back(self, y)
+
+    def _call(self, method: str, value: ArrayLike) -> Array:
+        is_inverse = method.startswith("inverse")
+        with error_context(f"{type(self).__name__}.{method}"):
+            value = parameter("y" if is_inverse else "x", value)
+            (self._inverse_shape if is_inverse else self._forward_shape)(value.shape)
+        return _apply(self, method, value)
+
+
+def checked_vector_shape(name: str, shape: Shape) -> Shape:
+    if not shape:
+        raise ArgumentError(f"`{name}` has shape (); pass a vector, or a batch of them")
+    return shape
+
+
+def sum_tolerance(x: Array) -> float:
+    """How far from 1 a sum of shares may be: 1e-4, or four ulps in half precision."""
+    return max(1e-4, 4 * float(jnp.finfo(x.dtype).eps))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _apply(b: OntoSet, method: str, value: Array) -> Array:
+    formula: Callable[[Array], Array] = getattr(b, f"_{method}")
+    if not method.startswith("inverse"):
+        return with_auto_axes(formula, _batch_like(1), widen(value))
+
+    def checked_formula(y: Array) -> Array:
+        outside = (b._margins(widen(y)) < 0).any(-1) | b._is_off(y)
+        valid = jnp.expand_dims(~outside, range(outside.ndim, y.ndim))
+        message = f"{type(b).__name__}: `y` must {b._requirements}"
+        return formula(nan_unless(valid, widen(y), message))
+
+    return with_auto_axes(checked_formula, _batch_like(b._output_ndims()), value)
+
+
+@jax.jit
+def _pull_back(b: OntoSet, y: Array) -> tuple[Array, Array, Array]:
+    def pull_back(y: Array) -> tuple[Array, Array, Array]:
+        event_axes = range(y.ndim - b._output_ndims(), y.ndim)
+        outside = (b._margins(widen(y)) <= 0).any(-1) | jnp.isinf(y).any(event_axes) | b._is_off(y)
+        y = widen(y)
+        centre = b._forward(jnp.zeros(b._inverse_shape(y.shape)[-1:], y.dtype))
+        y = jnp.where(jnp.expand_dims(outside, event_axes), jnp.broadcast_to(centre, y.shape), y)
+        return b._inverse(y), b._inverse_log_det_jacobian(y), outside
+
+    return with_auto_axes(pull_back, lambda y: (_batch_like(b._output_ndims())(y),) * 3, y)
+
+
+def _batch_like(ndims: int) -> Callable[[Array], Array]:
+    return lambda x: x.sum(range(x.ndim - ndims, x.ndim))
