@@ -1,4 +1,4 @@
-"""A family's CDF everywhere, from its `_cdf` between the bounds."""
+"""A family's CDF, its logs and its inverse everywhere, from the formulas between the bounds."""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,9 @@ from jax import Array, lax
 from fnops._core.values import masked
 from fnops._special.arithmetic import scale_tangent
 from fnops._special.corrected import clip_probability
+from fnops._special.log_space import LogTails
 from fnops.distributions._log_prob import masked_log_density
+from fnops.distributions._quantiles import Bounds, invert_between
 
 if TYPE_CHECKING:
     from fnops.distributions._family import Family
@@ -16,14 +18,40 @@ if TYPE_CHECKING:
 
 def extended_cdf(family: "Family", x: Array) -> Array:
     """`_cdf` between the bounds, 0 below them and 1 above them."""
-    family, x = _shrink_if_huge(family, x)
-    (low, high), is_discrete = family._bounds(), family._integer_valued
-    low, high = -jnp.inf if low is None else low, jnp.inf if high is None else high
-    x = jnp.floor(x) if is_discrete else x
-    below, above = (x < low) if is_discrete else (x <= low), x >= high
+    family, x, below, above = _locate(family, x)
     value = clip_probability(family._cdf(jnp.where(below | above, family._safe_value(), x)))
     value = jnp.where(below, 0, jnp.where(above, 1, value))
-    return value if is_discrete else value + _edge_derivative(family, x)
+    return value if family._integer_valued else value + _edge_derivative(family, x)
+
+
+def extended_tails(family: "Family", x: Array) -> LogTails:
+    """`_tails` between the bounds, and their limits beyond. A log of -inf has gradient 0."""
+    family, x, below, above = _locate(family, x)
+    lower, upper = family._tails(jnp.where(below | above, family._safe_value(), x))
+    edge = 0.0 if family._integer_valued else _edge_derivative(family, x)
+    lower, upper = jnp.where(above, edge, lower), jnp.where(below, -edge, upper)
+    return LogTails(
+        jnp.where(below | (lower == -jnp.inf), -jnp.inf, lower),
+        jnp.where(above | (upper == -jnp.inf), -jnp.inf, upper),
+    )
+
+
+def extended_quantile(family: "Family", tails: LogTails) -> Array:
+    """`_quantile` for probabilities between 0 and 1, and the bounds for those two."""
+    return invert_between(_both_bounds(family), lambda tails: family._quantile(*tails), tails)
+
+
+def _both_bounds(family: "Family") -> Bounds:
+    low, high = family._bounds()
+    return -jnp.inf if low is None else low, jnp.inf if high is None else high
+
+
+def _locate(family: "Family", x: Array) -> tuple["Family", Array, Array, Array]:
+    """The family and `x` as the formulas take them, and where the CDF is 0 and where it is 1."""
+    family, x = _shrink_if_huge(family, x)
+    low, high = _both_bounds(family)
+    x = jnp.floor(x) if family._integer_valued else x
+    return family, x, (x < low) if family._integer_valued else (x <= low), x >= high
 
 
 def _edge_derivative(family: "Family", x: Array) -> Array | float:

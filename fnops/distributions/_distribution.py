@@ -3,15 +3,25 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.node import Node
+from fnops._special.log_space import LogTails, tails_of_cdf
 from fnops.constraints import Constraint
+from fnops.distributions._quantiles import checked_icdf, numerical_inverse
 
 Shape = tuple[int, ...]
 SampleShape = int | Sequence[int]
+
+# A subclass that overrides a method on the right gets the default of the one on the left.
+_DERIVED_FROM = {
+    "log_cdf": ("cdf",),
+    "log_survival": ("cdf",),
+    "icdf": ("cdf",),
+    "_log_tails": ("cdf", "log_cdf", "log_survival"),
+    "_inverse_tails": ("cdf", "log_cdf", "log_survival"),
+}
 
 
 class _Support:
@@ -47,6 +57,9 @@ class Distribution(Node):
         # An inherited `sample_and_log_prob` would bypass the subclass's `sample` or `log_prob`.
         if vars(cls).keys() & {"sample", "log_prob"} and "sample_and_log_prob" not in vars(cls):
             cls.sample_and_log_prob = Distribution.sample_and_log_prob
+        for name, sources in _DERIVED_FROM.items():
+            if min(_depth(cls, source) for source in sources) < _depth(cls, name):
+                setattr(cls, name, vars(Distribution)[name])
 
     @property
     def batch_shape(self) -> Shape:
@@ -97,15 +110,18 @@ class Distribution(Node):
 
     def log_cdf(self, x: ArrayLike) -> Array:
         """`log(cdf(x))`, with all its digits in both tails."""
-        return jnp.log(self.cdf(x))
+        return tails_of_cdf(self.cdf(x)).lower
 
     def log_survival(self, x: ArrayLike) -> Array:
         """`log(1 - cdf(x))`, with all its digits in both tails."""
-        return jnp.log1p(-self.cdf(x))
+        return tails_of_cdf(self.cdf(x)).upper
 
     def icdf(self, q: ArrayLike) -> Array:
-        """The least `x` whose `cdf` is at least `q`."""
-        self._raise_not_implemented("icdf")
+        """The least `x` whose `cdf` is at least `q`, and the support's ends at 0 and 1.
+
+        It is a float even for counts, so that it can be infinite, or NaN for an invalid `q`.
+        """
+        return checked_icdf(self, q)
 
     def expand(self, batch_shape: SampleShape) -> "Distribution":
         """Independent copies, in a batch to which this one's broadcasts.
@@ -120,6 +136,14 @@ class Distribution(Node):
 
     def _support_constraint(self) -> Constraint:
         self._raise_not_implemented("support")
+
+    def _log_tails(self, x: Array) -> LogTails:
+        """`log_cdf` and `log_survival`. Override it if the two share their work."""
+        return LogTails(self.log_cdf(x), self.log_survival(x))
+
+    def _inverse_tails(self, log_cdf: Array, log_survival: Array) -> Array:
+        """`icdf`, from both logs of a probability. They have one shape, and each is precise."""
+        return numerical_inverse(self, LogTails(log_cdf, log_survival))
 
     def _unconstrained_log_prob(self, u: Array) -> Array | None:
         """The log-density of `u`, where `support.bijector().forward(u)` is the value.
@@ -176,6 +200,11 @@ def classes_sharing_log_prob(d: Any) -> list[type]:
     """The class of `d`, and those of its bases that have the same `log_prob`."""
     log_prob = getattr(type(d), "log_prob", None)
     return [cls for cls in type(d).__mro__ if getattr(cls, "log_prob", None) is log_prob]
+
+
+def _depth(cls: type, name: str) -> int:
+    """How far up the bases of `cls` the attribute is defined."""
+    return next(i for i, base in enumerate(cls.__mro__) if name in vars(base))
 
 
 def _is_defined_here(cls: type) -> bool:

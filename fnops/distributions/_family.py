@@ -1,7 +1,7 @@
 """The base class of the built-in families, such as `Normal` and `Poisson`."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -14,11 +14,18 @@ from fnops._core.errors import error_context
 from fnops._core.keys import checked_key
 from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
+from fnops._special.log_space import LogTails, tails_of_cdf
 from fnops.distributions._arguments import checked_event, checked_sample_shape
-from fnops.distributions._cdf import extended_cdf
+from fnops.distributions._cdf import extended_cdf, extended_quantile, extended_tails
 from fnops.distributions._distribution import SampleShape, Shape, is_built_in
 from fnops.distributions._log_prob import log_prob_with_partials
-from fnops.distributions._parameters import Parameterized, apply_per_event, promote_families
+from fnops.distributions._parameters import (
+    Parameterized,
+    apply_per_event,
+    batch_like,
+    promote_families,
+)
+from fnops.distributions._quantiles import search
 
 Partials = Mapping[str, Array]
 
@@ -42,6 +49,8 @@ class Family(Parameterized):
         _bounds: The ends of the support. If that is no interval, override `_outside` and
             `_support_constraint`.
         _mean, _variance, _mode, _entropy, _cdf, _kl, _ratio_terms: The closed forms that exist.
+        _log_cdf, _log_survival: They go with `_cdf`. If they share their work, define `_tails`.
+        _quantile: The inverse of the CDF, if it has a closed form.
         _integer_valued: True for a discrete family.
         _parameter_ndims, event_shape: For parameters or events that are vectors.
 
@@ -95,6 +104,29 @@ class Family(Parameterized):
     def _cdf(self, x: Array) -> Array:
         """The CDF between the bounds."""
         self._raise_not_implemented("cdf")
+
+    def _log_cdf(self, x: Array) -> Array:
+        """The log of the CDF between the bounds, precise near 0 and where the CDF underflows."""
+        return self._tails(x).lower
+
+    def _log_survival(self, x: Array) -> Array:
+        """The same for 1 minus the CDF."""
+        return self._tails(x).upper
+
+    def _tails(self, x: Array) -> LogTails:
+        """`_log_cdf` and `_log_survival` together."""
+        if type(self)._log_cdf is Family._log_cdf:
+            return tails_of_cdf(self._cdf(x))
+        return LogTails(self._log_cdf(x), self._log_survival(x))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        """The least value whose CDF reaches a probability, of which these are the finite logs.
+
+        The log nearer to 0 may have rounded to it. JAX differentiates this method, and a count
+        comes back as a float. The default is a numerical search.
+        """
+        shape = jnp.broadcast_shapes(self.batch_shape, log_cdf.shape)
+        return search(self, LogTails(log_cdf, log_survival), shape)
 
     def _kl(self, other: Any) -> Array:
         """`kl_divergence(self, other)`, where `other` is of the same family."""
@@ -165,10 +197,25 @@ class Family(Parameterized):
         return _statistic(self, "_entropy", ())
 
     def cdf(self, x: ArrayLike) -> Array:
+        return self._call_with_cdf("cdf", _cdf, x)
+
+    def log_cdf(self, x: ArrayLike) -> Array:
+        return self._call_with_cdf("log_cdf", _log_tail, x, 0)
+
+    def log_survival(self, x: ArrayLike) -> Array:
+        return self._call_with_cdf("log_survival", _log_tail, x, 1)
+
+    def _log_tails(self, x: Array) -> LogTails:
+        return self._call_with_cdf("cdf", _log_tails, x)
+
+    def _inverse_tails(self, log_cdf: Array, log_survival: Array) -> Array:
+        return self._call_with_cdf("icdf", _inverse_tails, log_cdf, log_survival)
+
+    def _call_with_cdf(self, name: str, function: Callable, x: ArrayLike, *rest: Any) -> Any:
         if not self._has_cdf:
-            self._raise_not_implemented("cdf")
-        with error_context(f"{type(self).__name__}.cdf"):
-            return _cdf(self, checked_event(x, ()))
+            self._raise_not_implemented(name)
+        with error_context(f"{type(self).__name__}.{name}"):
+            return function(self, checked_event(x, ()), *rest)
 
     @property
     def _is_discrete(self) -> bool:
@@ -196,6 +243,33 @@ def jitted_log_prob(family: Family, x: ArrayLike) -> Array:
 @jax.jit
 def _cdf(family: Family, x: Array) -> Array:
     return apply_per_event(extended_cdf, family, x)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _log_tail(family: Family, x: Array, index: int) -> Array:
+    return apply_per_event(lambda d, x: extended_tails(d, x)[index], family, x)
+
+
+@jax.jit
+def _log_tails(family: Family, x: Array) -> LogTails:
+    (family,), (x,) = promote_families([family], [x])
+    return with_auto_axes(
+        lambda d, x: LogTails(*map(d._nan_if_invalid, extended_tails(d, x))),
+        lambda d, x: LogTails(*[batch_like(d, x)] * 2),
+        family,
+        x,
+    )
+
+
+@jax.jit
+def _inverse_tails(family: Family, log_cdf: Array, log_survival: Array) -> Array:
+    (family, _), tails = promote_families([family, family], [log_cdf, log_survival])
+    return with_auto_axes(
+        lambda d, tails: d._nan_if_invalid(extended_quantile(d, tails)),
+        lambda d, tails: batch_like(d, tails.lower),
+        family,
+        LogTails(*tails),
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -75,7 +75,7 @@ class TruncatedNormal(LocationScale):
         return lax.stop_gradient(segment.peak + self.scale * (segment.start + segment.end) / 2)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        draw = lax.stop_gradient(self)._quantile(uniform(key, shape, self._dtype))
+        draw = lax.stop_gradient(self)._invert_draw(uniform(key, shape, self._dtype))
         return _reparameterize(*unify_varying((self, draw)))
 
     def _mean(self) -> Array:
@@ -117,7 +117,7 @@ class TruncatedNormal(LocationScale):
         whole, part = self._segment(), Segment.of(self.loc, self.scale, low, high)
         return jnp.exp(whole.log_kernel(whole.standardize(part.peak))) * part.mass() / whole.mass()
 
-    def _quantile(self, draw: UniformDraw) -> Array:
+    def _invert_draw(self, draw: UniformDraw) -> Array:
         """The inverse CDF. A segment that lies mostly left of its peak is mirrored first."""
         segment = Segment.of(self.loc, self.scale, self.low, self.high, for_sampling=True)
         u, complement = draw
