@@ -18,6 +18,7 @@ def log_probs(shrink: int) -> Iterator[Work]:
     x, loc, p, counts = single(*shape), single(*shape), shares(*shape), ids(10, *shape)
     size, a, b = (positive(*shape) for _ in range(3))
     low, high = a.then(lambda a: -6 - a), b.then(lambda b: 6 + b)
+    covariance = single(64, 64).then(lambda m: m @ m.T + 8 * jnp.eye(64))
     for name, inputs, peer in [
         ("normal", (x, loc, a), stats.norm.logpdf),
         ("half_normal", (size, a), None),
@@ -41,6 +42,8 @@ def log_probs(shrink: int) -> Iterator[Work]:
             (x, loc, shares(64, 64).then(lambda m: m + 8 * jnp.eye(64))),
             None,
         ),
+        ("multivariate_normal", (x, loc, covariance), stats.multivariate_normal.logpdf),
+        ("multivariate_normal_low_rank", (x, loc, single(64, 8), positive(64)), None),
     ]:
         ours = getattr(fd, f"{name}_log_prob")
         yield work(f"{name}_log_prob", ours, *inputs, peer=peer and ("jax.scipy", peer))
@@ -53,6 +56,19 @@ def log_probs(shrink: int) -> Iterator[Work]:
     ]:
         ours = getattr(fd, f"{name}_log_prob")
         yield work(f"{name}_log_prob", lambda k, z, f=ours, g=given: f(*g(k), logits=z), counts, x)
+    yield work(
+        "lkj_cholesky_log_prob",
+        lambda factor, a: fd.lkj_cholesky_log_prob(factor, 8, a),
+        single(shape[0], 28).then(fb.CorrCholesky().forward),
+        positive(shape[0]),
+    )
+    yield work(
+        "relaxed_one_hot_categorical_log_prob",
+        lambda x, t, z: fd.relaxed_one_hot_categorical_log_prob(x, t, logits=z),
+        x.then(jax.nn.softmax),
+        positive(shape[0]),
+        loc,
+    )
 
     def joint(w: Array, x: Array) -> Array:
         model = fd.Joint({"w": fd.LogNormal(0, 1), "x": lambda w: fd.Normal(0, w)})

@@ -16,7 +16,7 @@ from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap_pai
 from fnops.distributions._parameters import promote_families
 from fnops.distributions.combinators._joint import Joint, sum_over_parts
 from fnops.distributions.combinators._transformed_kl import have_same_links, transformed_kl
-from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
+from fnops.distributions.multivariate._multivariate_normal import VectorNormal
 
 F = TypeVar("F", bound=Callable)
 _RULES = Registry("register_kl")
@@ -97,7 +97,7 @@ def _check_same_event_shape(p: Distribution, q: Distribution) -> None:
 
 
 def _have_closed_form(p: Any, q: Any) -> bool:
-    if acts_as(p, MultivariateNormal) and acts_as(q, MultivariateNormal):
+    if acts_as(p, VectorNormal) and acts_as(q, VectorNormal):
         return True
     same_family = acts_as(p, Family) and type(p).log_prob is type(q).log_prob
     return same_family and type(p)._kl is not Family._kl

@@ -49,5 +49,5 @@ def _log_prob_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     for name, tangent in {"x": dx, **dfamily._parameters}.items():
         if not isinstance(tangent, SymbolicZero):
             term = scale_tangent(masked(inside(name), partials[name]), tangent)
-            dvalue += term.sum(-1) if event_ndims.get(name) else term
+            dvalue += term.sum(range(-ndims, 0)) if (ndims := event_ndims.get(name)) else term
     return value, dvalue

@@ -29,6 +29,8 @@ class Parameterized(Distribution):
     _requirements: ClassVar[str]
     # For each field that is a vector or a matrix, the number of its axes after the batch axes.
     _parameter_ndims: ClassVar[Mapping[str, int]] = {}
+    # True if the formulas need a scalar parameter at the rank of the others.
+    _pads_scalars: ClassVar[bool] = False
 
     def _valid(self) -> Array:
         """Where in the batch the parameters are valid."""
@@ -95,7 +97,9 @@ class Parameterized(Distribution):
     def _pad_batch_rank(self, rank: int) -> Self:
         """A copy whose parameters, other than scalars, have `rank` batch axes."""
         padded = {
-            name: _pad_unless_scalar(x, rank - len(self._batch_shape_of(name)))
+            name: pad_rank(x, rank + self._parameter_ndims.get(name, 0))
+            if self._pads_scalars
+            else _pad_unless_scalar(x, rank - len(self._batch_shape_of(name)))
             for name, x in self._parameters.items()
         }
         return self._replace(**padded)

@@ -133,6 +133,17 @@ def _diagonal(size, rng):
     return {"loc": values["loc"], "scale_diag": np.diag(values["scale_tril"])}
 
 
+def _covariance(size, rng):
+    values = _cholesky(size, rng)
+    return {"loc": values["loc"], "covariance": values["scale_tril"] @ values["scale_tril"].T}
+
+
+def _low_rank(size, rng):
+    values = _diagonal(size, rng)
+    factor = values["scale_diag"][:, None] * rng.uniform(-2, 2, (3, 2))
+    return {"loc": values["loc"], "cov_factor": factor, "cov_diag": values["scale_diag"] ** 2}
+
+
 def _gaussian(loc, factor):
     return stats.multivariate_normal(loc, stats.Covariance.from_cholesky(factor))
 
@@ -208,6 +219,18 @@ FORMS = [
         lambda loc, scale_diag: _gaussian(loc, np.diag(scale_diag)),
     ),
     Form("MultivariateNormalTriL", _cholesky, lambda loc, scale_tril: _gaussian(loc, scale_tril)),
+    Form(
+        "MultivariateNormal",
+        _covariance,
+        lambda loc, covariance: _gaussian(loc, np.linalg.cholesky((covariance + covariance.T) / 2)),
+    ),
+    Form(
+        "MultivariateNormalLowRank",
+        _low_rank,
+        lambda loc, cov_factor, cov_diag: _gaussian(
+            loc, np.linalg.cholesky(cov_factor @ cov_factor.T + np.diag(cov_diag))
+        ),
+    ),
 ]
 BY_NAME = {str(form): form for form in FORMS}
 SCALAR_FORMS = [form for form in FORMS if not form.is_vector]

@@ -162,6 +162,15 @@ INVALID = {
     "Dirichlet": {"concentration": [[1, 0, 1], [-1, 2, 1]]},
     "MultivariateNormalDiag": {"loc": [[INF, 0, 0]], "scale_diag": [[1, 0, 1], [-1, 2, 1]]},
     "MultivariateNormalTriL": {"scale_tril": [np.diag([1, 0, 1]), np.diag([-1, 1, 1])]},
+    "MultivariateNormal": {
+        "loc": [[INF, 0, 0]],
+        "covariance": [np.ones((3, 3)), 2 - np.eye(3), np.tri(3), np.diag([1, INF, 1])],
+    },
+    "MultivariateNormalLowRank": {
+        "loc": [[INF, 0, 0]],
+        "cov_factor": [np.full((3, 2), INF)],
+        "cov_diag": [[1, 0, 1], [-1, 2, 1], [1, 1, INF]],
+    },
 }
 
 

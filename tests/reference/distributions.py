@@ -16,6 +16,10 @@ OWN_AXES = {
     "dirichlet": {"x": 1, "concentration": 1},
     "multivariate_normal_diag": {"x": 1, "loc": 1, "scale_diag": 1},
     "multivariate_normal_tril": {"x": 1, "loc": 1, "scale_tril": 2},
+    "multivariate_normal": {"x": 1, "loc": 1, "covariance": 2},
+    "multivariate_normal_low_rank": {"x": 1, "loc": 1, "cov_factor": 2, "cov_diag": 1},
+    "lkj_cholesky": {"x": 2},
+    "relaxed_one_hot_categorical": {"x": 1, "logits": 1, "probs": 1},
 }
 
 
@@ -157,6 +161,44 @@ def multivariate_normal_tril(m, x, loc, scale_tril):
     return total
 
 
+@formula
+def multivariate_normal(m, x, loc, covariance):
+    """The first entry is normal, and the others are jointly normal given the first."""
+    if not len(x):
+        return 0
+    variance, rest = covariance[0][0], range(1, len(x))
+    cross = [(covariance[0][i] + covariance[i][0]) / 2 for i in range(len(x))]
+    mean = [loc[i] + cross[i] / variance * (x[0] - loc[0]) for i in rest]
+    left = [[covariance[i][j] - cross[i] * cross[j] / variance for j in rest] for i in rest]
+    return normal(m, x[0], loc[0], m.sqrt(variance)) + multivariate_normal(m, x[1:], mean, left)
+
+
+@formula
+def multivariate_normal_low_rank(m, x, loc, cov_factor, cov_diag):
+    factor = np.array(cov_factor, object)
+    return multivariate_normal(m, x, loc, factor @ factor.T + np.diag(np.array(cov_diag, object)))
+
+
+@formula
+def lkj_cholesky(m, x, dimension, concentration):
+    """With the normalizer of Lewandowski, Kurowicka and Joe (2009), their equation 16."""
+    d, total = round(dimension), 0
+    for k in range(1, d):
+        diagonal = x[k][k] / m.sqrt(sum(entry**2 for entry in x[k][: k + 1]))
+        total += (d - k - 3 + 2 * concentration) * m.log(diagonal)
+        b = concentration + (d - k - 1) / 2
+        total -= (d - k) * ((2 * b - 1) * m.log(2) + 2 * m.lgamma(b) - m.lgamma(2 * b))
+    return total
+
+
+@formula
+def relaxed_one_hot_categorical(m, x, temperature, logits=None, probs=None):
+    logs, count = [m.log(share / sum(x)) for share in x], len(x)
+    pairs = zip(_log_chances(m, logits, probs), logs, strict=True)
+    log_softmax = _log_chances(m, [log_p - temperature * log for log_p, log in pairs], None)
+    return m.lgamma(count) + (count - 1) * m.log(temperature) + sum(log_softmax) - sum(logs)
+
+
 def _trials(m, successes, failures, logits, probs):
     if probs is None:
         return -successes * m.log1p(m.exp(-logits)) - failures * m.log1p(m.exp(logits))
@@ -173,7 +215,7 @@ def _on_arrays(name):
 
     def log_prob(*args, **kwargs):
         arguments = dict(zip(function.__code__.co_varnames[1:], args, strict=False)) | kwargs
-        cores = (("()", "(d)", "(d,d)")[own.get(key, 0)] for key in arguments)
+        cores = (("()", "(d)", "(d,r)")[own.get(key, 0)] for key in arguments)
 
         def one(*values):
             return function(math, **dict(zip(arguments, values, strict=True)))

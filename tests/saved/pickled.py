@@ -38,6 +38,8 @@ def instances():
     links = [b.Affine(1.0, 2.0), b.Inverse(b.Exp()), b.Softplus(), b.Tanh(), b.Sigmoid()]
     return {
         **{str(form): form.cls(**form.parameters(lambda: 3.0, rng)) for form in FORMS},
+        "LKJCholesky": d.LKJCholesky(3, 2.0),
+        "RelaxedOneHotCategorical": d.RelaxedOneHotCategorical(0.5, probs=np.float32([0.2, 0.8])),
         "Independent": d.Independent(normal, 1),
         "Joint": d.Joint({"x": normal}),
         "Mixture": d.Mixture(pair, [d.Normal(0.0, 1.0), d.Cauchy(1.0, 2.0)]),

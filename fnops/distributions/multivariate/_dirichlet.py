@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops import constraints
-from fnops._core.dtypes import floating, widen
+from fnops import bijectors, constraints
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus
-from fnops._special.logs import deviance, safe_log
+from fnops._special.exponentials import exp_remainder
+from fnops._special.logs import deviance, log_quotient, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
@@ -24,6 +24,11 @@ from fnops.distributions._gamma_terms import (
     partial_in_x,
     proportional_excess,
     standard_gamma_entropy,
+)
+from fnops.distributions.multivariate._shares import (
+    apply_unconstrained,
+    is_not_whole,
+    widen_shares,
 )
 
 
@@ -72,19 +77,28 @@ class Dirichlet(Family):
             - log_minus_digamma(total),
         }
 
+    def _unconstrained_log_prob(self, u: Array) -> Array:
+        size = self.event_shape[0] - 1
+        return apply_unconstrained(Dirichlet._log_density_of_reals, self, u, size)
+
+    def _log_density_of_reals(self, u: Array) -> Array:
+        # The log-det is `sum(log(x))`. With it each entry gives `-a * (r - 1 - log(r))`, where `r`
+        # is `x / mean`.
+        a, total, logs = self.concentration, self._total(), bijectors.Simplex()._log_forward(u)
+        log_r = logs - log_quotient(a, total, -self._others())
+        near = jnp.abs(log_r) < 1
+        far = total * jnp.exp(logs) - a - a * log_r
+        deviances = jnp.where(near, a * exp_remainder(masked(near, log_r)), far)
+        constant = stirling_remainder(total) - safe_log(total)
+        return (safe_log(a) - stirling_remainder(a) - deviances).sum(-1) + constant[..., 0]
+
     @property
     def event_shape(self) -> Shape:
         return self.concentration.shape[-1:]
 
     @classmethod
     def _eval_log_prob(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
-        # A half-precision `x` gets a wider tolerance, which is applied before its dtype is lost.
-        x = floating("x", x)
-        if x.ndim and x.dtype.itemsize < 4:
-            total = widen(x).sum(-1, keepdims=True)
-            off_simplex = jnp.abs(total - 1) > 4 * float(jnp.finfo(x.dtype).eps)
-            x = jnp.where(off_simplex, -1, widen(x) * safe_reciprocal(total))
-        return super()._eval_log_prob(x, **parameters)
+        return super()._eval_log_prob(widen_shares(x), **parameters)
 
     def _valid(self) -> Array:
         return is_positive(self.concentration).all(-1)
@@ -105,10 +119,7 @@ class Dirichlet(Family):
         return self.concentration / self._total()
 
     def _variance(self) -> Array:
-        a, total = self.concentration, self._total()
-        is_argmax = a > total / 2
-        others = jnp.where(is_argmax, masked(~is_argmax, a).sum(-1, keepdims=True), total - a)
-        return self._mean() * (others / total) / (total + 1)
+        return self._mean() * (self._others() / self._total()) / (self._total() + 1)
 
     def _mode(self) -> Array:
         shifted = self.concentration - 1
@@ -129,7 +140,13 @@ class Dirichlet(Family):
         return terms.sum(-1) - kl_at_equal_means(a.sum(-1), b.sum(-1), (b - a).sum(-1))
 
     def _off_simplex(self, x: Array) -> Array:
-        return jnp.abs(jnp.abs(x).sum(-1) - 1) > 1e-4
+        return is_not_whole(jnp.abs(x).sum(-1))
+
+    def _others(self) -> Array:
+        """For each concentration, the sum of the others."""
+        a, total = self.concentration, self._total()
+        is_argmax = a > total / 2
+        return jnp.where(is_argmax, masked(~is_argmax, a).sum(-1, keepdims=True), total - a)
 
     def _total(self) -> Array:
         return self.concentration.sum(-1, keepdims=True)

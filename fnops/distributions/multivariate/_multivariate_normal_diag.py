@@ -12,10 +12,11 @@ from fnops._core.shapes import broadcast_shape
 from fnops.distributions._distribution import Shape
 from fnops.distributions._events import sum_over_event
 from fnops.distributions.continuous._normal import Normal
-from fnops.distributions.multivariate._multivariate_normal import MultivariateNormal
+from fnops.distributions.multivariate._low_rank import LowRank
+from fnops.distributions.multivariate._multivariate_normal import CholeskyNormal
 
 
-class MultivariateNormalDiag(MultivariateNormal):
+class MultivariateNormalDiag(CholeskyNormal):
     """Independent normal entries along the last axis. One of the parameters may be a scalar.
 
     Examples:
@@ -59,6 +60,12 @@ class MultivariateNormalDiag(MultivariateNormal):
 
     def _cholesky(self) -> Array:
         return jnp.vectorize(jnp.diag, signature="(d)->(d,d)")(self._diagonal())
+
+    def _as_low_rank(self) -> LowRank:
+        return LowRank(jnp.zeros_like(self._diagonal())[..., None], self._diagonal())
+
+    def _squared_norms(self, rows: Array) -> Array:
+        return jnp.square(rows / self._diagonal()[..., None, :]).sum(-1)
 
     def _marginals(self) -> Normal:
         return Normal(self.loc, self.scale_diag)

@@ -16,6 +16,7 @@ SIZES, SCALE, SHAPE = (
 )
 SHARES, COUNTS = SIZES / 8, np.array([0, 2, 5], np.int32)
 LOW, HIGH, FACTOR = -3 - SCALE, 3 + SHAPE, np.diag(SCALE) + np.tril(normal(3, 3), -1) / 2
+CORRELATION_FACTOR = np.float32([[1, 0, 0], [0.6, 0.8, 0], [-2 / 7, 3 / 7, 6 / 7]])
 
 
 def family(name, *inputs, call=None, **options):
@@ -79,6 +80,15 @@ ROWS = [
     family("dirichlet", 2 * SIZES, call=lambda f, a: f(np.float32([0.125, 0.25, 0.625]), a)),
     family("multivariate_normal_diag", X, LOC, SCALE),
     family("multivariate_normal_tril", X, LOC, FACTOR),
+    family("multivariate_normal", X, LOC, FACTOR @ FACTOR.T + 3 * np.eye(3, dtype=np.float32)),
+    family("multivariate_normal_low_rank", X, LOC, FACTOR[:, :2], 2 * SCALE),
+    family("lkj_cholesky", 2 * SIZES, call=lambda f, a: f(CORRELATION_FACTOR, 3, a)),
+    family(
+        "relaxed_one_hot_categorical",
+        X,
+        2 * SCALE[0],
+        call=lambda f, z, t: f(np.float32([0.125, 0.25, 0.625]), t, logits=z),
+    ),
     composed(
         "distributions.Independent",
         lambda x, loc: fd.Independent(fd.Logistic(loc, 1), 1).log_prob(x),
