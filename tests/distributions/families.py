@@ -343,6 +343,15 @@ def exact_gradient(form, case, name):
     return gradient
 
 
+@mpmath.workdps(80)
+def precise_value_and_gradient(function, point):
+    """Of a function that takes a list of mpmath's numbers."""
+    point = np.array([mpmath.mpf(x) for x in point])
+    steps = np.eye(len(point), dtype=int) * mpmath.mpf(10) ** -25
+    slopes = [(function(list(point + h)) - function(list(point - h))) / sum(2 * h) for h in steps]
+    return float(function(list(point))), np.array(slopes, float)
+
+
 def relative_errors(actual, truth, floor=1.0):
     """`|error| / max(floor, |truth|)`, and infinite for a result that is not finite."""
     errors = np.abs(np.asarray(actual, np.float64) - truth) / np.maximum(floor, np.abs(truth))

@@ -25,11 +25,7 @@ from fnops.distributions._gamma_terms import (
     proportional_excess,
     standard_gamma_entropy,
 )
-from fnops.distributions.multivariate._shares import (
-    apply_unconstrained,
-    is_not_whole,
-    widen_shares,
-)
+from fnops.distributions.multivariate._shares import apply_unconstrained, is_not_whole, widen_shares
 
 
 class Dirichlet(Family):

@@ -34,11 +34,7 @@ from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import clip_positive, relative_log_gamma, scaled_exp
 from fnops.distributions._noise import normal
 from fnops.distributions.multivariate._dirichlet import Dirichlet
-from fnops.distributions.multivariate._shares import (
-    apply_unconstrained,
-    is_not_whole,
-    widen_shares,
-)
+from fnops.distributions.multivariate._shares import apply_unconstrained, is_not_whole, widen_shares
 
 
 class LKJCholesky(Family):
@@ -75,11 +71,11 @@ class LKJCholesky(Family):
         return jnp.where(jnp.isnan(x).any((-2, -1)), x.sum((-2, -1)), value)
 
     def _partials(self, x: Array) -> Partials:
-        power = 2 * (self._rows()[0] - 1)
-        power = jnp.concatenate([jnp.zeros_like(self.concentration)[..., None], power], -1)
+        power = _with_first_row(2 * (self._rows()[0] - 1), 0)
         diagonal, rest, total = _row_squares(x)
-        pole = masked(is_zero(diagonal) & (power != 0), jnp.where(power > 0, jnp.inf, -jnp.inf))
-        on_diagonal = power * rest / total * safe_reciprocal(diagonal) + pole
+        pole = jnp.where(power > 0, jnp.inf, -jnp.inf).astype(x.dtype)
+        on_diagonal = power * rest / total * safe_reciprocal(diagonal)
+        on_diagonal = jnp.where(is_zero(diagonal) & (power != 0), pole, on_diagonal)
         below = -(power / total)[..., None] * jnp.tril(x, -1)
         return {
             "x": jnp.where(self._eye(), on_diagonal[..., None], below),
@@ -127,7 +123,7 @@ class LKJCholesky(Family):
         return constraints.corr_cholesky
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        # A row is the direction of `k` normal draws and the root of a chi-square with `2 b` degrees.
+        # A row is the direction of `k` normal draws and the root of twice a Gamma(b) draw.
         normal_key, gamma_key = jax.random.split(key)
         b, _ = self._rows()
         logs = relative_log_gamma(gamma_key, b, (*shape, self.dimension - 1))
@@ -171,7 +167,9 @@ class LKJCholesky(Family):
     def _log_normalizer(self) -> Array:
         """The sum of `lgamma(b + k / 2) - lgamma(b) - k / 2 * log(pi)` over the rows."""
         b, half = self._rows()
-        return (lgamma_difference(b + half, b, half) + half * (safe_log(b) - math.log(math.pi))).sum(-1)
+        return (
+            lgamma_difference(b + half, b, half) + half * (safe_log(b) - math.log(math.pi))
+        ).sum(-1)
 
     def _mean_log_squares(self) -> Array:
         """`digamma(b) - digamma(b + k / 2)`, the mean of `_log_squared_diagonal`."""

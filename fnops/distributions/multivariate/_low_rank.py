@@ -1,10 +1,10 @@
 """Covariances that are a diagonal plus `r` columns, at a cost of `O(d r**2)`.
 
 Let `A` be the factor with each row divided by its scale, and `y` a vector divided likewise.
-Woodbury's identity gives the squared norm as `|y|**2` less a term that is almost as large, and needs
-`I + A.T @ A`, in which a large `A` swamps the `I`. Least squares does without both. The squared norm
-is the least `|y - A @ z|**2 + |z|**2` over all `z`, and so is what remains of `[y, 0]` after a
-projection onto the columns of `[A, I]`, stacked.
+Woodbury's identity gives the squared norm as `|y|**2` less a term that is almost as large, and
+needs `I + A.T @ A`, in which a large `A` swamps the `I`. Least squares does without both. The
+squared norm is the least `|y - A @ z|**2 + |z|**2` over all `z`, and so is what remains of `[y, 0]`
+after a projection onto the columns of `[A, I]`, stacked.
 """
 
 import math
@@ -55,7 +55,9 @@ class LowRank(NamedTuple):
         # explains almost alone. The leverages add up to less than the rank, so few are above 1/2.
         size, rank = other.factor.shape[-2:]
         chosen = lax.top_k(lax.stop_gradient(leverage), min(size, 2 * rank))[1][..., None]
-        is_chosen = chosen == lax.broadcasted_iota(jnp.int32, (*chosen.shape[:-1], size), ratio.ndim)
+        is_chosen = chosen == lax.broadcasted_iota(
+            jnp.int32, (*chosen.shape[:-1], size), ratio.ndim
+        )
         axes = self.scale[..., None, :] * is_chosen.astype(ratio.dtype)
         terms = jnp.where(is_chosen.any(-2), log_quotient(other.scale, self.scale) - 0.5, terms)
         trace = q.squared_norms(axes).sum(-1) + q.squared_norms(self.factor.mT).sum(-1)

@@ -58,7 +58,9 @@ class VectorNormal(Family):
         offset = self.loc - other.loc
         offset = jnp.broadcast_to(offset, _batch_of(offset, of_covariances.ndim) + self.event_shape)
         kl = of_covariances + other._squared_norms(offset[..., None, :])[..., 0] / 2
-        return with_precise_value(kl, jnp.zeros_like(kl), kl < 0)  # Only rounding makes it negative.
+        return with_precise_value(
+            kl, jnp.zeros_like(kl), kl < 0
+        )  # Only rounding makes it negative.
 
 
 class CholeskyNormal(VectorNormal):

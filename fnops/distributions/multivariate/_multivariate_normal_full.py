@@ -49,7 +49,9 @@ class MultivariateNormal(CholeskyNormal):
 
     def _valid(self) -> Array:
         scales = jnp.sqrt(self._variance())
-        asymmetry = (self.covariance - self.covariance.mT) / scales[..., None] / scales[..., None, :]
+        asymmetry = (
+            (self.covariance - self.covariance.mT) / scales[..., None] / scales[..., None, :]
+        )
         return super()._valid() & (jnp.abs(asymmetry) <= _MAX_ASYMMETRY).all((-2, -1))
 
     def _variance(self) -> Array:
@@ -65,8 +67,8 @@ def multivariate_normal_log_prob(x: ArrayLike, loc: ArrayLike, covariance: Array
     """`-((x - loc) @ inverse(C) @ (x - loc) + log(det(2 pi C))) / 2`.
 
     `C` is `(covariance + covariance.T) / 2`, so the gradient in `covariance` is symmetric. One that
-    is plainly not symmetric, or not positive definite, gives NaN. In float32 the error is about 1e-7
-    times the condition number of the correlation matrix, whatever the variances are.
+    is plainly not symmetric, or not positive definite, gives NaN. In float32 the error is about
+    1e-7 times the condition number of the correlation matrix, whatever the variances are.
 
     Examples:
         >>> value = fnops.distributions.multivariate_normal_log_prob([1, 0], 0, [[2, 1], [1, 2]])

@@ -20,9 +20,9 @@ from fnops.distributions.multivariate._multivariate_normal import VectorNormal
 class MultivariateNormalLowRank(VectorNormal):
     """The normal distribution whose covariance is `cov_factor @ cov_factor.T + diag(cov_diag)`.
 
-    `cov_factor` has shape `(..., d, r)`. `loc` and `cov_diag` have shape `(..., d)`, or are scalars.
-    Every method costs `O(d r**2)` at most, and so does `kl_divergence` unless the other side has a
-    dense covariance.
+    `cov_factor` has shape `(..., d, r)`. `loc` and `cov_diag` have shape `(..., d)`, or are
+    scalars. Every method costs `O(d r**2)` at most, and so does `kl_divergence` unless the other
+    side has a dense covariance.
 
     Examples:
         >>> d = fnops.distributions.MultivariateNormalLowRank(0.0, [[1.0], [2.0]], 0.5)

@@ -21,11 +21,7 @@ from fnops.distributions._family import Partials
 from fnops.distributions._noise import gumbel
 from fnops.distributions._parameters import promote_families
 from fnops.distributions.discrete._many_outcomes import CLASS_REQUIREMENTS, ManyOutcomes
-from fnops.distributions.multivariate._shares import (
-    apply_unconstrained,
-    is_not_whole,
-    widen_shares,
-)
+from fnops.distributions.multivariate._shares import apply_unconstrained, is_not_whole, widen_shares
 
 
 class RelaxedOneHotCategorical(ManyOutcomes):
