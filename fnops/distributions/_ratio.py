@@ -32,9 +32,10 @@ _RULES = Registry("register_log_prob_ratio")
 def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
     """`p.log_prob(x) - q.log_prob(y)`, without the cancellation.
 
-    Two Normal, HalfNormal, MultivariateNormalDiag, Laplace, Exponential, Gamma, Poisson, Bernoulli,
-    Binomial or Categorical have a closed form, whose error shrinks with the change. (The last three
-    need both as `logits` or both as `probs`.) Other pairs are subtracted entry by entry, before
+    Two Normal, HalfNormal, MultivariateNormalDiag, Laplace, HalfCauchy, Exponential, Gamma, Pareto,
+    Weibull, VonMises, Poisson, NegativeBinomial2, OrderedLogistic, Bernoulli, Binomial, Geometric
+    or Categorical have a closed form, whose error shrinks with the change. (The last four need both
+    as `logits` or both as `probs`.) Other pairs are subtracted entry by entry, before
     `Independent`, `Transformed`, `Sharded` or `Joint` adds anything up.
 
     Examples:

@@ -3,32 +3,31 @@
 import math
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_above_zero
+from fnops._special.log_space import LogTails
 from fnops._special.logistic import softplus
 from fnops._special.logs import log_quotient, safe_log
 from fnops.distributions._distribution import Shape
-from fnops.distributions._family import Family, Partials
-from fnops.distributions._gamma_sampling import scaled_exp
+from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform
-from fnops.distributions._parameters import apply_per_event
 from fnops.distributions.continuous._cauchy import Cauchy
+from fnops.distributions.continuous._log_scale import LogScale
+
+_LOG_SMALL_ANGLE = -20.0  # Below its exponential, an angle equals its tangent in every dtype.
 
 
-class HalfCauchy(Family):
+class HalfCauchy(LogScale):
     """The absolute value of a draw from `Cauchy(0, scale)`. Its mean and variance are infinite.
 
     Examples:
         >>> print(fnops.distributions.HalfCauchy(5.0).cdf(5.0))
         0.5
     """
-
-    scale: Array
 
     _requirements = "`scale` must be above 0"
     _scales_with_x = ("scale",)
@@ -45,8 +44,9 @@ class HalfCauchy(Family):
     def _partials(self, x: Array) -> Partials:
         return self._unfolded()._partials(x)
 
-    def _unconstrained_log_prob(self, u: Array) -> Array:
-        return _log_prob_of_log(self, u)
+    def _unconstrained_log_density(self, u: Array) -> Array:
+        z = 2 * (u - safe_log(self.scale))
+        return math.log(2 / math.pi) - (softplus(z) + softplus(-z)) / 2
 
     def _valid(self) -> Array:
         return is_above_zero(self.scale)
@@ -74,18 +74,29 @@ class HalfCauchy(Family):
     def _cdf(self, x: Array) -> Array:
         return jnp.arctan2(x, self.scale) * (2 / math.pi)
 
-    def _log_cdf(self, x: Array) -> Array:
-        return _log_angle(x, self.scale)
-
-    def _log_survival(self, x: Array) -> Array:
-        return _log_angle(self.scale, x)
+    def _tails(self, x: Array) -> LogTails:
+        # The smaller tail is an angle over pi / 2. Its tangent is `x / scale` or `scale / x`.
+        is_lower, log_ratio = x < self.scale, log_quotient(x, self.scale)
+        log_tangent = jnp.where(is_lower, log_ratio, -log_ratio)
+        tangent = jnp.exp(jnp.maximum(log_tangent, _LOG_SMALL_ANGLE))
+        log_tail = log_tangent + jnp.log(jnp.arctan(tangent) / tangent * (2 / math.pi))
+        return LogTails.of_one(is_lower, log_tail)
 
     def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
-        is_lower = log_cdf < log_survival
-        log_angle = jnp.where(is_lower, log_cdf, log_survival) + math.log(math.pi / 2)
-        angle = jnp.exp(jnp.maximum(log_angle, -20))  # Below this, the tangent equals the angle.
+        tails = LogTails(log_cdf, log_survival)
+        log_angle = tails.smaller + math.log(math.pi / 2)
+        angle = jnp.exp(jnp.maximum(log_angle, _LOG_SMALL_ANGLE))
         log_tangent = log_angle + jnp.log(jnp.tan(angle) / angle)
-        return scaled_exp(self.scale, jnp.where(is_lower, log_tangent, -log_tangent))
+        return self._from_log_ratio(jnp.where(tails.is_lower_half, log_tangent, -log_tangent))
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        # The density is proportional to `scale / (x**2 + scale**2)`.
+        radius = jnp.hypot(y, other.scale)
+        pairs = (x, y), (self.scale, other.scale)
+        changes = [(a - b) / radius * ((a + b) / radius) for a, b in pairs]
+        is_small = sum(map(jnp.abs, changes)) < 0.5
+        from_radius = jnp.where(is_small, -jnp.log1p(sum(changes)), jnp.nan)
+        return [log_quotient(self.scale, other.scale), from_radius]
 
     def _kl(self, other: Self) -> Array:
         return self._unfolded()._kl(other._unfolded())
@@ -105,21 +116,3 @@ def half_cauchy_log_prob(x: ArrayLike, scale: ArrayLike) -> Array:
         -1.1447
     """
     return HalfCauchy._eval_log_prob(x, scale=scale)
-
-
-@jax.jit
-def _log_prob_of_log(family: HalfCauchy, u: Array) -> Array:
-    def formula(d: HalfCauchy, u: Array) -> Array:
-        z = 2 * (u - safe_log(d.scale))
-        return math.log(2 / math.pi) - (softplus(z) + softplus(-z)) / 2
-
-    return apply_per_event(formula, family, u)
-
-
-def _log_angle(y: Array, x: Array) -> Array:
-    """`log(arctan(y / x) / (pi / 2))` for positive numbers, whose quotient may be out of range."""
-    is_steep = y > x
-    log_tangent = log_quotient(jnp.where(is_steep, x, y), jnp.where(is_steep, y, x))
-    tangent = jnp.exp(jnp.maximum(log_tangent, -20))  # Below this, the angle equals the tangent.
-    log_smaller = log_tangent + jnp.log(jnp.arctan(tangent) / tangent * (2 / math.pi))
-    return jnp.where(is_steep, jnp.log1p(-jnp.exp(log_smaller)), log_smaller)

@@ -13,10 +13,19 @@ from fnops._core.op import op
 from fnops._core.shapes import broadcast_shape
 from fnops._core.values import is_above_zero, masked, nan_unless
 from fnops._special.arithmetic import fraction, safe_reciprocal
-from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient, unit_deviance
+from fnops._special.exact import no_reassociate, product_difference
+from fnops._special.log_space import LogTails
+from fnops._special.logs import (
+    deviance,
+    is_zero,
+    log_and_deviance,
+    log_quotient,
+    safe_log,
+    unit_deviance,
+)
 from fnops._special.rising import digamma_step_remainder, log_multiset_remainder
 from fnops._special.series import by_precision
-from fnops._special.stirling import log_minus_digamma
+from fnops._special.stirling import lgamma_difference, log_minus_digamma
 from fnops._special.tails import beta_tail
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
@@ -61,9 +70,8 @@ class NegativeBinomial2(Family):
     def _partials(self, x: Array) -> Partials:
         mean, r = self.mean_count, self._finite_concentration()
         n, total, q = x + r, mean + r, fraction(r, mean)
-        log_ratio = log_quotient(n * fraction(mean, r), x + 1, q * (mean - x) - 1)
         return {
-            "x": log_ratio + log_minus_digamma(x + 1) - log_minus_digamma(n),
+            "x": self._log_mass_ratio(x) + log_minus_digamma(x + 1) - log_minus_digamma(n),
             "mean_count": q * jnp.where(x == 0, -1, (x - mean) * safe_reciprocal(mean)),
             "concentration": digamma_step_remainder(r, x) - unit_deviance(n, total, x - mean),
         }
@@ -108,6 +116,33 @@ class NegativeBinomial2(Family):
         tail = beta_tail(x + 1, r, p, q, q * ((mean - x) - 1))
         return tail.survival((x + r) * p * jnp.exp(self._log_prob(x)))
 
+    def _tails(self, x: Array) -> LogTails:
+        mean, r = self.mean_count, self._finite_concentration()
+        p, q = fraction(mean, r), fraction(r, mean)
+        tail = beta_tail(x + 1, r, p, q, q * ((mean - x) - 1))
+        log_density = log_quotient(x + r, mean + r) + safe_log(mean) + self._log_prob(x)
+        return LogTails.of_one(~tail.is_lower, log_density + safe_log(tail.width))
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        mean, r = other.mean_count, other._finite_concentration()
+        new_mean, new_r = self.mean_count, self._finite_concentration()
+        x_gap, r_gap = no_reassociate(x - y), no_reassociate(new_r - r)
+        from_counts = [
+            x_gap * other._log_mass_ratio(y),
+            r_gap * log_quotient(y + r, mean + r, y - mean),
+            lgamma_difference(x + new_r, y + r, x_gap + r_gap),
+            -lgamma_difference(new_r, r, r_gap),
+            -lgamma_difference(x + 1, y + 1, x_gap),
+        ]
+        # The relative changes in `p` and `q` are `shift / mean` and `-shift / r`.
+        shift = product_difference(new_mean, r, mean, new_r) / (new_mean + new_r)
+        changes, one = (shift / mean, -shift / r), jnp.ones_like(shift)
+        from_probability = [((y - mean) + x_gap) * changes[0], r_gap * changes[1]] + [
+            jnp.where(change > -0.5, -count * unit_deviance(1 + change, one, change), jnp.nan)
+            for count, change in zip((x, new_r), changes, strict=True)
+        ]
+        return from_counts + from_probability
+
     def _kl(self, other: Self) -> Array:
         ours, theirs, r = self.mean_count, other.mean_count, self._finite_concentration()
         gap = fraction(r, theirs) * (theirs - ours)
@@ -118,6 +153,11 @@ class NegativeBinomial2(Family):
             "`concentration` is equal"
         )
         return nan_unless(self.concentration == other.concentration, value, message)
+
+    def _log_mass_ratio(self, x: Array) -> Array:
+        """`log(mass(x + 1) / mass(x))`."""
+        mean, r = self.mean_count, self._finite_concentration()
+        return log_quotient((x + r) * fraction(mean, r), x + 1, fraction(r, mean) * (mean - x) - 1)
 
     def _finite_concentration(self) -> Array:
         """`concentration`, capped where the distribution is Poisson to the dtype's precision."""

@@ -1,0 +1,48 @@
+"""What the beta-binomial and Dirichlet-multinomial distributions share.
+
+Their mass is the product of `choose(a + k - 1, k)` over the classes, divided by the same for the
+totals. The logs of these factors are large and cancel. Here each class adds only deviances from its
+expected count, as in Loader's saddle-point form.
+"""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.logs import log_and_deviance, log_quotient
+from fnops._special.rising import digamma_step_remainder, log_multiset_remainder
+from fnops.distributions._cpu import divide
+
+
+class Urn(NamedTuple):
+    """The totals over all classes.
+
+    In the methods, a class has the concentration `a` and the count `k`. `surplus` is `k` minus its
+    expectation, without cancellation.
+    """
+
+    concentration: Array
+    count: Array
+
+    def class_term(self, a: Array, k: Array, surplus: Array) -> Array:
+        """A class's term in the log-mass. It must not be differentiated."""
+        total = self.concentration + self.count
+        excess = divide(self.concentration, total) * surplus
+        _, of_count = log_and_deviance((a + k) * divide(self.count, total), k, k, -excess)
+        _, of_concentration = log_and_deviance(a + k, self._expected_sum(a), a, excess)
+        return log_multiset_remainder(a, k) - (of_count + of_concentration)
+
+    def log_normalizer(self) -> Array:
+        """What the log-mass subtracts from the sum of the classes' terms."""
+        return log_multiset_remainder(self.concentration, self.count)
+
+    def partial(self, a: Array, k: Array, surplus: Array) -> Array:
+        """The derivative of the log-mass in `a`."""
+        of_totals = digamma_step_remainder(self.concentration, self.count)
+        log_ratio = log_quotient(a + k, self._expected_sum(a), surplus)
+        return log_ratio + (digamma_step_remainder(a, k) - of_totals)
+
+    def _expected_sum(self, a: Array) -> Array:
+        """The expectation of `a + k`."""
+        return a + self.count * (a * safe_reciprocal(self.concentration))
