@@ -70,7 +70,7 @@ class RelaxedOneHotCategorical(ManyOutcomes):
         scores = self._scores(logs)
         # The score of a share of 0 is infinite, and so is the only one in the softmax's sum.
         log_total = jnp.where(zeros.any(-1), masked(zeros, scores).sum(-1), self._log_sum(scores))
-        terms = scores - log_total[..., None] - masked(~zeros, log_shares)
+        terms = scores - log_total[..., None] - log_shares
         value = self._constant() + masked(self._is_possible(), terms).sum(-1)
         # Near one zero the density goes with its `_edge_power`. Near several, it may have no limit.
         power, count = self._edge_power(), zeros.sum(-1)
@@ -160,7 +160,8 @@ class RelaxedOneHotCategorical(ManyOutcomes):
 
     def _constant(self) -> Array:
         count = self._class_count()
-        return lax.lgamma(count) + (count - 1) * safe_log(self.temperature)
+        log_factorial = masked(count > 2, lax.lgamma(count))  # XLA's `lgamma(1)` is not exactly 0.
+        return log_factorial + (count - 1) * safe_log(self.temperature)
 
     def _edge_power(self) -> Array:
         return self.temperature * (self._class_count() - 1) - 1
