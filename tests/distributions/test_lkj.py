@@ -151,7 +151,6 @@ def test_statistics_and_kl():
         assert_close(kl, truth, 1e-4, atol=1e-7)
 
 
-@mpmath.workdps(500)
 def true_unconstrained(u, concentration):
     """The log-prob at `tanh` and stick-breaking, plus the log of each entry's slope."""
     x, log_det, u = mpmath.eye(4), 0, iter(u)

@@ -15,6 +15,7 @@ from fnops import distributions as fd
 from fnops.distributions._unconstraining import unconstrained_log_prob
 from tests.distributions import families as f
 from tests.distributions import programs
+from tests.distributions.test_classes import everything
 from tests.reference.distributions import FORMULAS
 from tests.support import assert_close, assert_close_normwise
 
@@ -203,3 +204,25 @@ def test_a_relaxed_unconstrained_density():
     )
     for part in slice(2), slice(2, 3), slice(3, 6):
         assert_close_normwise(gradients[:, part], truth[:, part], 1e-4, 1)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "make",
+    [lambda a: Relaxed(a, logits=LOGITS), lambda a: fd.LKJCholesky(3, a)],
+    ids=["RelaxedOneHotCategorical", "LKJCholesky"],
+)
+def test_shapes_and_dtypes_under_strict_promotion(make):
+    def run(d):
+        u = jnp.zeros(3, jnp.bfloat16)
+        scored = d.sample_and_log_prob(KEY, 2)
+        results = everything(d) | {"scored": scored[1], "u": unconstrained_log_prob(d, u)}
+        return results, jax.grad(lambda d: d.log_prob(scored[0]).sum())(d)
+
+    d = make(np.ones((5, 1), jnp.bfloat16))
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
+        results, _ = jax.eval_shape(run, d)
+    for key, result in results.items():
+        lead = (2,) * (key in ("sample", "log_prob", "ratio", "scored"))
+        event = d.event_shape * (key in ("sample", "mean", "variance", "mode"))
+        assert (result.shape, result.dtype) == ((*lead, 5, 1, *event), jnp.float32), key

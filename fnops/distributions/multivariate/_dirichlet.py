@@ -6,14 +6,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fnops import bijectors, constraints
+from fnops import constraints
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus
 from fnops._special.exponentials import exp_remainder
+from fnops._special.logistic import softplus
 from fnops._special.logs import deviance, log_quotient, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
+from fnops.bijectors._simplex import _logits
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import clip_positive, relative_log_gamma
@@ -78,9 +80,17 @@ class Dirichlet(Family):
         return apply_unconstrained(Dirichlet._log_density_of_reals, self, u, size)
 
     def _log_density_of_reals(self, u: Array) -> Array:
-        # The log-det is `sum(log(x))`. With it each entry gives `-a * (r - 1 - log(r))`, where `r`
-        # is `x / mean`.
-        a, total, logs = self.concentration, self._total(), bijectors.Simplex()._log_forward(u)
+        # Each entry of `u` splits what is left between one share and the later ones. The splits are
+        # independent, and scoring each alone keeps a large one out of the others' gradients.
+        a, logits = self.concentration, _logits(u)
+        later = lax.cumsum(a[..., 1:], a.ndim - 1, reverse=True)
+        splits = Dirichlet(jnp.stack([a[..., :-1], later], -1))
+        return splits._log_density_of_logs(-softplus(jnp.stack([-logits, logits], -1))).sum(-1)
+
+    def _log_density_of_logs(self, logs: Array) -> Array:
+        """The log-density plus `sum(logs)`, at `x = exp(logs)`."""
+        # Each entry gives `-a * (r - 1 - log(r))`, where `r` is `x / mean`.
+        a, total = self.concentration, self._total()
         log_r = logs - log_quotient(a, total, -self._others())
         near = jnp.abs(log_r) < 1
         far = total * jnp.exp(logs) - a - a * log_r

@@ -76,9 +76,11 @@ class CholeskyNormal(VectorNormal):
 
     def _log_prob(self, x: Array) -> Array:
         outside = jnp.abs(x).sum(-1) == jnp.inf  # A sum is faster than `any`.
-        z = whiten(self._cholesky(), masked(~jnp.isinf(x), x) - self.loc)
-        constant = (safe_log(self._diagonal()) + LOG_SQRT_2PI).sum(-1)
-        return jnp.where(outside, -jnp.inf, (-0.5 * z * z).sum(-1) - constant)
+        value = self._centred_log_density(masked(~jnp.isinf(x), x) - self.loc)
+        return jnp.where(outside, -jnp.inf, value)
+
+    def _centred_log_density(self, offset: Array) -> Array:
+        return log_density_of_whitened(whiten(self._cholesky(), offset), self._diagonal())
 
     def _valid(self) -> Array:
         return (jnp.isfinite(self.loc) & is_above_zero(self._diagonal())).all(-1)
@@ -118,6 +120,11 @@ class CholeskyNormal(VectorNormal):
                 f"`loc` has shape {self.loc.shape} and `{name}` {shape}; "
                 "pass (..., d) and (..., d, d)"
             )
+
+
+def log_density_of_whitened(z: Array, diagonal: Array) -> Array:
+    """The log-density at `loc + factor @ z`, given the diagonal of that Cholesky factor."""
+    return (-0.5 * z * z).sum(-1) - (safe_log(diagonal) + LOG_SQRT_2PI).sum(-1)
 
 
 def _batch_of(vectors: Array, rank: int) -> Shape:

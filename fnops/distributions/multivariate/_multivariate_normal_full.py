@@ -1,14 +1,24 @@
 """The multivariate normal distribution, given by its covariance."""
 
+import functools
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.op import op
+from fnops._sharding.varying import unify_varying
 from fnops.distributions._distribution import Shape
-from fnops.distributions.multivariate._multivariate_normal import CholeskyNormal
+from fnops.distributions.multivariate._multivariate_normal import (
+    CholeskyNormal,
+    log_density_of_whitened,
+    whiten,
+)
 
 # Two mirrored correlations may differ by this much, as they do after a product in bfloat16.
 _MAX_ASYMMETRY = 0.01
@@ -39,6 +49,9 @@ class MultivariateNormal(CholeskyNormal):
 
     def log_prob(self, x: ArrayLike) -> Array:
         return multivariate_normal_log_prob(x, self.loc, self.covariance)
+
+    def _centred_log_density(self, offset: Array) -> Array:
+        return _log_density(*unify_varying((offset, self.covariance)))
 
     @property
     def event_shape(self) -> Shape:
@@ -76,3 +89,34 @@ def multivariate_normal_log_prob(x: ArrayLike, loc: ArrayLike, covariance: Array
         -2.7205
     """
     return MultivariateNormal._eval_log_prob(x, loc=loc, covariance=covariance)
+
+
+def _plain_log_density(offset: Array, covariance: Array) -> Array:
+    factor = jnp.linalg.cholesky(covariance)
+    return log_density_of_whitened(whiten(factor, offset), jnp.diagonal(factor, 0, -2, -1))
+
+
+_log_density = custom_jvp(_plain_log_density)
+
+
+@functools.partial(_log_density.defjvp, symbolic_zeros=True)
+def _log_density_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The partial in `C` is `(outer(a, a) - inverse(C)) / 2`, where `C @ a = offset`.
+
+    That takes one triangular solve, where the derivative of the factorization would take several.
+    """
+    (offset, covariance), (doffset, dcovariance) = primals, tangents
+    if isinstance(dcovariance, SymbolicZero):
+        return jax.jvp(lambda offset: _plain_log_density(offset, covariance), (offset,), (doffset,))
+    einsum = functools.partial(jnp.einsum, precision="highest")
+    factor = jnp.linalg.cholesky(covariance)
+    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+    inverse_t = solve_triangular(*unify_varying((factor, identity)), trans="T", lower=True)
+    z = einsum("...ij,...i->...j", inverse_t, offset)
+    a = einsum("...ij,...j->...i", inverse_t, z)
+
+    half_change = (dcovariance + dcovariance.mT) / 4
+    pull = einsum("...ij,...j->...i", half_change, a)
+    pull = pull if isinstance(doffset, SymbolicZero) else pull - doffset
+    trace = (einsum("...ik,...jk->...ij", inverse_t, inverse_t) * half_change).sum((-2, -1))
+    return log_density_of_whitened(z, jnp.diagonal(factor, 0, -2, -1)), (a * pull).sum(-1) - trace
