@@ -36,7 +36,7 @@ def positional(library: Any, names: dict[str, str]) -> Callable:
             named = {n: parameters[n] for n in order if n in by_name}
             if library is distrax and "scale_tril" in named:
                 named = {"scale_tri": named["scale_tril"]}
-            x = x.astype(jnp.int32) if form.name == "Categorical" else x
+            x = x.astype(jnp.int32) if form.name in ("Categorical", "OrderedLogistic") else x
             return cls(*(parameters[n] for n in order if n not in by_name), **named).log_prob(x)
 
         return log_prob

@@ -29,12 +29,19 @@ def log_probs(shrink: int) -> Iterator[Work]:
         ("cauchy", (x, loc, a), stats.cauchy.logpdf),
         ("gumbel", (x, loc, a), None),  # That of jax.scipy has no gradient in its scale.
         ("student_t", (x, b, loc, a), stats.t.logpdf),
+        ("half_cauchy", (size, a), None),
+        ("half_student_t", (size, b, a), None),
+        ("weibull", (size, a, b), None),
+        ("pareto", (high, a, p), lambda x, a, scale: stats.pareto.logpdf(x, a, scale=scale)),
+        ("von_mises", (x, loc, a), lambda x, loc, kappa: stats.vonmises.logpdf(x - loc, kappa)),
         ("uniform", (x, low, high), None),
         ("exponential", (size, a), None),
         ("gamma", (size, a, b), lambda x, a, rate: stats.gamma.logpdf(x, a, scale=1 / rate)),
         ("inverse_gamma", (size, a, b), None),
         ("beta", (p, a, b), stats.beta.logpdf),
         ("poisson", (counts, a), stats.poisson.logpmf),
+        ("negative_binomial2", (counts, a, b), None),
+        ("ordered_logistic", (counts, x, shares(9).then(jnp.cumsum)), None),
         ("dirichlet", (x.then(jax.nn.softmax), a), None),
         ("multivariate_normal_diag", (x, loc, a), None),
         (
@@ -52,6 +59,7 @@ def log_probs(shrink: int) -> Iterator[Work]:
         ("categorical", lambda k: (k[:, 0],)),
         ("binomial", lambda k: (k, 10)),
         ("negative_binomial", lambda k: (k, 10)),
+        ("geometric", lambda k: (k,)),
         ("multinomial", lambda k: (k, k.sum(1))),
     ]:
         ours = getattr(fd, f"{name}_log_prob")
@@ -69,6 +77,16 @@ def log_probs(shrink: int) -> Iterator[Work]:
         positive(shape[0]),
         loc,
     )
+
+    def beta_binomial(k: Array, a: Array, b: Array) -> Array:
+        return fd.beta_binomial_log_prob(k, 10, a, b)
+
+    def dirichlet_multinomial(k: Array, a: Array) -> Array:
+        return fd.dirichlet_multinomial_log_prob(k, k.sum(1), a)
+
+    peer = "jax.scipy", lambda k, a, b: stats.betabinom.logpmf(k, 10, a, b)
+    yield work("beta_binomial_log_prob", beta_binomial, counts, a, b, peer=peer)
+    yield work("dirichlet_multinomial_log_prob", dirichlet_multinomial, counts, a)
 
     def joint(w: Array, x: Array) -> Array:
         model = fd.Joint({"w": fd.LogNormal(0, 1), "x": lambda w: fd.Normal(0, w)})
@@ -120,7 +138,11 @@ def cdfs_and_samplers(shrink: int) -> Iterator[Work]:
         ("Binomial", lambda k, p: fd.Binomial(10, probs=p).cdf(k), (counts, p)),
     ]:
         yield work(f"{name}.cdf, 1 M", ours, *inputs, most_kernels=60)
-    for name, family in ("Gamma", lambda a: fd.Gamma(a, 1)), ("Dirichlet", fd.Dirichlet):
+    for name, family in [
+        ("Gamma", lambda a: fd.Gamma(a, 1)),
+        ("Dirichlet", fd.Dirichlet),
+        ("VonMises", lambda a: fd.VonMises(0, a)),
+    ]:
         yield work(f"{name}.sample, 1 M", lambda key, a, f=family: f(a).sample(key), KEY, a)
     for name, family, parameter, most in [
         ("Poisson.sample, 1 M", fd.Poisson, a, None),

@@ -30,12 +30,13 @@ class NoClosedFormError(NotImplementedError, TypeError, ValueError):
 def kl_divergence(p: Any, q: Any) -> Array:
     """The expectation under `p` of `p.log_prob(x) - q.log_prob(x)`, in closed form.
 
-    It exists for two of one family other than Logistic and StudentT, and between the multivariate
-    normals. It passes through `Independent`, `Sharded`, a `Joint` without parents, and two
-    `Transformed` with equal bijectors. Their first `Affine` links may differ if the base is Normal,
+    It exists between the multivariate normals, and for two of one family other than Logistic,
+    StudentT, HalfStudentT, BetaBinomial, DirichletMultinomial and RelaxedOneHotCategorical. It
+    passes through `Independent`, `Sharded`, a `Joint` without parents, and two `Transformed` with
+    equal bijectors. Their first `Affine` links may differ if the base is Normal,
     MultivariateNormalDiag, Laplace or Cauchy. A gradient in any other parameter of a bijector
     raises, unless both were built from one bijector. Families with a `total_count` need equal
-    counts.
+    counts, and two NegativeBinomial2 equal concentrations.
 
     Raises:
         NotImplementedError: For any other pair, unless `register_kl` has added it.

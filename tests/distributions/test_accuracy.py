@@ -34,6 +34,7 @@ def test_values_and_gradients(form):
 
 # Between them, these use every series and quadrature whose length depends on the dtype.
 WITH_SERIES = ["LogNormal", "TruncatedNormal", "StudentT", "Gamma", "InverseGamma", "Poisson"]
+WITH_SERIES += ["VonMises", "NegativeBinomial2"]
 WITH_SERIES += ["Binomial logits", "NegativeBinomial probs", "Multinomial logits", "Dirichlet"]
 
 
@@ -52,9 +53,10 @@ def test_values_and_gradients_without_the_cpus_tuning(form):
         check_values_and_gradients(form)
 
 
-@pytest.mark.parametrize(
-    "form", f.named("Gamma", "InverseGamma", "Beta", "StudentT", "Poisson", "Dirichlet"), ids=str
-)
+WIDE = ["Gamma", "InverseGamma", "Beta", "StudentT", "Poisson", "Dirichlet", "NegativeBinomial2"]
+
+
+@pytest.mark.parametrize("form", f.named(*WIDE), ids=str)
 def test_parameters_far_beyond_the_promised_range(form):
     cases = f.cases(form, 25, (1e-4, 1e9))
     values, _ = programs.log_prob_and_gradients(form, f.stacked(cases))
@@ -78,6 +80,11 @@ HARD = {
     ],
     "StudentT": [(1, 1e8, 0, 1, -1.418939), (1, INF, 0, 1, -1.418939), (1e20, 3, 0, 1, -183.0105)],
     "Cauchy": [(3e38, 0, 0.1, -180.6410)],
+    "HalfCauchy": [(3e38, 0.1, -179.9479)],
+    "HalfStudentT": [(1, INF, 1, -0.7257914)],
+    "Weibull": [(3e38, 3e37, 1, -INF), (2e-38, 2, 1e6, -113.7429)],
+    "Pareto": [(3e38, 0.1, 1e-30, -106.6680)],
+    "VonMises": [(0, 0, 3e38, 43.37948), (1, 0, 0, -1.837877)],
     "TruncatedNormal": [
         (1e5, 0, 1, 1e5, INF, 11.512925),
         (-1e5, 0, 1, -INF, -1e5, 11.512925),
@@ -102,6 +109,21 @@ HARD = {
         (1, 2, -300, -299.3069),
         (1, 2, 300, -599.3069),
     ],
+    "NegativeBinomial2": [
+        (1e8, 1e8, 1e20, -10.12928),
+        (3, 2, INF, -1.712318),
+        (1, 0, 2, -INF),
+        (5, 1e37, 0.01, -7.092014),
+    ],
+    "Geometric logits": [(1, INF, -INF), (2, -300, -300), (2, 300, -600)],
+    "BetaBinomial": [(5, 10, 1e20, 1e20, -1.402043), (0, 10, 1e-20, 1e-20, -0.693147)],
+    "OrderedLogistic": [
+        (1, 1e4, [0, 1e-9, 1], -10020.72),
+        (1, -1e4, [0, 1e-9, 1], -10020.72),
+        (3, 50, [0, 1, 29], -7.58256e-10),
+        (2, 1e4, [0, 1e4, 1e4 + 2**-10], -8.317766),
+    ],
+    "DirichletMultinomial": [([1, 1, 0, 0], 2, [1e20] * 4, -2.079442), ([0] * 4, 0, [1] * 4, 0)],
     "Categorical logits": [
         (0, [INF, 0, INF, -INF], -0.693147),
         (1, [INF, 0, INF, -INF], -INF),

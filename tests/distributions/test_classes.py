@@ -113,6 +113,12 @@ MISTAKES = [
         r"normal_log_prob: .*`x` \(3,\)",
     ),
     (lambda: fd.Normal(0, [1, 1]).cdf([1, 2, 3]), ValueError, r"Normal.cdf: .*`x` \(3,\)"),
+    (
+        lambda: fd.OrderedLogistic(0, 1),
+        ValueError,
+        "OrderedLogistic: `cutpoints` .*one entry fewer",
+    ),
+    (lambda: fd.NegativeBinomial2([1, 2], [1] * 3), ValueError, r"Binomial2: .*`mean` \(2,\)"),
     (lambda: fd.Normal(None, 1), TypeError, "Normal: `loc` is None"),
     (lambda: fd.Normal(1j, 1), TypeError, "Normal: `loc` must be real"),
     (lambda: fd.Normal(0, 1).log_prob(None), TypeError, "normal_log_prob: `x`"),

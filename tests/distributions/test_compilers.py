@@ -9,7 +9,7 @@ from jax.experimental import checkify
 from fnops import bijectors as fb
 from fnops import distributions as fd
 from tests.distributions import families as f
-from tests.distributions.test_ratios import CLOSED, nudged, ratio
+from tests.distributions.test_ratios import CLOSED, nudged, of_moderate_size, ratio
 from tests.support import assert_close, assert_hard_case, with_subnormals
 
 TINY = np.float32(1e-41)
@@ -43,6 +43,7 @@ def test_ratios_with_constant_arguments(form):
     rng, cases = np.random.default_rng(0), f.cases(form, 15)
     choices = [list(cases[0]), *([name] for name in cases[0])]
     moved = [nudged(form, case, choices[i % len(choices)], rng) for i, case in enumerate(cases)]
+    moved, cases = zip(*of_moderate_size(form, list(zip(moved, cases, strict=True))), strict=True)
     first, second = f.stacked(moved), f.stacked(cases)
     constants = [({k: first[k]}, {k: second[k]}) for k in first] + [(first, {}), ({}, second)]
     constants += [tuple({k: side[k] for k in first if k != "x"} for side in (first, second))]

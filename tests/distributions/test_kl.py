@@ -18,7 +18,7 @@ from tests.distributions import families as f
 from tests.reference.distributions import distributions as true
 from tests.support import assert_close, normal
 
-NO_KL = ("Logistic", "StudentT")
+NO_KL = ("Logistic", "StudentT", "HalfStudentT", "BetaBinomial", "DirichletMultinomial")
 FORMS = [form for form in f.FORMS if form.name not in NO_KL]
 # Bernoulli and Categorical have the formulas for `probs` and for `logits`. The families with a
 # `total_count` share those, so one form of each is enough.
@@ -71,6 +71,10 @@ def comparable(form, p, q):
     """`q`, changed so that it has a finite divergence of moderate size from `p`."""
     q = q | {k: p[k] for k in ("total_count",) if k in p}
     q = q | {k: p[k] + sign for k, sign in (("low", -1), ("high", 2)) if k in p}
+    if form.name == "NegativeBinomial2":
+        q = q | {"concentration": p["concentration"]}
+    if form.name == "Pareto":
+        q = q | {"scale": p["scale"] / 1.5}
     if form.name == "Gumbel":
         q = q | {"scale": p["scale"] * 1.5}
     return jax.tree.map(f.rounded, q)
@@ -102,6 +106,7 @@ def test_gradients_and_large_parameters_against_float64(form):
     ps = f.parameter_sets(form, 20)
     rng = np.random.default_rng(0)
     free = [k for k in ps[0] if k not in ("total_count", "low", "high")]
+    free = ["mean"] if form.name == "NegativeBinomial2" else free
     qs = [
         p | {k: f.rounded(p[k] * (1 - 2e-3 * rng.random(np.shape(p[k])))) for k in free} for p in ps
     ]
@@ -152,6 +157,9 @@ def test_edges_supports_that_do_not_nest_and_invalid_parameters():
         ("Poisson", [1], [0], np.inf),
         ("Uniform", (0, 2), (0, 1), np.inf),
         ("Binomial probs", (3, 0.5), (4, 0.5), np.nan),
+        ("NegativeBinomial2", (3, 2), (3, 4), np.nan),
+        ("NegativeBinomial2", (0, np.inf), (2, np.inf), 2),
+        ("Pareto", (2, 1), (2, 3), np.inf),
         ("Normal", (0, 1), (0, -1), np.nan),
         ("Normal", (0, -1), (0, 1), np.nan),
     ]:

@@ -11,6 +11,7 @@ from scipy import stats
 from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.distributions import programs
+from tests.distributions.twins import beta_binomial, von_mises
 from tests.support import assert_close
 
 KEY, DRAWS, LEVEL = jax.random.key(0), 20_000, 1e-4
@@ -48,6 +49,14 @@ def marginals(form, parameters, draws):
     if form.name == "Multinomial":
         assert (draws.sum(-1) == twin.n).all()
         return [(x, stats.binom(twin.n, p)) for x, p in zip(draws.T, twin.p, strict=True)]
+    if form.name == "DirichletMultinomial":
+        n, a = parameters["total_count"], parameters["concentration"]
+        assert (draws.sum(-1) == n).all()
+        return [(x, beta_binomial(int(n), a[i], a.sum() - a[i])) for i, x in enumerate(draws.T)]
+    if form.name == "VonMises":
+        assert (np.abs(draws, dtype=float) <= np.pi).all()
+        offsets = np.angle(np.exp(1j * (draws - parameters["loc"])))
+        return [(offsets, von_mises(parameters["concentration"]))]
     if form.is_vector:
         white = np.linalg.solve(np.linalg.cholesky(twin.cov), (draws - twin.mean).T)
         return [(x, stats.norm()) for x in (*white, white.sum(0) / 3**0.5)]
@@ -86,6 +95,10 @@ HARD_SAMPLERS = {
         ([1e9, 2**-28], stats.binom(10**9, 2**-28)),
         ([20, 0.5], stats.binom(20, 0.5)),
     ],
+    "NegativeBinomial2": [([30, INF], stats.poisson(30))],
+    "VonMises": [([0, 0], stats.uniform(-np.pi, 2 * np.pi)), ([0, 1e20], stats.norm(0, 1e-10))],
+    "Weibull": [([1e6, 1], stats.weibull_min(1e6))],
+    "Pareto": [([1e6, 1], stats.pareto(1e6))],
     "Gamma": [([1e8, 1], stats.gamma(1e8))],
     "Beta": [([0.02, 8], stats.beta(0.02, 8))],
     "StudentT": [([INF, 0, 1], stats.norm())],
@@ -124,15 +137,19 @@ def test_many_draws_fit(form):
     check_fit_at_hard_parameters(form, 300_000)
 
 
-@pytest.mark.parametrize("form", f.named("Poisson"), ids=str)
+@pytest.mark.parametrize("form", f.named("Poisson", "Geometric probs"), ids=str)
 def test_counts_above_what_floats_resolve_are_odd_and_even(form):
-    assert 0.4 < (programs.draws(form, [{"rate": 1e9}]) % 2).mean() < 0.6
+    parameters = {"probs": 1e-8} if form.variant else {"rate": 1e9}
+    assert 0.45 < (programs.draws(form, [parameters]) % 2).mean() < 0.55
 
 
 # Each row holds parameters, and the only value that they can give.
 CERTAIN = {
     "Poisson": [([0], 0)],
     "Binomial probs": [([7, 0], 0), ([7, 1], 7), ([0, 0.5], 0)],
+    "NegativeBinomial2": [([0, 2], 0)],
+    "Geometric probs": [([1], 0)],
+    "BetaBinomial": [([0, 2, 3], 0)],
     "Categorical logits": [([[0, INF, 0, 0]], 1)],
     "Multinomial probs": [([5, [0, 1, 0, 0]], [0, 5, 0, 0])],
     "Multinomial logits": [([5, [-INF, 0, -INF, -INF]], [0, 5, 0, 0])],
@@ -151,7 +168,7 @@ def test_a_gamma_draw_keeps_its_quantile_as_the_parameters_move():
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", ["InverseGamma", "TruncatedNormal"])
+@pytest.mark.parametrize("name", ["InverseGamma", "TruncatedNormal", "HalfCauchy"])
 def test_a_draw_keeps_its_quantile_as_the_parameters_move(name):
     check_quantiles_stay(name)
 
@@ -178,8 +195,9 @@ def check_quantiles_stay(name):
             assert_close(gradients[key][i], truth, 2e-3, atol=2e-4 * (name == "TruncatedNormal"))
 
 
-# The tests above or test_draw_gradients.py check the gradients of these.
+# The tests above, test_draw_gradients.py or test_von_mises.py check the gradients of these.
 TESTED_ELSEWHERE = ("Cauchy", "Gamma", "InverseGamma", "TruncatedNormal", "Beta")
+TESTED_ELSEWHERE += ("HalfCauchy", "VonMises")
 
 
 @pytest.mark.extended

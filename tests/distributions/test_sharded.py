@@ -186,6 +186,7 @@ OTHER_FORMS = (
     "Bernoulli probs",
     "Binomial logits",
     "NegativeBinomial probs",
+    "Geometric logits",
     "Categorical logits",
     "Multinomial probs",
 )

@@ -14,6 +14,7 @@ from tests.distributions import programs
 from tests.support import assert_close, assert_hard_case
 
 NO_ENTROPY = ("Poisson", "Binomial", "NegativeBinomial", "Multinomial")
+NO_ENTROPY += ("NegativeBinomial2", "BetaBinomial", "DirichletMultinomial")
 INF, NAN = np.inf, np.nan
 
 
@@ -31,6 +32,12 @@ def scipy_statistics(form, parameters):
             result["mean"] = np.nan  # SciPy says infinite.
         if form.name == "InverseGamma" and parameters["concentration"] <= 2:
             result["variance"] = np.inf
+        if form.name == "VonMises":
+            result["mean"] = np.angle(np.exp(1j * mean))
+        if form.name == "Weibull":  # SciPy's variance cancels.
+            with mpmath.workdps(40):
+                first, second = (mpmath.gamma(1 + n / mpmath.mpf(twin.args[0])) for n in (1, 2))
+                result["variance"] = float(second - first**2) * parameters["scale"] ** 2
         if form.name == "TruncatedNormal":  # SciPy's is NaN at an infinite bound.
             twin = form.twin(**{k: np.clip(v, -1e8, 1e8) for k, v in parameters.items()})
         return result if form.name in NO_ENTROPY else result | {"entropy": twin.entropy()}
@@ -57,7 +64,7 @@ def test_moments_far_in_a_tail_and_in_a_narrow_range(form):
 
 
 @pytest.mark.parametrize(
-    "form", [x for x in f.FORMS if x.name not in ("Uniform", "Multinomial")], ids=str
+    "form", [x for x in f.FORMS if not x.name.endswith(("Uniform", "Multinomial"))], ids=str
 )
 def test_nothing_is_likelier_than_the_mode(form):
     sets = f.parameter_sets(form, 10, (1.5, 100))
@@ -75,6 +82,12 @@ EDGE_MODES = {
     "Dirichlet": (
         {"concentration": [[1, 2, 2], [0.5, 3, 3], [1, 1, 1]]},
         [[0, 0.5, 0.5], [NAN] * 3, [NAN] * 3],
+    ),
+    "Weibull": ({"concentration": [0.5, 1], "scale": [2, 2]}, [0, 0]),
+    "NegativeBinomial2": ({"mean": [9], "concentration": [0.5]}, [0]),
+    "BetaBinomial": (
+        {"total_count": [5] * 4, "alpha": [0.5, 2, 0.6, 0.5], "beta": [2, 1, 0.5, 0.6]},
+        [0, 5, 5, 0],
     ),
     "Gamma": ({"concentration": [0.5], "rate": [1]}, [0]),
     "NegativeBinomial probs": ({"total_count": [0.5], "probs": [0.9]}, [0]),
@@ -108,7 +121,7 @@ def check_cdf(form, dtype="float32"):
     assert_close(results[:-1], truth, 0, 2e-5 if dtype == "float32" else 1e-10)
 
 
-CDF_FORMS = f.with_extended(f.SCALAR_FORMS, f.has_a_quicker_variant)
+CDF_FORMS = f.with_extended(f.CDF_FORMS, f.has_a_quicker_variant)
 BY_QUADRATURE = ["Gamma", "StudentT", "TruncatedNormal", "Poisson", "Binomial logits"]
 
 
@@ -171,7 +184,7 @@ def test_the_cdf_with_the_gpus_quadrature(form):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("form", [x for x in f.SCALAR_FORMS if not x.is_discrete], ids=str)
+@pytest.mark.parametrize("form", [x for x in f.CDF_FORMS if not x.is_discrete], ids=str)
 def test_the_derivative_of_the_cdf_is_the_density(form):
     cases = f.cases(form, 6, (0.5, 1e3))
 

@@ -16,6 +16,15 @@ INF, NAN = np.inf, np.nan
 EDGES = [
     ("Poisson", {"x": 0, "rate": 0}, "rate", 1e-20),
     ("HalfNormal", {"x": 0, "scale": 2}, "x", 1e-20),
+    ("HalfCauchy", {"x": 0, "scale": 2}, "x", 1e-20),
+    ("HalfStudentT", {"x": 0, "df": 3, "scale": 2}, "x", 1e-20),
+    ("Weibull", {"x": 0, "concentration": 1, "scale": 2}, "x", 1e-30),
+    ("Pareto", {"x": 2, "concentration": 3, "scale": 2}, "x", 2 + 1e-12),
+    ("VonMises", {"x": 1, "loc": 2, "concentration": 0}, "concentration", 1e-20),
+    ("NegativeBinomial2", {"x": 0, "mean": 0, "concentration": 2}, "mean", 1e-30),
+    ("Geometric probs", {"x": 0, "probs": 1}, "probs", 1 - 1e-15),
+    ("Geometric logits", {"x": 0, "logits": INF}, "logits", 50),
+    ("BetaBinomial", {"x": 0, "total_count": 0, "alpha": 2, "beta": 3}, "total_count", 1e-20),
     ("Exponential", {"x": 0, "rate": 2}, "x", 1e-20),
     ("Uniform", {"x": 2, "low": 1, "high": 2}, "x", 2 - 1e-12),
     ("TruncatedNormal", {"x": 1, "loc": 1, "scale": 2, "low": 1, "high": 4}, "x", 1 + 1e-12),
@@ -57,6 +66,7 @@ def test_the_edge_has_the_one_sided_limits(form, edge, moved, within):
 # Each row holds `x`, the parameters, and then the log-prob and its derivative in `x`.
 INFINITE_LIMITS = {
     "Gamma": [(0, 0.5, 1, (INF, -INF)), (0, 2, 1, (-INF, INF))],
+    "Weibull": [(0, 0.5, 1, (INF, -INF)), (0, 2, 1, (-INF, INF))],
     "Beta": [(1, 3, 0.5, (INF, INF)), (1, 3, 2, (-INF, -INF))],
     "InverseGamma": [(0, 0.5, 1, (-INF, INF)), (0, 2, 1, (-INF, INF))],
     "LogNormal": [(0, -3, 1, (-INF, INF)), (0, 2, 1, (-INF, INF))],
@@ -81,7 +91,7 @@ def test_infinite_limits_do_not_spoil_other_entries_of_a_jacobian():
 def values_outside(form, parameters):
     if form.name == "Dirichlet":
         return [[-0.1, 0.6, 0.5], [0.3, 0.3, 0.4003], [0, 0, 0], [INF, 0, 0], [INF, -INF, 1]]
-    if form.name == "Multinomial":
+    if form.name in ("Multinomial", "DirichletMultinomial"):
         n = parameters["total_count"]
         return [[n + 1, 0, 0, 0], [n + 1, -1, 0, 0], [n - 0.5, 0.5, 0, 0], [INF, 0, 0, 0]]
     if form.is_vector:
@@ -111,6 +121,7 @@ def test_outside_the_support_the_value_is_minus_infinity_and_the_gradient_zero(f
 # One form for each way of masking the support or of choosing a safe value.
 MASKS = ["Normal", "Exponential", "LogNormal", "TruncatedNormal", "Uniform", "Gamma", "Poisson"]
 MASKS += ["Bernoulli probs", "Binomial logits", "Categorical logits", "Multinomial probs"]
+MASKS += ["Weibull", "OrderedLogistic", "NegativeBinomial2"]
 MASKS += ["Dirichlet", "MultivariateNormalDiag", "MultivariateNormalTriL"]
 
 
@@ -144,6 +155,11 @@ CLASS_LOGITS = {"logits": [[-INF] * 4, [NAN, 0, 0, 0]]}
 INVALID = {
     **dict.fromkeys(["Normal", "LogNormal", "Laplace", "Logistic", "Cauchy", "Gumbel"], LOC_SCALE),
     "HalfNormal": {"scale": [-1, 0]},
+    "HalfCauchy": {"scale": [-1, 0]},
+    "HalfStudentT": {"df": [0, -1], "scale": [-1, 0]},
+    "Weibull": {"concentration": NOT_POSITIVE, "scale": NOT_POSITIVE},
+    "Pareto": {"concentration": NOT_POSITIVE, "scale": NOT_POSITIVE},
+    "VonMises": {"loc": [INF, NAN], "concentration": [-1, INF]},
     "StudentT": LOC_SCALE | {"df": [0, -1]},
     "TruncatedNormal": {"loc": [INF], "scale": NOT_POSITIVE, "low": [INF], "high": [-INF]},
     "Uniform": {"low": [1e3, -INF], "high": [-1e3, INF]},
@@ -156,6 +172,12 @@ INVALID = {
     "Bernoulli logits": {"logits": [NAN]},
     "Binomial probs": {"total_count": [2.5, -1], "probs": [2]},
     "NegativeBinomial probs": {"total_count": NOT_POSITIVE, "probs": [2]},
+    "NegativeBinomial2": {"mean": [-1, INF], "concentration": [0, -1]},
+    "Geometric probs": {"probs": [0, -0.1, 1.1]},
+    "Geometric logits": {"logits": [-INF, NAN]},
+    "BetaBinomial": {"total_count": [2.5, -1], "alpha": NOT_POSITIVE, "beta": NOT_POSITIVE},
+    "OrderedLogistic": {"loc": [INF], "cutpoints": [[0, 2, 1], [0, 1, 1], [0, 1, INF]]},
+    "DirichletMultinomial": {"total_count": [1.5, -1], "concentration": [[1, 0, 1, 1]]},
     "Categorical probs": CLASS_PROBS,
     "Categorical logits": CLASS_LOGITS,
     "Multinomial probs": CLASS_PROBS | {"total_count": [1.5, -1]},

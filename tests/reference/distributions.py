@@ -7,12 +7,15 @@ import math
 import types
 
 import numpy as np
+from scipy import special
 
 FORMULAS = {}
 # How many last axes of each argument belong to the event.
 OWN_AXES = {
     "categorical": {"logits": 1, "probs": 1},
     "multinomial": {"x": 1, "logits": 1, "probs": 1},
+    "ordered_logistic": {"cutpoints": 1},
+    "dirichlet_multinomial": {"x": 1, "concentration": 1},
     "dirichlet": {"x": 1, "concentration": 1},
     "multivariate_normal_diag": {"x": 1, "loc": 1, "scale_diag": 1},
     "multivariate_normal_tril": {"x": 1, "loc": 1, "scale_tril": 2},
@@ -79,6 +82,33 @@ def student_t(m, x, df, loc, scale):
 
 
 @formula
+def half_cauchy(m, x, scale):
+    return cauchy(m, x, 0, scale) + m.log(2)
+
+
+@formula
+def half_student_t(m, x, df, scale):
+    return student_t(m, x, df, 0, scale) + m.log(2)
+
+
+@formula
+def weibull(m, x, concentration, scale):
+    hazard = (x / scale) ** concentration
+    return m.log(concentration / x) + concentration * m.log(x / scale) - hazard
+
+
+@formula
+def pareto(m, x, concentration, scale):
+    return m.log(concentration / x) - concentration * m.log(x / scale)
+
+
+@formula
+def von_mises(m, x, loc, concentration):
+    i0e = special.i0e if m is math else lambda k: m.besseli(0, k) * m.exp(-k)
+    return concentration * (m.cos(x - loc) - 1) - m.log(2 * m.pi * i0e(concentration))
+
+
+@formula
 def uniform(m, x, low, high):
     return -m.log(high - low)
 
@@ -122,6 +152,29 @@ def negative_binomial(m, x, total_count, logits=None, probs=None):
 
 
 @formula
+def negative_binomial2(m, x, mean, concentration):
+    return negative_binomial(m, x, concentration, logits=m.log(mean / concentration))
+
+
+@formula
+def geometric(m, x, logits=None, probs=None):
+    return _trials(m, 1, x, logits, probs)
+
+
+@formula
+def beta_binomial(m, x, total_count, alpha, beta):
+    return dirichlet_multinomial(m, [x, total_count - x], total_count, [alpha, beta])
+
+
+@formula
+def ordered_logistic(m, x, loc, cutpoints):
+    """The difference is taken in the nearer tail."""
+    low, high = (c - loc for c in [-m.inf, *cutpoints, m.inf][round(x) : round(x) + 2])
+    low, high = (-high, -low) if low > 0 else (low, high)
+    return m.log(1 / (1 + m.exp(-high)) - 1 / (1 + m.exp(-low)))
+
+
+@formula
 def poisson(m, x, rate):
     return x * m.log(rate) - rate - m.lgamma(x + 1)
 
@@ -135,6 +188,14 @@ def categorical(m, x, logits=None, probs=None):
 def multinomial(m, x, total_count, logits=None, probs=None):
     pairs = zip(x, _log_chances(m, logits, probs), strict=True)
     return m.lgamma(total_count + 1) + sum(k * log_p - m.lgamma(k + 1) for k, log_p in pairs)
+
+
+@formula
+def dirichlet_multinomial(m, x, total_count, concentration):
+    def ways(a, k):
+        return m.lgamma(a + k) - m.lgamma(a) - m.lgamma(k + 1)
+
+    return sum(map(ways, concentration, x)) - ways(sum(concentration), total_count)
 
 
 @formula

@@ -54,7 +54,7 @@ class VonMises(Family):
         return jnp.isfinite(self.loc) & (self.concentration >= 0) & (self.concentration < jnp.inf)
 
     def _support_constraint(self) -> Constraint:
-        return Circle(-math.pi, math.pi)
+        return Circle()
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return angle_between(self.loc, centred_von_mises(key, self.concentration, shape))
@@ -105,6 +105,9 @@ def von_mises_log_prob(x: ArrayLike, loc: ArrayLike, concentration: ArrayLike) -
 
 class Circle(Interval):
     """One turn. Data may lie beyond it, since they stand for the same angles."""
+
+    def __init__(self) -> None:
+        super().__init__(-math.pi, math.pi)
 
     def _rules_out(self, x: Array) -> Array:
         return ~jnp.isfinite(x)

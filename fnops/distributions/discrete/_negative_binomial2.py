@@ -62,8 +62,8 @@ class NegativeBinomial2(Family):
         # for `n = x + r` trials with `p = mean / (mean + r)` and `q = 1 - p`.
         mean, r = self.mean_count, self._finite_concentration()
         n, total = x + r, mean + r
-        excess = divide(r, total) * (mean - x)  # `n * p - x`
-        _, of_successes = log_and_deviance(mean * divide(n, total), x, x, excess)
+        excess = _times_share(mean - x, r, total)  # `n * p - x`
+        _, of_successes = log_and_deviance(_times_share(n, mean, total), x, x, excess)
         _, of_failures = log_and_deviance(n, total, r, -excess)
         return log_multiset_remainder(r, x) - (of_successes + of_failures)
 
@@ -176,3 +176,9 @@ def negative_binomial2_log_prob(x: ArrayLike, mean: ArrayLike, concentration: Ar
         -10.1293
     """
     return NegativeBinomial2._eval_log_prob(x, mean=mean, concentration=concentration)
+
+
+def _times_share(amount: Array, part: Array, total: Array) -> Array:
+    """`amount * part / total`, in the order in which nothing leaves the range of floats."""
+    is_large = total > 1
+    return divide(jnp.where(is_large, amount, part), total) * jnp.where(is_large, part, amount)

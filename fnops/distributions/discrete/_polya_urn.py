@@ -23,26 +23,26 @@ class Urn(NamedTuple):
     """
 
     concentration: Array
-    count: Array
+    trials: Array
 
     def class_term(self, a: Array, k: Array, surplus: Array) -> Array:
         """A class's term in the log-mass. It must not be differentiated."""
-        total = self.concentration + self.count
+        total = self.concentration + self.trials
         excess = divide(self.concentration, total) * surplus
-        _, of_count = log_and_deviance((a + k) * divide(self.count, total), k, k, -excess)
+        _, of_count = log_and_deviance((a + k) * divide(self.trials, total), k, k, -excess)
         _, of_concentration = log_and_deviance(a + k, self._expected_sum(a), a, excess)
         return log_multiset_remainder(a, k) - (of_count + of_concentration)
 
     def log_normalizer(self) -> Array:
         """What the log-mass subtracts from the sum of the classes' terms."""
-        return log_multiset_remainder(self.concentration, self.count)
+        return log_multiset_remainder(self.concentration, self.trials)
 
     def partial(self, a: Array, k: Array, surplus: Array) -> Array:
         """The derivative of the log-mass in `a`."""
-        of_totals = digamma_step_remainder(self.concentration, self.count)
+        of_totals = digamma_step_remainder(self.concentration, self.trials)
         log_ratio = log_quotient(a + k, self._expected_sum(a), surplus)
         return log_ratio + (digamma_step_remainder(a, k) - of_totals)
 
     def _expected_sum(self, a: Array) -> Array:
         """The expectation of `a + k`."""
-        return a + self.count * (a * safe_reciprocal(self.concentration))
+        return a + self.trials * (a * safe_reciprocal(self.concentration))

@@ -78,7 +78,7 @@ class DirichletMultinomial(Family):
         return Multinomial(self.total_count, probs=probs)._sample(multinomial_key, shape)
 
     def _mean(self) -> Array:
-        return self._urn().count * self._prior()._mean()
+        return self._urn().trials * self._prior()._mean()
 
     def _variance(self) -> Array:
         total, n = self._urn()

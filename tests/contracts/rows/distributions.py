@@ -16,6 +16,7 @@ SIZES, SCALE, SHAPE = (
 )
 SHARES, COUNTS = SIZES / 8, np.array([0, 2, 5], np.int32)
 LOW, HIGH, FACTOR = -3 - SCALE, 3 + SHAPE, np.diag(SCALE) + np.tril(normal(3, 3), -1) / 2
+CUTPOINTS = np.float32([-2.25, 0.5, 3.25])
 CORRELATION_FACTOR = np.float32([[1, 0, 0], [0.6, 0.8, 0], [-2 / 7, 3 / 7, 6 / 7]])
 
 
@@ -66,6 +67,11 @@ ROWS = [
     family("log_normal", SIZES, LOC, SCALE),
     family("truncated_normal", X, LOC, 3 * SCALE, LOW, HIGH),
     family("student_t", X, 3 * SHAPE, LOC, SCALE),
+    family("half_cauchy", SIZES, SCALE),
+    family("half_student_t", SIZES, 3 * SHAPE, SCALE),
+    family("weibull", SIZES, SHAPE, 2 * SCALE),
+    family("pareto", 4 + SIZES, 2 * SHAPE, SCALE),
+    family("von_mises", X, LOC, SCALE),
     family("uniform", X, LOW, HIGH),
     family("exponential", SIZES, SCALE),
     family("gamma", SIZES, 2 * SHAPE, SCALE),
@@ -76,6 +82,11 @@ ROWS = [
     family("binomial", SHARES, call=lambda f, p: f(COUNTS, 5, probs=p), integers=None),
     family("multinomial", X, call=lambda f, z: f(COUNTS, 7, logits=z)),
     family("negative_binomial", X, SHAPE, call=lambda f, z, r: f(COUNTS, r, logits=z)),
+    family("negative_binomial2", SIZES, SHAPE, call=lambda f, mean, r: f(COUNTS, mean, r)),
+    family("geometric", X, call=lambda f, z: f(COUNTS, logits=z)),
+    family("beta_binomial", SIZES, SHAPE, call=lambda f, a, b: f(COUNTS, 5, a, b)),
+    family("ordered_logistic", X, CUTPOINTS, call=lambda f, loc, c: f(COUNTS % 4 + 1, loc, c)),
+    family("dirichlet_multinomial", 2 * SIZES, call=lambda f, a: f(COUNTS, 7, a)),
     family("poisson", SIZES, call=lambda f, rate: f(COUNTS, rate)),
     family("dirichlet", 2 * SIZES, call=lambda f, a: f(np.float32([0.125, 0.25, 0.625]), a)),
     family("multivariate_normal_diag", X, LOC, SCALE),
