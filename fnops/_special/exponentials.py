@@ -27,6 +27,12 @@ def exp_remainder(x: Array) -> Array:
     return jnp.where(small, near * near * _taylor_from(2, near), (jnp.exp(x) - 1) - x)
 
 
+def exp_or_infinity(x: Array) -> Array:
+    """`exp(x)`, with derivative 0 where it overflows."""
+    overflows = x > math.log(jnp.finfo(x.dtype).max) - 1e-5
+    return jnp.where(overflows, jnp.inf, jnp.exp(masked(~overflows, x)))
+
+
 def min_exponent(x: Array) -> float:
     """A negative number whose exponential is safely above underflow in the dtype of `x`."""
     return by_precision(x, -80.0, -700.0)

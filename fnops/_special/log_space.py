@@ -45,11 +45,19 @@ class LogTails(NamedTuple):
         """Recomputes the larger tail from the smaller."""
         return LogTails.of_one(self.is_lower_half, self.smaller)
 
+    def mirrored(self) -> "LogTails":
+        return LogTails(self.upper, self.lower)
+
     def swapped(self, where: Array) -> "LogTails":
-        return LogTails(self.upper, self.lower).where(where, self)
+        return self.mirrored().where(where, self)
 
     def where(self, condition: Array, otherwise: "LogTails") -> "LogTails":
         return LogTails(*(jnp.where(condition, a, b) for a, b in zip(self, otherwise, strict=True)))
+
+
+def limits_like(tails: LogTails, is_zero: Array) -> LogTails:
+    """The tails of a probability of 0 or else 1. They keep the NaNs of `tails`."""
+    return LogTails.of_one(is_zero, jnp.where(jnp.isnan(tails.lower), tails.lower, -jnp.inf))
 
 
 def tails_of_cdf(cdf: ArrayLike) -> LogTails:

@@ -17,13 +17,17 @@ from fnops._core.values import masked
 from fnops._special._gpu.quadrature import sum_in_few_passes
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import exp_remainder
+from fnops._special.log_space import LogTails, log_complement
+from fnops._special.logs import safe_log
 from fnops._special.quadrature import sum_in_a_loop
 from fnops._special.series import by_precision
+from fnops._special.stirling import lgamma_difference
 from fnops._tuning.choice import tuned
 
 _LINEAR_FROM = 40.0  # This far out, the log-density is a straight line or has no mass left.
 _MIN_SLOPE = 1e-6  # A line that falls more slowly than this still has mass beyond the last node.
 _MAX_CURVATURE = 1e24  # Beyond this the density is normal, and the nodes' squares underflow.
+_SMALL_SHAPE = 0.1  # Below this shape parameter, a tail may hold nearly all of the mass.
 
 
 class Tail(NamedTuple):
@@ -39,6 +43,11 @@ class Tail(NamedTuple):
     def survival(self, density: Array) -> Array:
         """The survival function, given the same."""
         return Tail(~self.is_lower, self.width).cdf(density)
+
+    def logs(self, log_density: Array, density: Array) -> LogTails:
+        """The logs of both. `density` keeps its derivative at 0, which its log cannot."""
+        own, other = log_density + safe_log(self.width), log_complement(density * self.width)
+        return LogTails(own, other).swapped(~self.is_lower)
 
 
 def gamma_upper_limit(a: Array) -> Array:
@@ -70,6 +79,19 @@ def gamma_tail(a: Array, x: Array, excess: Array) -> Tail:
     return Tail(is_lower, _integrate(decay))
 
 
+def gamma_log_tails(
+    a: Array, x: Array, log_x: Array, excess: Array, log_density: Array
+) -> LogTails:
+    """Both tails of a standard Gamma(a), given the log-density of `log(x)`."""
+    tail = gamma_tail(a, x, excess)
+    is_heavy = tail.is_lower & (a < _SMALL_SHAPE)
+    x, log_x = masked(is_heavy, x), masked(is_heavy, log_x)
+    a = jnp.where(a < _SMALL_SHAPE, a, _SMALL_SHAPE)
+    log_lower = _log_power_series(a, 0.0, x, log_x, by_precision(x, 10, 18))
+    by_series = LogTails.of_one(tail.is_lower, log_lower)
+    return by_series.where(is_heavy, tail.logs(log_density, jnp.exp(log_density)))
+
+
 def _gamma_remainder(s: Array, x: Array, sign: Array) -> Array:
     return x * exp_remainder(sign * s)
 
@@ -86,6 +108,40 @@ def beta_tail(a: Array, b: Array, p: Array, q: Array, excess: Array) -> Tail:
         curvature=(a + b) * p * q,
     )
     return Tail(is_lower, _integrate(decay))
+
+
+def beta_log_tails(
+    a: Array,
+    b: Array,
+    shares: tuple[Array, Array],
+    log_shares: LogTails,
+    excess: Array,
+    log_density: Array,
+    density: Array,
+) -> LogTails:
+    """Both tails of Beta(a, b) at `shares`, which are `p` and `q`, given their logit's density."""
+    tail = beta_tail(a, b, *shares, excess)
+    # From here on, the tail is the lower one.
+    a, b = jnp.where(tail.is_lower, a, b), jnp.where(tail.is_lower, b, a)
+    p, log_p = jnp.where(tail.is_lower, *shares), jnp.where(tail.is_lower, *log_shares)
+    is_heavy = (a < _SMALL_SHAPE) & (a < b / 4) & (log_p > -jnp.inf)
+    a, b = jnp.where(is_heavy, a, _SMALL_SHAPE), jnp.where(is_heavy, b, 1)
+    p, log_p = masked(is_heavy, p), masked(is_heavy, log_p)
+    series = _log_power_series(a, p, b * p, log_p + safe_log(b), by_precision(p, 18, 46))
+    by_series = LogTails.of_one(tail.is_lower, series + lgamma_difference(a + b, b, a))
+    return by_series.where(is_heavy, tail.logs(log_density, density))
+
+
+def _log_power_series(a: Array, p: Array | float, x: Array, log_x: Array, terms: int) -> Array:
+    """`log(x**a / gamma(a) * sum(c[n] / (a + n)))`, with `c[n] = c[n - 1] * (p - x / n)` from 1.
+
+    This is the series of a lower tail (DLMF 8.7.1 and 8.17.7). Each term of its log is proportional
+    to a small `a`, so the log keeps its digits where the tail is nearly 1.
+    """
+    total = 0.0
+    for n in range(terms, 0, -1):
+        total = (p - x / n) * (1 / (a + n) + total)
+    return a * log_x - lgamma_difference(1 + a, jnp.ones((), a.dtype), a) + jnp.log1p(a * total)
 
 
 def _beta_remainder(s: Array, total: Array, sign: Array, p: Array, q: Array) -> Array:

@@ -18,7 +18,8 @@ from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal, scale_tangent
 from fnops._special.corrected import with_precise_value
 from fnops._special.exact import to_bits
-from fnops._special.log_space import LOG_HALF, LogTails
+from fnops._special.exponentials import exp_or_infinity
+from fnops._special.log_space import LOG_HALF, LogTails, log_divide
 from fnops.constraints import Constraint
 
 if TYPE_CHECKING:
@@ -40,13 +41,14 @@ def _icdf(d: "Distribution", q: Array) -> Array:
     q, *_ = widen_alike(q, *map(jnp.asarray, jax.tree.leaves(d)))
     valid, message = (q >= 0) & (q <= 1), f"{type(d).__name__}.icdf: `q` must be from 0 to 1"
     # The first NaN is for the gradient in `q`, and the second for those in the parameters.
-    q = jnp.where(valid, nan_unless(valid, q, message), 0.5)
+    nan_if_invalid, q = 0 * nan_unless(valid, q, message), jnp.where(valid, q, 0.5)
     if d._is_discrete or holds_integers(d):
         x = d._inverse_tails(*_allowing_for_rounding(q))
     else:
         x = d._inverse_tails(*LogTails.of_probability(q))
         x += _slope_at_ends(d, q, x) if d._is_smooth_scalar else 0
-    return nan_unless(*same_rank(valid, x), message)
+    valid, nan_if_invalid, x = same_rank(valid, nan_if_invalid.astype(x.dtype), x)
+    return nan_unless(valid, x, message) + nan_if_invalid
 
 
 def _allowing_for_rounding(q: Array) -> LogTails:
@@ -147,13 +149,15 @@ def _bisect(d: "Distribution", tails: LogTails) -> Array:
         is_nan = jnp.where(reached | (moves & (above == high)), jnp.isnan(excess), is_nan)
         return jnp.where(moves & ~reached, x, below), jnp.where(reached, x, above), is_nan
 
-    before_low = jnp.minimum(low - 1, low - jnp.abs(low)) if is_count else _just_below(low)
+    before_low = jnp.minimum(low - 1, low - jnp.abs(low)) if is_count else just_below(low)
     start = before_low + zeros, high + zeros, jnp.isnan(tails.lower + low + high)
     _, x, is_nan = lax.while_loop(lambda s: any_across_vmap(is_open(*s[:2])), step, start)
     return x + 0 * masked(is_nan, jnp.full_like(x, jnp.inf))
 
 
-def _just_below(x: Array) -> Array:
+def just_below(x: Array) -> Array:
+    """The float before `x`, as a constant."""
+    x = lax.stop_gradient(x)
     return jnp.where(x == -jnp.inf, x, _from_rank(_rank(x) - 1, x.dtype))
 
 
@@ -177,6 +181,11 @@ def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The implicit function theorem, for the root of `_excess`. An atom does not move."""
     x = _root(*primals)
     d, tails = primals
-    _, slope = jax.jvp(lambda x: _excess(d, x, tails), (x,), (jnp.ones_like(x),))
-    _, change = jax.jvp(lambda d, tails: _excess(d, x, tails), primals, tangents)
-    return x, -change * safe_reciprocal(slope)
+    excess, change = jax.jvp(lambda d, tails: _excess(d, x, tails), primals, tangents)
+    if not d._is_smooth_scalar:
+        _, slope = jax.jvp(lambda x: _excess(d, x, tails), (x,), (jnp.ones_like(x),))
+        return x, -change * safe_reciprocal(slope)
+    # The slope is the density over the tail, which saves differentiating the tail again.
+    log_tail = tails.smaller + jnp.where(tails.is_lower_half, excess, -excess)
+    log_ratio = log_divide(log_tail, d.log_prob(x))
+    return x, -change * jnp.minimum(exp_or_infinity(log_ratio), jnp.finfo(x.dtype).max)

@@ -15,11 +15,12 @@ from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.corrected import with_precise_value
 from fnops._special.exponentials import exp_remainder, min_exponent
+from fnops._special.log_space import LogTails
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import log_minus, log_quotient, safe_log
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference, log_minus_digamma, stirling_remainder
-from fnops._special.tails import beta_tail, gamma_tail
+from fnops._special.tails import beta_log_tails, beta_tail, gamma_log_tails, gamma_tail
 from fnops.bijectors import Bijector, Exp, Sigmoid
 from fnops.distributions._distribution import Distribution, Shape
 from fnops.distributions._family import Family, Partials, jitted_log_prob
@@ -91,6 +92,13 @@ class _LogOfGamma(_InLogSpace):
         tail, density = gamma_tail(a, a * jnp.exp(r), a * jnp.expm1(r)), jnp.exp(self._log_prob(x))
         return tail.cdf(density) if self._sign > 0 else tail.survival(density)
 
+    def _tails(self, x: Array) -> LogTails:
+        a, log_ratio = self.concentration, self._log_over_mean(x)
+        r = jnp.minimum(log_ratio, 40)
+        point = a * jnp.exp(r), safe_log(a) + log_ratio, a * jnp.expm1(r)
+        tails = gamma_log_tails(a, *point, self._log_prob(x))
+        return tails if self._sign > 0 else tails.mirrored()
+
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         a, b, r = self.concentration, other.concentration, other._log_over_mean(y)
         change = self._sign * (x - y) + log_quotient(self._rate(), other._rate())
@@ -158,6 +166,11 @@ class LogitBeta(_InLogSpace):
     def _cdf(self, x: Array) -> Array:
         a, b, p, q = self.alpha, self.beta, sigmoid(x), sigmoid(-x)
         return beta_tail(a, b, p, q, b * p - a * q).cdf(jnp.exp(self._log_prob(x)))
+
+    def _tails(self, x: Array) -> LogTails:
+        a, b, p, q, log_density = self.alpha, self.beta, sigmoid(x), sigmoid(-x), self._log_prob(x)
+        point = (p, q), LogTails(-softplus(-x), -softplus(x)), b * p - a * q
+        return beta_log_tails(a, b, *point, log_density, jnp.exp(log_density))
 
 
 class LogDirichlet(_InLogSpace):

@@ -18,13 +18,17 @@ from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.corrected import clip_probability
 from fnops._special.exponentials import min_exponent, subtract_max
+from fnops._special.log_space import LogTails
 from fnops.bijectors import Bijector
+from fnops.constraints import Constraint
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_built_in
 from fnops.distributions._parameters import promote_families
+from fnops.distributions._unconstraining import unconstrained_log_prob
 from fnops.distributions.combinators._batches import pad_batch_rank, sample_batch
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._mixture_weights import with_weight_gradient
+from fnops.distributions.combinators._supports import hull, shared_support
 from fnops.distributions.combinators._transformed import Transformed
 from fnops.distributions.discrete._categorical import Categorical
 
@@ -46,10 +50,16 @@ def _mixture_log_prob(categorical: Categorical, log_probs: Array) -> Array:
     return categorical._nan_if_invalid(total)
 
 
+@jax.jit
+def _mixture_tails(categorical: Categorical, tails: LogTails) -> LogTails:
+    return LogTails(*(_mixture_log_prob(categorical, tail) for tail in tails)).from_smaller()
+
+
 class _MixtureBase(Distribution):
     """The formulas of both mixtures, which differ only in how they hold their components."""
 
     categorical: Categorical
+    components: Any
 
     def log_prob(self, x: ArrayLike) -> Array:
         x = self._checked_value("log_prob", x)
@@ -62,6 +72,12 @@ class _MixtureBase(Distribution):
         return clip_probability(
             self._weighted_mean(self._component_values(lambda d, x: d.cdf(x), x), 0)
         )
+
+    def log_cdf(self, x: ArrayLike) -> Array:
+        return self._mixed_tails("log_cdf", x).lower
+
+    def log_survival(self, x: ArrayLike) -> Array:
+        return self._mixed_tails("log_survival", x).upper
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         with error_context(f"{type(self).__name__}.sample"):
@@ -90,7 +106,38 @@ class _MixtureBase(Distribution):
         means, centre, variances = same_rank(*widen_alike(means, centre, variances))
         return self._weighted_mean(variances + jnp.square(means - centre), rank)
 
-    # A subclass defines these three. Each result has the axes `(..., component, *event)`.
+    def _log_tails(self, x: Array) -> LogTails:
+        return self._mixed_tails("cdf", x)
+
+    def _mixed_tails(self, method: str, x: ArrayLike) -> LogTails:
+        x = self._checked_value(method, x)
+        return _mixture_tails(self.categorical, self._component_tails(x))
+
+    def _support_constraint(self) -> Constraint:
+        if (shared := shared_support(self._parts)) is not None:
+            return shared
+        is_batched = not isinstance(self.components, tuple)
+        return hull(self._parts, len(self.event_shape), over_last_batch_axis=is_batched)
+
+    def _unconstrained_log_prob(self, u: Array) -> Array | None:
+        if self._is_discrete or (support := shared_support(self._parts)) is None:
+            return None
+        if isinstance(self.components, tuple):
+            log_probs = self._component_values(unconstrained_log_prob, u)
+        else:
+            bijector = support.bijector()
+            ndims = len(self.event_shape) - bijector._output_ndims() + bijector.event_ndims
+            log_probs = unconstrained_log_prob(self.components, jnp.expand_dims(u, -ndims - 1))
+        return _mixture_log_prob(self.categorical, log_probs)
+
+    @property
+    def _parts(self) -> tuple[Distribution, ...]:
+        return self.components if isinstance(self.components, tuple) else (self.components,)
+
+    # A subclass defines these four. Each result has the axes `(..., component, *event)`.
+
+    def _component_tails(self, x: Array) -> LogTails:
+        raise NotImplementedError
 
     def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         raise NotImplementedError
@@ -185,6 +232,10 @@ class Mixture(_MixtureBase):
             return None
         return self._replace(components=tuple(map(function, self.components)))
 
+    def _component_tails(self, x: Array) -> LogTails:
+        sides = zip(*(d._log_tails(x) for d in self.components), strict=True)
+        return LogTails(*(_stack_components(widen_alike(*side), 0) for side in sides))
+
     def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return _stack_components(widen_alike(*(method(d, x) for d in self.components)), 0)
 
@@ -252,6 +303,9 @@ class MixtureSameFamily(_MixtureBase):
 
     def _map_components(self, function: Callable[[Any], Any]) -> Distribution | None:
         return self._replace(components=function(self.components)) if is_built_in(self) else None
+
+    def _component_tails(self, x: Array) -> LogTails:
+        return self.components._log_tails(x[..., None])
 
     def _component_values(self, method: Callable[[Distribution, Array], Array], x: Array) -> Array:
         return method(self.components, jnp.expand_dims(x, -len(self.event_shape) - 1))

@@ -18,7 +18,6 @@ from fnops._core.shapes import same_rank
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import scale_tangent
-from fnops._special.exact import to_bits
 from fnops._special.exponentials import min_exponent
 
 _NEGLIGIBLE_MASS = 1e-5
@@ -33,11 +32,10 @@ def with_weight_gradient(mixture: Any, draw: Array) -> Array:
     """Adds the derivative in the weights to `draw`, which has those in the components already."""
     if not jnp.issubdtype(draw.dtype, jnp.floating):
         return draw
-    weights, components = mixture._weights(), mixture.components
+    weights = mixture._weights()
     if weights.shape[-1] == 1:
         return draw
-    components = components if isinstance(components, tuple) else [components]
-    if all(d._is_smooth_scalar for d in components):
+    if all(d._is_smooth_scalar for d in mixture._parts):
         return _implicit_reparameterization(*unify_varying((draw, weights, mixture)))
     zeros = nondifferentiable_zeros(weights, _NO_GRADIENT.format(type(mixture).__name__)).sum(-1)
     zeros = jnp.expand_dims(zeros, range(-len(mixture.event_shape), 0))
@@ -78,9 +76,9 @@ def _has_gap(mixture: Any) -> Array:
     tail = jnp.minimum(_NEGLIGIBLE_MASS / weights, 0.5)
     levels = jnp.stack([tail, 1 - tail])
     if isinstance(components, tuple):
-        ends = jnp.stack([_quantile(d, levels[..., k]) for k, d in enumerate(components)], -1)
+        ends = jnp.stack([d.icdf(levels[..., k]) for k, d in enumerate(components)], -1)
     else:
-        ends = _quantile(components, levels)
+        ends = components.icdf(levels)
     is_negligible = weights < 4 * _NEGLIGIBLE_MASS
     if mixture.categorical.probs is None:
         # A negligible component has a negligible gradient in its logit, so it makes no gap.
@@ -90,19 +88,3 @@ def _has_gap(mixture: Any) -> Array:
     # Cutting off the tails leaves a small gap even between supports that touch.
     tolerance = 1e-3 * jnp.where(is_negligible, jnp.inf, high - low).min(-1, keepdims=True)
     return (lows[..., 1:] - highs[..., :-1] > tolerance).any(-1)
-
-
-def _quantile(d: Any, levels: Array) -> Array:
-    """Inverts `d.cdf` by bisection on the bits of a float, which increase with its magnitude."""
-    largest = to_bits(jnp.full_like(levels, jnp.finfo(levels.dtype).max))
-
-    def as_float(bits: Array) -> Array:
-        size = lax.bitcast_convert_type(jnp.abs(bits), levels.dtype)
-        return jnp.where(bits < 0, -size, size)
-
-    def bisect(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] >> 1) + (ends[1] >> 1)
-        is_below = d.cdf(as_float(middle)).astype(levels.dtype) < levels
-        return jnp.where(is_below, middle, ends[0]), jnp.where(is_below, ends[1], middle)
-
-    return as_float(lax.fori_loop(0, jnp.finfo(levels.dtype).bits, bisect, (-largest, largest))[1])

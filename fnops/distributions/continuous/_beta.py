@@ -10,9 +10,10 @@ from fnops._core.op import op
 from fnops._core.values import is_positive
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus, two_sum
+from fnops._special.log_space import LogTails
 from fnops._special.logs import safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
-from fnops._special.tails import beta_tail
+from fnops._special.tails import beta_log_tails, beta_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_terms import log_kernel, partial_in_concentration, partial_in_x
@@ -89,6 +90,12 @@ class Beta(Family):
     def _cdf(self, x: Array) -> Array:
         tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess(x))
         return tail.cdf(jnp.exp(self._log_prob(x) + safe_log(x) + jnp.log1p(-x)))
+
+    def _tails(self, x: Array) -> LogTails:
+        logs = LogTails.of_probability(x)
+        log_density = self._log_prob(x) + logs.lower + logs.upper
+        point = (x, 1 - x), logs, self._excess(x)
+        return beta_log_tails(self.alpha, self.beta, *point, log_density, jnp.exp(log_density))
 
     def _kl(self, other: Self) -> Array:
         shape = jnp.broadcast_shapes(self.batch_shape, other.batch_shape)

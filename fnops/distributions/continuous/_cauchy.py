@@ -8,8 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
+from fnops._core.values import masked
 from fnops._special.arithmetic import safe_reciprocal
-from fnops._special.logs import safe_log
+from fnops._special.exponentials import exp_or_infinity
+from fnops._special.log_space import LogTails
+from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
@@ -57,6 +60,29 @@ class Cauchy(LocationScale):
 
     def _cdf(self, x: Array) -> Array:
         return jnp.arctan2(self.scale, self.loc - x) / math.pi
+
+    def _tails(self, x: Array) -> LogTails:
+        is_lower = x < self.loc
+        distance = jnp.where(is_lower, self.loc - x, x - self.loc)
+        # The tail is the angle whose tangent is `scale / distance`, over pi. Far out the angle
+        # equals its tangent, which may underflow.
+        is_steep, is_far = distance > self.scale, distance > 1e9 * self.scale
+        near = masked(~is_far, distance)
+        rise, run = jnp.where(is_steep, self.scale, near), jnp.where(is_steep, near, self.scale)
+        angle = jnp.arctan(rise * safe_reciprocal(run))
+        log_angle = safe_log(jnp.where(is_steep, angle, math.pi / 2 - angle))
+        log_angle = jnp.where(is_far, log_quotient(self.scale, distance), log_angle)
+        return LogTails.of_one(is_lower, log_angle - math.log(math.pi))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        log_tail = LogTails(log_cdf, log_survival).smaller
+        is_central, is_far = log_tail > math.log(0.25), log_tail < -20
+        tail = jnp.exp(jnp.where(is_far, -1, log_tail))
+        slope = jnp.tan(math.pi * jnp.where(is_central, 0.5 - tail, tail))
+        near = self.scale * jnp.where(is_central, slope, safe_reciprocal(slope))
+        far = exp_or_infinity(safe_log(self.scale) - math.log(math.pi) - log_tail)
+        distance = jnp.where(is_far, far, near)
+        return self.loc + jnp.where(log_cdf < log_survival, -distance, distance)
 
     def _kl(self, other: Self) -> Array:
         # The formula is from Chyzak and Nielsen, arXiv:1905.10965.

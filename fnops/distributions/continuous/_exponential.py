@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from fnops._core.op import op
 from fnops._core.values import is_positive
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.log_space import LogTails, tails_of_hazard
 from fnops._special.logs import log_quotient, safe_log, unit_deviance
 from fnops._special.quick_log import quick_log
 from fnops.distributions._distribution import Shape
@@ -66,6 +67,12 @@ class Exponential(Family):
 
     def _cdf(self, x: Array) -> Array:
         return -jnp.expm1(-self.rate * x)
+
+    def _tails(self, x: Array) -> LogTails:
+        return tails_of_hazard(self.rate * x, safe_log(self.rate) + safe_log(x))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        return -log_survival * self._mean()
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         rate_change = other.rate - self.rate

@@ -10,9 +10,10 @@ from fnops._core.op import op
 from fnops._core.values import is_positive, nan_unless
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate, product_difference, product_minus
+from fnops._special.log_space import LogTails
 from fnops._special.logs import deviance, log_quotient, safe_log
 from fnops._special.stirling import lgamma_difference, stirling_remainder
-from fnops._special.tails import gamma_tail, gamma_upper_limit
+from fnops._special.tails import gamma_log_tails, gamma_tail, gamma_upper_limit
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import relative_log_gamma, scaled_exp
@@ -85,6 +86,16 @@ class Gamma(Family):
         tail = gamma_tail(self.concentration, self.rate * x, self._excess(x))
         value = tail.cdf(jnp.exp(self._log_prob(x) + safe_log(x)))
         return nan_unless(self._mean() < jnp.inf, value, "Gamma.cdf: the mean overflows")
+
+    def _tails(self, x: Array) -> LogTails:
+        a, log_x = self.concentration, safe_log(x)
+        near = jnp.minimum(x, lax.stop_gradient(gamma_upper_limit(a) / self.rate))
+        overflows = self.rate * x == jnp.inf
+        log_density = self._log_prob(jnp.where(overflows, near, x)) + log_x
+        log_density = jnp.where(overflows, -jnp.inf, log_density)
+        point = self.rate * near, safe_log(self.rate) + log_x, self._excess(near)
+        message = "Gamma.cdf: the mean overflows"
+        return gamma_log_tails(a, *point, nan_unless(self._mean() < jnp.inf, log_density, message))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         a, b, excess = self.concentration, other.concentration, no_reassociate(other._excess(y))

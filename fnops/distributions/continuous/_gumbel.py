@@ -9,7 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
-from fnops._special.exponentials import exp_remainder
+from fnops._special.exponentials import exp_or_infinity, exp_remainder
+from fnops._special.log_space import LogTails, log_of_hazard, tails_of_hazard
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
 from fnops._special.stirling import lgamma_difference
@@ -56,6 +57,13 @@ class Gumbel(LightTailed):
 
     def _cdf(self, x: Array) -> Array:
         return jnp.exp(-jnp.exp(-jnp.maximum(self._standardize(x), -10)))
+
+    def _tails(self, x: Array) -> LogTails:
+        z = self._standardize(x)
+        return tails_of_hazard(exp_or_infinity(-z), -z).mirrored()
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        return self.loc - self.scale * log_of_hazard(LogTails(log_cdf, log_survival).mirrored())
 
     def _kl(self, other: Self) -> Array:
         ratio, scale_change = self.scale / other.scale, (self.scale - other.scale) / other.scale

@@ -4,12 +4,15 @@ import math
 from typing import Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import erf
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
-from fnops._core.values import is_above_zero
+from fnops._core.values import is_above_zero, masked
+from fnops._special.log_space import LOG_HALF, LogTails
+from fnops._special.logs import log_quotient
+from fnops._special.normal_tails import log_normal_tail, normal_tail_start
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._noise import half_normal_quantile, uniform
@@ -65,6 +68,19 @@ class HalfNormal(Family):
 
     def _cdf(self, x: Array) -> Array:
         return erf(self._unfolded()._standardize(x) * math.sqrt(0.5))
+
+    def _tails(self, x: Array) -> LogTails:
+        z = self._unfolded()._standardize(x)
+        is_lower, is_tiny = z < 0.7, z < 1e-9
+        linear = log_quotient(x, self.scale) + math.log(2 / math.pi) / 2
+        lower = jnp.log(erf(jnp.where(is_lower & ~is_tiny, z, 1) * math.sqrt(0.5)))
+        tail = jnp.where(is_lower, jnp.where(is_tiny, linear, lower), log_normal_tail(z) - LOG_HALF)
+        return LogTails.of_one(is_lower, tail)
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        is_lower = log_cdf < log_survival
+        lower = math.sqrt(2) * lax.erf_inv(masked(is_lower, jnp.exp(log_cdf)))
+        return self.scale * jnp.where(is_lower, lower, normal_tail_start(log_survival + LOG_HALF))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         return self._unfolded()._ratio_terms(x, other._unfolded(), y)

@@ -10,9 +10,10 @@ from fnops._core.op import op
 from fnops._core.values import is_positive, masked, nan_unless
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import product_minus
+from fnops._special.log_space import LogTails
 from fnops._special.logs import is_zero, log_and_deviance, log_quotient, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
-from fnops._special.tails import gamma_tail, gamma_upper_limit
+from fnops._special.tails import gamma_log_tails, gamma_tail, gamma_upper_limit
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import relative_log_gamma, scaled_exp
@@ -91,6 +92,16 @@ class InverseGamma(Family):
         value = tail.survival(jnp.exp(self._log_prob(x) + safe_log(x)))
         message = "InverseGamma.cdf: `scale / concentration` overflows"
         return nan_unless(self.scale / self.concentration < jnp.inf, value, message)
+
+    def _tails(self, x: Array) -> LogTails:
+        a = self.concentration
+        near = jnp.maximum(x, lax.stop_gradient(self.scale / gamma_upper_limit(a)))
+        overflows = is_zero(x) | (self.scale / x == jnp.inf)
+        log_density = self._log_prob(jnp.where(overflows, near, x)) + safe_log(x)
+        message = "InverseGamma.cdf: `scale / concentration` overflows"
+        log_density = nan_unless(self.scale / a < jnp.inf, log_density, message)
+        point = self.scale * safe_reciprocal(near), log_quotient(self.scale, x), self._excess(near)
+        return gamma_log_tails(a, *point, jnp.where(overflows, -jnp.inf, log_density)).mirrored()
 
     def _kl(self, other: Self) -> Array:
         return Gamma(self.concentration, self.scale)._kl(Gamma(other.concentration, other.scale))

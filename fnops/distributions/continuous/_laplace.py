@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.op import op
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import exp_remainder
+from fnops._special.log_space import LOG_HALF, LogTails
 from fnops._special.logs import log_quotient, safe_log, unit_deviance
 from fnops._special.quick_log import quick_log
 from fnops.distributions._distribution import Shape
@@ -54,6 +55,14 @@ class Laplace(LightTailed):
         z = self._standardize(x)
         tail = jnp.exp(jnp.where(z < 0, z, -z)) / 2
         return jnp.where(z < 0, tail, 1 - tail)
+
+    def _tails(self, x: Array) -> LogTails:
+        z = self._standardize(x)
+        return LogTails.of_one(z < 0, jnp.where(z < 0, z, -z) + LOG_HALF)
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        z = jnp.where(log_cdf < log_survival, log_cdf - LOG_HALF, LOG_HALF - log_survival)
+        return self.loc + self.scale * z
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         z, other_z = self._standardize(x), other._standardize(y)

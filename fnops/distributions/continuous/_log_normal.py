@@ -9,7 +9,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.exponentials import exp_or_infinity
+from fnops._special.log_space import LogTails
 from fnops._special.logs import is_zero, log_minus
+from fnops._special.normal_tails import normal_tails
 from fnops._special.quick_log import quick_log
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
@@ -73,6 +76,12 @@ class LogNormal(LocationScale):
 
     def _cdf(self, x: Array) -> Array:
         return ndtr(self._standardize(x))
+
+    def _tails(self, x: Array) -> LogTails:
+        return normal_tails(self._standardize(x))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        return exp_or_infinity(self._normal()._quantile(log_cdf, log_survival))
 
     def _kl(self, other: Self) -> Array:
         return self._normal()._kl(other._normal())

@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fnops._core.op import op
-from fnops._special.logistic import sigmoid
+from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
 from fnops.distributions._cpu import divide
@@ -51,6 +51,15 @@ class Logistic(LightTailed):
 
     def _cdf(self, x: Array) -> Array:
         return sigmoid(self._standardize(x))
+
+    def _log_cdf(self, x: Array) -> Array:
+        return -softplus(-self._standardize(x))
+
+    def _log_survival(self, x: Array) -> Array:
+        return -softplus(self._standardize(x))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        return self.loc + self.scale * (log_cdf - log_survival)
 
 
 @op()

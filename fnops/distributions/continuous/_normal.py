@@ -1,6 +1,5 @@
 """The normal distribution."""
 
-import math
 from typing import Self
 
 from jax import Array
@@ -9,15 +8,15 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.log_space import LogTails
 from fnops._special.logs import log_quotient, safe_log, unit_deviance
+from fnops._special.normal_tails import LOG_SQRT_2PI, normal_quantile, normal_tails
 from fnops._special.quick_log import quick_log
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import normal
 from fnops.distributions.continuous._location_scale import LightTailed
-
-LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
 
 class Normal(LightTailed):
@@ -53,6 +52,12 @@ class Normal(LightTailed):
 
     def _cdf(self, x: Array) -> Array:
         return ndtr(self._standardize(x))
+
+    def _tails(self, x: Array) -> LogTails:
+        return normal_tails(self._standardize(x))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        return self.loc + self.scale * normal_quantile(LogTails(log_cdf, log_survival))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         # With `w` as the `z` of `y`, `(w**2 - z**2) / 2` is `-(z + w) / 2 * (z - w)`.

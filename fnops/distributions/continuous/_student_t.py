@@ -8,10 +8,11 @@ from jax.typing import ArrayLike
 from fnops._core.op import op
 from fnops._core.values import is_above_zero, masked
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.log_space import LOG_HALF, LogTails
 from fnops._special.logs import log_quotient, safe_log, unit_deviance
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_half_step, log_minus_digamma
-from fnops._special.tails import beta_tail
+from fnops._special.tails import Tail, beta_tail
 from fnops._tuning.hints import keep_fused
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
@@ -95,14 +96,27 @@ class StudentT(LocationScale):
         return (half + 0.5) * gap - lgamma_half_step(half) + safe_log(self.scale) + LOG_SQRT_2PI
 
     def _cdf(self, x: Array) -> Array:
-        df, offset = self._finite_df(), x - self.loc
-        sin2, cos2, _ = squared_sine_cosine(offset, self.scale * jnp.sqrt(df))
-        half = jnp.full_like(df, 0.5)
-        tail = beta_tail(df / 2, half, cos2, sin2, (cos2 - df * sin2) / 2)
+        offset = x - self.loc
+        tail = self._beta_tail(offset)
         # Far from `loc`, the density underflows long before its product with the offset does.
         unit = lax.stop_gradient(jnp.maximum(jnp.abs(offset), jnp.minimum(self.scale, 1e30)))
         mass = offset / unit * jnp.exp(self._log_prob(x) + jnp.log(unit)) * tail.width / 2
         return jnp.where(tail.is_lower, (offset > 0).astype(x.dtype) - mass, 0.5 + mass)
+
+    def _tails(self, x: Array) -> LogTails:
+        is_lower = x < self.loc
+        distance = jnp.where(is_lower, self.loc - x, x - self.loc)
+        tail, log_density = self._beta_tail(distance), self._log_prob(x)
+        far = log_density + safe_log(distance) + safe_log(tail.width) + LOG_HALF
+        central = masked(~tail.is_lower, distance) * jnp.exp(log_density) * tail.width
+        log_tail = jnp.where(tail.is_lower, far, jnp.log1p(-central) + LOG_HALF)
+        return LogTails.of_one(is_lower, jnp.where(distance == jnp.inf, -jnp.inf, log_tail))
+
+    def _beta_tail(self, offset: Array) -> Tail:
+        """The tail of `df / (df + z**2)`, which follows Beta(df / 2, 1 / 2)."""
+        df = self._finite_df()
+        sin2, cos2, _ = squared_sine_cosine(offset, self.scale * jnp.sqrt(df))
+        return beta_tail(df / 2, jnp.full_like(df, 0.5), cos2, sin2, (cos2 - df * sin2) / 2)
 
     def _finite_df(self) -> Array:
         """`df`, capped where the distribution is normal to the dtype's precision."""

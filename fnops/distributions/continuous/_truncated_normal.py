@@ -13,6 +13,7 @@ from fnops._core.op import op
 from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.log_space import LogTails
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.series import by_precision
 from fnops.distributions._distribution import Shape
@@ -99,6 +100,18 @@ class TruncatedNormal(LocationScale):
         is_far = jnp.abs(z) > 1e15  # Its square would overflow.
         value = self._probability_between(self.low, jnp.where(is_far, self._safe_value(), x))
         return jnp.where(is_far, (z > 0).astype(x.dtype), value)
+
+    def _tails(self, x: Array) -> LogTails:
+        # Neither side of the mean has more than `1 - 1 / e` of the mass.
+        whole = self._segment()
+        z = whole.standardize(x)
+        is_lower, is_far = z < whole.moments()[0], jnp.abs(z) > by_precision(z, 2.6e19, 1.8e154)
+        x = jnp.where(is_far, self._safe_value(), x)
+        low, high = jnp.where(is_lower, self.low, x), jnp.where(is_lower, x, self.high)
+        part = Segment.of(self.loc, self.scale, low, high)
+        log_height = whole.log_kernel(whole.standardize(part.peak))
+        log_tail = log_height + log_quotient(part.mass(), whole.mass())
+        return LogTails.of_one(is_lower, jnp.where(is_far, -jnp.inf, log_tail))
 
     def _kl(self, other: Self) -> Array:
         segment, other_segment = self._segment(), other._segment()

@@ -10,6 +10,7 @@ from fnops._core.op import op
 from fnops._core.values import is_positive
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import double_difference
+from fnops._special.log_space import LogTails
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
 from fnops.distributions._distribution import Shape
@@ -77,6 +78,15 @@ class Uniform(Family):
 
     def _cdf(self, x: Array) -> Array:
         return (x - self.low) * safe_reciprocal(self.high - self.low)
+
+    def _tails(self, x: Array) -> LogTails:
+        is_lower = x - self.low < self.high - x
+        distance = jnp.abs(jnp.where(is_lower, x - self.low, self.high - x))
+        return LogTails.of_one(is_lower, log_quotient(distance, self._width()))
+
+    def _quantile(self, log_cdf: Array, log_survival: Array) -> Array:
+        distance = self._width() * jnp.exp(LogTails(log_cdf, log_survival).smaller)
+        return jnp.where(log_cdf < log_survival, self.low + distance, self.high - distance)
 
     def _kl(self, other: Self) -> Array:
         width_change = double_difference(other.high, other.low, self.high, self.low)

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
+from fnops._special.log_space import LogTails
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import is_zero, log_and_deviance, log_quotient
 from fnops.distributions._distribution import Shape
@@ -83,6 +84,10 @@ class Bernoulli(TwoOutcomes):
 
     def _cdf(self, x: Array) -> Array:
         return self._probabilities()[1] + 0 * x  # `0 * x` propagates NaN.
+
+    def _tails(self, x: Array) -> LogTails:
+        log_p, log_q = self._log_probabilities()
+        return LogTails(log_q + 0 * x, log_p + 0 * x)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
         if (changes := self._relative_changes(other)) is None:

@@ -11,6 +11,7 @@ from fnops._core.values import is_count, masked
 from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exact import no_reassociate
+from fnops._special.log_space import LogTails
 from fnops._special.logs import unit_deviance
 from fnops._special.stirling import (
     lgamma_difference,
@@ -91,6 +92,10 @@ class Binomial(TwoOutcomes):
     def _cdf(self, x: Array) -> Array:
         trials = self._trials(x)
         return self._cdf_from_beta(trials, weight=trials.m)
+
+    def _tails(self, x: Array) -> LogTails:
+        trials = self._trials(x)
+        return self._tails_from_beta(trials, weight=trials.m)
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
         if (changes := self._relative_changes(other)) is None:

@@ -10,6 +10,7 @@ from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import masked
 from fnops._special.exact import double_difference
+from fnops._special.log_space import LogTails, log_add
 from fnops._special.logs import log_quotient
 from fnops.distributions._distribution import Shape
 from fnops.distributions._noise import gumbel
@@ -63,6 +64,18 @@ class Categorical(ManyOutcomes):
 
     def _cdf(self, x: Array) -> Array:
         return _take_class(jnp.minimum(jnp.cumsum(self._probabilities(), -1), 1), x) + 0 * x
+
+    def _tails(self, x: Array) -> LogTails:
+        values = self._log_probabilities() if self.probs is None else self.probs
+        add, axis = log_add if self.probs is None else jnp.add, values.ndim - 1
+        lower = _take_class(lax.associative_scan(add, values, axis=axis), x) + 0 * x
+        upper = (
+            _take_class(lax.associative_scan(add, values, reverse=True, axis=axis), x + 1) + 0 * x
+        )
+        if self.probs is None:
+            return LogTails(lower, upper).from_smaller()
+        total = lower + upper
+        return LogTails(log_quotient(lower, total, -upper), log_quotient(upper, total, -lower))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
         ours, theirs = self._logits_or_probs, other._logits_or_probs

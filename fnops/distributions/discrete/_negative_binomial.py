@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
 from fnops._special.exact import two_sum
+from fnops._special.log_space import LogTails
 from fnops._special.stirling import (
     log_minus_digamma,
     stirling_remainder,
@@ -94,6 +95,10 @@ class NegativeBinomial(TwoOutcomes):
     def _cdf(self, x: Array) -> Array:
         trials = self._trials(x)
         return self._cdf_from_beta(trials, weight=trials.n)
+
+    def _tails(self, x: Array) -> LogTails:
+        trials = self._trials(x)
+        return self._tails_from_beta(trials, weight=trials.n)
 
     def _kl(self, other: Self) -> Array:
         r = self.total_count

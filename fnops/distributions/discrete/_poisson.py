@@ -10,7 +10,8 @@ from fnops._core.op import op
 from fnops._core.values import masked
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import no_reassociate
-from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient
+from fnops._special.log_space import LogTails
+from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient, safe_log
 from fnops._special.stirling import (
     lgamma_difference,
     log_minus_digamma,
@@ -87,6 +88,11 @@ class Poisson(Family):
     def _cdf(self, x: Array) -> Array:
         tail = gamma_tail(x + 1, self.rate, no_reassociate(self.rate - x) - 1)
         return tail.survival(self.rate * jnp.exp(self._log_prob(x)))
+
+    def _tails(self, x: Array) -> LogTails:
+        tail = gamma_tail(x + 1, self.rate, no_reassociate(self.rate - x) - 1)
+        log_mass = self._log_prob(x)
+        return tail.logs(safe_log(self.rate) + log_mass, self.rate * jnp.exp(log_mass)).mirrored()
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         # Two terms each come from changing the count and the rate.

@@ -9,9 +9,10 @@ from fnops._core.values import masked
 from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
 from fnops._special.exact import no_reassociate, product_minus
 from fnops._special.exponentials import exp_parts, min_exponent
+from fnops._special.log_space import LogTails
 from fnops._special.logistic import sigmoid, softplus
 from fnops._special.logs import deviance, is_zero, log_and_deviance, log_quotient, safe_log
-from fnops._special.tails import beta_tail
+from fnops._special.tails import beta_log_tails, beta_tail
 from fnops.distributions._cpu import divide
 from fnops.distributions._family import Family, Partials
 from fnops.distributions.discrete._entropy_terms import kl_term
@@ -145,3 +146,10 @@ class TwoOutcomes(Family):
         return beta_tail(k + 1, m, p, q, excess - q).survival(
             weight * p * jnp.exp(self._log_prob(k))
         )
+
+    def _tails_from_beta(self, trials: Trials, weight: Array) -> LogTails:
+        """The logs of `_cdf_from_beta` and of 1 minus it."""
+        (k, m, _, excess), (p, q) = trials, self._probabilities()
+        logs, log_mass = LogTails(*self._log_probabilities()), self._log_prob(k)
+        densities = safe_log(weight) + logs.lower + log_mass, weight * p * jnp.exp(log_mass)
+        return beta_log_tails(k + 1, m, (p, q), logs, excess - q, *densities).mirrored()
