@@ -75,6 +75,15 @@ log_complement.defjvps(lambda dp, _, p: -dp * safe_reciprocal(1 - p))
 
 
 @custom_jvp
+def complement_of_log(x: Array) -> Array:
+    """`1 - exp(x)`. JAX's derivative of `expm1` is the result plus 1, which cancels."""
+    return -jnp.expm1(x)
+
+
+complement_of_log.defjvps(lambda dx, _, x: -dx * jnp.exp(x))
+
+
+@custom_jvp
 def log1mexp(x: Array) -> Array:
     """`log(1 - exp(x))` (Mächler, 2012). An `x` that rounding took above 0 counts as 0."""
     x = jnp.minimum(x, 0)

@@ -42,7 +42,7 @@ def _icdf(d: "Distribution", q: Array) -> Array:
     valid, message = (q >= 0) & (q <= 1), f"{type(d).__name__}.icdf: `q` must be from 0 to 1"
     # The first NaN is for the gradient in `q`, and the second for those in the parameters.
     nan_if_invalid, q = 0 * nan_unless(valid, q, message), jnp.where(valid, q, 0.5)
-    if d._is_discrete or holds_integers(d):
+    if holds_integers(d):
         x = d._inverse_tails(*_allowing_for_rounding(q))
     else:
         x = d._inverse_tails(*LogTails.of_probability(q))
@@ -152,6 +152,7 @@ def _bisect(d: "Distribution", tails: LogTails) -> Array:
     before_low = jnp.minimum(low - 1, low - jnp.abs(low)) if is_count else just_below(low)
     start = before_low + zeros, high + zeros, jnp.isnan(tails.lower + low + high)
     _, x, is_nan = lax.while_loop(lambda s: any_across_vmap(is_open(*s[:2])), step, start)
+    x = jnp.where((x == jnp.finfo(x.dtype).min) & (low < x), low, x)
     return x + 0 * masked(is_nan, jnp.full_like(x, jnp.inf))
 
 

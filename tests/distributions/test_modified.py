@@ -59,7 +59,7 @@ TRUNCATIONS = {
     ],
     "Poisson": [
         (1, 2, 1, INF),
-        (2, 1e-10, 1, INF),
+        (1, 1e-10, 1, INF),
         (3, 4, 1.5, 6.5),
         (101, 3, 100, 110),
         (0, 200, -INF, 2),
@@ -426,7 +426,7 @@ def test_wrong_arguments_raise():
     with pytest.raises(TypeError, match="Masked: `where` has dtype int32; pass a boolean"):
         fd.Masked(normal, 1)
     with pytest.raises(ValueError, match="draws have no gradient in `logits` or `probs`"):
-        jax.make_jaxpr(jax.grad(lambda p: fd.ZeroInflated(normal, probs=p).sample(KEY)[0]))(0.5)
+        jax.jit(jax.grad(lambda p: fd.ZeroInflated(normal, probs=p).sample(KEY)[0]))(0.5)
 
 
 @extended

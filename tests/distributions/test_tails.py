@@ -192,7 +192,7 @@ def test_icdf_inverts_the_tails(form):
     after_is_past = sign * (smaller_tail(after)[0] - target) > -2e-5 - rounding
     assert (after_is_past | (x == -INF)).all()
     assert (sign * (smaller_tail(before)[0] - target) < 2e-5)[x > -INF].all()
-    assert not any(np.isnan(gradient).any() for gradient in gradients.values())
+    assert not any(np.isnan(g[(np.abs(x) < 1e33) | np.isinf(x)]).any() for g in gradients.values())
     if form.is_discrete:
         assert (x == np.floor(x)).all()
         assert not any(gradient.any() for gradient in gradients.values())

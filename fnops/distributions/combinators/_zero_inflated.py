@@ -12,7 +12,7 @@ from fnops._core.errors import ArgumentError, error_context
 from fnops._core.values import masked, nan_unless
 from fnops._special.arithmetic import multiply_no_nan
 from fnops._special.exponentials import min_exponent
-from fnops._special.log_space import LogTails, log_add, log_complement
+from fnops._special.log_space import LogTails, complement_of_log, log_add, log_complement
 from fnops.constraints import Constraint
 from fnops.constraints._integers import NonnegativeInteger
 from fnops.distributions._distribution import Distribution, Shape
@@ -80,7 +80,7 @@ class ZeroInflated(Modified):
         """`log(p + q * exp(log_own))`, and without `p` where the mask is false."""
         (p, q), (log_p, log_q) = self._gate._probabilities(), self._gate._log_probabilities()
         log_scaled = add_log_probs([log_q, log_own])
-        rest = q * -jnp.expm1(masked(where, log_own))
+        rest = q * complement_of_log(masked(where, log_own))
         # A `p` of 0 adds nothing, but it has a derivative, which its log has lost.
         inverse = jnp.exp(-jnp.maximum(masked(where, log_scaled), min_exponent(log_scaled)))
         at_zero = masked((log_p == -jnp.inf) & (log_scaled > -jnp.inf), p * inverse)
