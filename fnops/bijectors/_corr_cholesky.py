@@ -1,7 +1,7 @@
 """The map onto Cholesky factors of correlation matrices (Lewandowski, Kurowicka and Joe, 2009)."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from jax import Array, lax
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
-from fnops.bijectors._bijector import Shape
+from fnops.bijectors._bijector import Bijector, Shape
 from fnops.bijectors._events import OntoSet, checked_vector_shape, sum_tolerance
 
 
@@ -50,6 +50,9 @@ class CorrCholesky(OntoSet):
         rows, columns = np.tril_indices(_dimension(x.shape), -1)
         powers = (rows - columns + 1).astype(x.dtype)[(None,) * (x.ndim - 1)]
         return -(powers * _log_cosh(x)).sum(-1)
+
+    def _inverse_log_det_difference(self, x: Array, other: Self, y: Array) -> Array:
+        return Bijector._inverse_log_det_difference(self, x, other, y)
 
     def _forward_off_edge(self, x: Array) -> Array:
         y = self._forward(x)

@@ -57,7 +57,7 @@ def _apply(bijector: Elementwise, method: str, x: Array) -> Array:
     bijector, x = promote(bijector, x)
     formula: Callable[[Array], Array] = getattr(bijector, f"_{method}")
     low, high = bijector._forward_range()
-    if method.startswith("inverse") and low > -jnp.inf:
+    if method.startswith("inverse") and isinstance(low, float) and low > -jnp.inf:
         message = f"{type(bijector).__name__}: `y` must be from {low} to {high}"
         x = nan_unless((x >= low) & (x <= high), x, message)
     return formula(x)

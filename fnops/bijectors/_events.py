@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,10 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter, widen
 from fnops._core.errors import ArgumentError, error_context
+from fnops._core.promotion import promote
 from fnops._core.values import nan_unless
 from fnops._sharding.explicit import with_auto_axes
+from fnops._special.logs import log_quotient
 from fnops.bijectors._bijector import Bijector, Shape
 from fnops.bijectors._elementwise import restore_half_precision
 
@@ -70,12 +72,26 @@ class OntoSet(Bijector):
     def _inverse_shape(self, shape: Shape) -> Shape:
         return checked_vector_shape("y", shape)
 
-    def _forward_inside(self, x: Array) -> Array:
-        return self._call("forward_off_edge", x)
+    def _inverse_with_log_det(self, y: Array) -> tuple[Array, Array]:
+        # Half precision is passed on as it is, since it sets the tolerance of `_is_off`.
+        return self._call("inverse", y), self.inverse_log_det_jacobian(y)
 
-    def _pull_back(self, y: Array) -> tuple[Array, Array, Array]:
+    def _forward_inside(self, x: Array) -> tuple[Array, Array]:
+        return self._call("forward_off_edge", x), self.forward_log_det_jacobian(x)
+
+    def _inverse_if_inside(self, y: Array) -> tuple[Array, Array, Array]:
         self._inverse_shape(y.shape)
-        return _pull_back(self, y)
+        return _inverse_if_inside(self, y)
+
+    def _inverse_log_det_difference(self, x: Array, other: Any, y: Array) -> Array:
+        """This holds where the forward log-det is the sum of the margins' logs."""
+        x, y = promote(self._nan_if_outside(x), self._nan_if_outside(y))
+        return log_quotient(*jnp.broadcast_arrays(self._margins(y), self._margins(x))).sum(-1)
+
+    def _nan_if_outside(self, y: Array) -> Array:
+        outside = (self._margins(widen(y)) < 0).any(-1) | self._is_off(y)
+        valid = jnp.expand_dims(~outside, range(outside.ndim, y.ndim))
+        return nan_unless(valid, widen(y), f"{type(self).__name__}: `y` must {self._requirements}")
 
     def _call(self, method: str, value: ArrayLike) -> Array:
         is_inverse = method.startswith("inverse")
@@ -101,19 +117,13 @@ def _apply(b: OntoSet, method: str, value: Array) -> Array:
     formula: Callable[[Array], Array] = getattr(b, f"_{method}")
     if not method.startswith("inverse"):
         return with_auto_axes(formula, _batch_like(1), widen(value))
-
-    def checked_formula(y: Array) -> Array:
-        outside = (b._margins(widen(y)) < 0).any(-1) | b._is_off(y)
-        valid = jnp.expand_dims(~outside, range(outside.ndim, y.ndim))
-        message = f"{type(b).__name__}: `y` must {b._requirements}"
-        return formula(nan_unless(valid, widen(y), message))
-
-    return with_auto_axes(checked_formula, _batch_like(b._output_ndims()), value)
+    like = _batch_like(b._output_ndims())
+    return with_auto_axes(lambda y: formula(b._nan_if_outside(y)), like, value)
 
 
 @jax.jit
-def _pull_back(b: OntoSet, y: Array) -> tuple[Array, Array, Array]:
-    def pull_back(y: Array) -> tuple[Array, Array, Array]:
+def _inverse_if_inside(b: OntoSet, y: Array) -> tuple[Array, Array, Array]:
+    def invert(y: Array) -> tuple[Array, Array, Array]:
         event_axes = range(y.ndim - b._output_ndims(), y.ndim)
         outside = (b._margins(widen(y)) <= 0).any(-1) | jnp.isinf(y).any(event_axes) | b._is_off(y)
         y = widen(y)
@@ -121,7 +131,7 @@ def _pull_back(b: OntoSet, y: Array) -> tuple[Array, Array, Array]:
         y = jnp.where(jnp.expand_dims(outside, event_axes), jnp.broadcast_to(centre, y.shape), y)
         return b._inverse(y), b._inverse_log_det_jacobian(y), outside
 
-    return with_auto_axes(pull_back, lambda y: (_batch_like(b._output_ndims())(y),) * 3, y)
+    return with_auto_axes(invert, lambda y: (_batch_like(b._output_ndims())(y),) * 3, y)
 
 
 def _batch_like(ndims: int) -> Callable[[Array], Array]:

@@ -1,6 +1,6 @@
 """The stick-breaking map onto the simplex."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
+from fnops._core.promotion import promote
 from fnops._special.logistic import softplus
 from fnops._special.logs import log_quotient, safe_log
 from fnops.bijectors._bijector import Shape
@@ -47,6 +48,12 @@ class Simplex(OntoSet):
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
         return -safe_log(y / y.sum(-1, keepdims=True)).sum(-1)
+
+    def _inverse_log_det_difference(self, x: Array, other: Self, y: Array) -> Array:
+        # Each side is read as `y / sum(y)`.
+        difference = super()._inverse_log_det_difference(x, other, y)
+        x, y = promote(x, y)
+        return difference + x.shape[-1] * jnp.log1p((x - y).sum(-1) / y.sum(-1))
 
     def _forward_off_edge(self, x: Array) -> Array:
         return jnp.maximum(self._forward(x), jnp.finfo(x.dtype).tiny)

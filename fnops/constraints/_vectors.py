@@ -14,7 +14,7 @@ from fnops.constraints._constraint import BuiltIn, Constraint, sum_tolerance
 
 class _OfEvents(BuiltIn):
     def _constrain(self, u: Array) -> Array:
-        return self.bijector()._forward_inside(u)
+        return self.bijector()._forward_inside(u)[0]
 
 
 class Simplex(_OfEvents):

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fnops.bijectors import Bijector
 from fnops.distributions._distribution import Distribution, Shape
 
 D = TypeVar("D", bound=Distribution)
@@ -17,7 +18,13 @@ T = TypeVar("T")
 def pad_batch_rank(d: D, rank: int) -> D:
     """Adds leading batch axes of size 1, so that `vmap` lines up the axis that it adds."""
     extra = range(rank - len(d.batch_shape))
-    return jax.tree.map(lambda x: jnp.expand_dims(x, extra), d) if extra else d
+
+    def pad(x: Any) -> Any:
+        if isinstance(x, Bijector):
+            return x._map_broadcast_leaves(lambda leaf, _: pad(leaf))
+        return jnp.expand_dims(x, extra)
+
+    return jax.tree.map(pad, d, is_leaf=lambda x: isinstance(x, Bijector)) if extra else d
 
 
 def sample_batch(d: Distribution, batch_shape: Shape, key: Array, sample_shape: Shape) -> Array:

@@ -1,57 +1,38 @@
 """Distributions passed through a bijector: `log p(y) = log p(x) + log |dx / dy|`."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
+from fnops._core.dtypes import parameter
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
-from fnops._core.promotion import at_least_float32, promote
-from fnops._core.shapes import broadcast_shape, pad_rank, same_rank
-from fnops._core.values import nan_unless
+from fnops._core.promotion import promote
+from fnops._core.shapes import broadcast_shape
 from fnops.bijectors import Affine, Bijector, Chain, Inverse
+from fnops.bijectors._composed import added_ndims
+from fnops.bijectors._paths import InversePath, forward_path, inverse_path
+from fnops.constraints import Constraint
 from fnops.distributions._arguments import checked_distribution, checked_event, checked_sample_shape
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
 from fnops.distributions._events import add_log_probs, sum_over_event
+from fnops.distributions._unconstraining import support_of, unconstrained_log_prob
+from fnops.distributions.combinators import _transformed_tails as tails
 from fnops.distributions.combinators._batches import broadcast_draws, pad_batch_rank, sample_batch
-from fnops.distributions.combinators._log_space import in_log_space, is_flat_at_ends
-from fnops.distributions.combinators._paths import (
-    InversePath,
-    forward_path,
-    inverse_path,
-    is_bounded,
-)
-from fnops.distributions.combinators._simplify import fuse_links, fuse_pair, unconstrains
+from fnops.distributions.combinators._image import Image
+from fnops.distributions.combinators._independent import Independent
+from fnops.distributions.combinators._saturation import evaluate
+from fnops.distributions.combinators._simplify import simplify
 
 
 def _log_prob(d: "Transformed", path: InversePath) -> Array:
     """The change of variables."""
-    steps = zip(path.links, path.values, strict=False)
-    log_dets = [link.inverse_log_det_jacobian(y) for link, y in steps]
-    log_det = add_log_probs([path.range_penalty(), *log_dets])
-    return add_log_probs([d.distribution.log_prob(path.base_value), d._sum_over_event(log_det)])
-
-
-def _cdf(d: "Transformed", path: InversePath) -> Array:
-    """The base's cdf if the bijector increases, and otherwise 1 minus that."""
-    x = path.base_value
-    if d.distribution._is_smooth_scalar and jax.tree.leaves(path.links):
-        # An infinite density on the support's edge would make NaN of the links' gradients.
-        is_pole = lax.stop_gradient(d.distribution).log_prob(lax.stop_gradient(x)) == jnp.inf
-        constant_links = lax.stop_gradient(path.links[::-1])
-        x = jnp.where(
-            *same_rank(is_pole, inverse_path(constant_links, path.values[0]).base_value, x)
-        )
-    cdf, increases = d.distribution.cdf(x), jnp.array(True)
-    for link in path.links:
-        increases = jnp.equal(*same_rank(increases, jnp.asarray(link._forward_increases())))
-    increases, cdf = same_rank(increases, cdf)
-    cdf = jnp.where(increases, cdf, 1 - cdf)
-    # `0 * cdf` keeps the NaN of invalid parameters outside the range too.
-    return jnp.where(path.side == 0, cdf, (path.side > 0).astype(cdf.dtype) + 0 * cdf)
+    log_det = d._sum_over_shards(path.log_det(len(d.distribution.event_shape)))
+    return add_log_probs([d.distribution.log_prob(path.base_value), log_det])
 
 
 class Transformed(Distribution):
@@ -60,6 +41,9 @@ class Transformed(Distribution):
     `log_prob` is -inf outside the bijector's range and at its ends, and draws stay inside. `cdf`
     needs a scalar event, and the other statistics a bijector made of `Affine` alone. To score its
     own draws, use `sample_and_log_prob`, which loses nothing where the bijector saturates.
+
+    If the bijector's event has more axes than that of `distribution`, the last batch axes join the
+    event, as under `Independent`.
 
     Examples:
         >>> from fnops.distributions import Normal, Transformed
@@ -75,21 +59,18 @@ class Transformed(Distribution):
         with error_context("Transformed"):
             distribution = checked_distribution("distribution", distribution, of_arrays=True)
             bijector = Bijector._check_is_bijector("bijector", bijector)
-            self._set(distribution=distribution, bijector=bijector)
             if distribution._is_discrete:
                 raise ArgumentTypeError(
                     "`distribution` is discrete, and a mass has no Jacobian; pass a continuous "
                     "one, or score `bijector.inverse(y)` yourself"
                 )
-            shape = self._full_shape()
-            if shape[len(self.batch_shape) :] != self.event_shape:
-                raise ArgumentError(
-                    f"`bijector` would stretch the event's shape {self.event_shape} to the end of "
-                    f"{shape}; give `distribution` that shape"
-                )
+            distribution = _with_event_for(bijector, distribution)
+            _check_event_is_not_stretched(bijector, distribution)
+            self._set(distribution=distribution, bijector=bijector)
+            rank = len(self.batch_shape)
         self._set(
-            distribution=pad_batch_rank(distribution, len(self.batch_shape)),
-            bijector=pad_rank(bijector, len(shape)),
+            distribution=pad_batch_rank(distribution, rank),
+            bijector=bijector._padded_to_rank(rank + len(distribution.event_shape)),
             # Padding copies the parameters. `kl_divergence` reads the originals, to tell whether
             # two distributions share them. This is not a field, but pickles hold it.
             _as_given=bijector,
@@ -98,39 +79,47 @@ class Transformed(Distribution):
     @property
     def batch_shape(self) -> Shape:
         shape = self._full_shape()
-        return shape[: len(shape) - len(self.event_shape)]
+        return shape[: len(shape) - self._event_rank()]
 
     @property
     def event_shape(self) -> Shape:
-        return self.distribution.event_shape
+        if not self.bijector.event_ndims:
+            return self.distribution.event_shape
+        return self._full_shape()[-self._event_rank() :]
 
     def log_prob(self, x: ArrayLike) -> Array:
         with error_context("Transformed.log_prob"):
-            return _evaluate(_log_prob, self, x)
+            return evaluate(_log_prob, self, x)
 
     def cdf(self, x: ArrayLike) -> Array:
         with error_context("Transformed.cdf"):
-            return _evaluate(_cdf, self, x)
+            return evaluate(tails.cdf, self, x)
+
+    def log_cdf(self, x: ArrayLike) -> Array:
+        with error_context("Transformed.log_cdf"):
+            return evaluate(tails.log_cdf, self, x, is_log_tail=True)
+
+    def log_survival(self, x: ArrayLike) -> Array:
+        with error_context("Transformed.log_survival"):
+            return evaluate(tails.log_survival, self, x, is_log_tail=True)
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
-        base, links = _simplify(self.distribution, self.bijector._links())
+        base, links = simplify(self.distribution, self.bijector._links())
         with error_context("Transformed.sample"):
             x = sample_batch(base, self.batch_shape, key, checked_sample_shape(sample_shape))
-        return forward_path(links, x)[-1]
+        return forward_path(links, x).result
 
     def sample_and_log_prob(
         self, key: Array, sample_shape: SampleShape = ()
     ) -> tuple[Array, Array]:
-        base, links = _simplify(self.distribution, self.bijector._links())
+        base, links = simplify(self.distribution, self.bijector._links())
         with error_context("Transformed.sample_and_log_prob"):
             draw = functools.partial(base.sample_and_log_prob, key)
             shape = checked_sample_shape(sample_shape)
             x, log_prob = broadcast_draws(draw, base.batch_shape, self.batch_shape, shape)
-        *inputs, y = forward_path(links, x)
-        steps = zip(links, inputs, strict=True)
-        log_dets = [-link.forward_log_det_jacobian(x) for link, x in steps]
-        log_det = self._sum_over_event(add_log_probs([jnp.zeros_like(y), *log_dets]))
-        return y, add_log_probs([log_prob, log_det])
+        path = forward_path(links, x)
+        log_det = self._sum_over_shards(path.log_det(len(base.event_shape)))
+        return path.result, add_log_probs([log_prob, -log_det])
 
     def mean(self) -> Array:
         return self._affine_bijector("mean").forward(self.distribution.mean())
@@ -146,8 +135,29 @@ class Transformed(Distribution):
 
     def entropy(self) -> Array:
         log_det = self._affine_bijector("entropy").forward_log_det_jacobian(0.0)
-        log_det = self._sum_over_event(jnp.broadcast_to(log_det, self._full_shape()))
+        log_det = jnp.broadcast_to(log_det, self._full_shape())
+        log_det = sum_over_event(log_det, len(self.event_shape), self._mesh_axes)
         return add_log_probs([self.distribution.entropy(), log_det])
+
+    def _inverse_tails(self, log_cdf: Array, log_survival: Array) -> Array:
+        return tails.quantile(self, log_cdf, log_survival)
+
+    def _support_constraint(self) -> Constraint:
+        base, bijector = self._form_for_support()
+        return Image(support_of(base), bijector, len(base.event_shape), len(self.batch_shape))
+
+    def _unconstrained_log_prob(self, u: Array) -> Array:
+        # The support's bijector ends in this one's, whose log-det so cancels.
+        log_prob = unconstrained_log_prob(self._form_for_support()[0], u)
+        return jnp.broadcast_to(log_prob, jnp.broadcast_shapes(log_prob.shape, self.batch_shape))
+
+    def _form_for_support(self) -> tuple[Distribution, Bijector]:
+        """The base and the bijector, simplified unless the base's entries constrain each other."""
+        if not support_of(self.distribution).bijector().event_ndims:
+            base, links = simplify(self.distribution, self.bijector._links())
+            if base is not self.distribution:
+                return base, Chain(links[::-1])
+        return self.distribution, self.bijector
 
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:
@@ -159,13 +169,26 @@ class Transformed(Distribution):
 
     def _full_shape(self) -> Shape:
         """The batch shape, followed by the event shape."""
-        base_shape = self.distribution.batch_shape + self.event_shape
-        leaves = enumerate(jax.tree.leaves(self.bijector))
-        shapes = {f"bijector's parameter {i}": jnp.shape(leaf) for i, leaf in leaves}
-        return broadcast_shape(distribution=base_shape, **shapes)
+        base = self.distribution
+        return self.bijector._forward_shape(base.batch_shape + base.event_shape)
 
-    def _sum_over_event(self, x: Array) -> Array:
-        return sum_over_event(x, len(self.event_shape), self._mesh_axes)
+    def _event_rank(self) -> int:
+        return len(self.distribution.event_shape) + added_ndims(self.bijector)
+
+    def _sum_over_shards(self, x: Array) -> Array:
+        return sum_over_event(x, 0, self._mesh_axes)
+
+    def _bijector_without_axis(self, event_rank: int) -> Bijector | None:
+        """The bijector without the axis before the last `event_rank`, unless it varies there."""
+        if self.bijector.event_ndims:
+            return None
+        if any(shape[-event_rank - 1] != 1 for shape in self.bijector._broadcast_parameters()):
+            return None
+
+        def squeeze(x: Any, extra: int) -> Array:
+            return jnp.squeeze(x, -event_rank - 1 - extra)
+
+        return self.bijector._map_broadcast_leaves(squeeze)
 
     def _affine_bijector(self, statistic: str) -> Bijector:
         """The bijector. It raises unless that is affine, since `statistic` then has no formula."""
@@ -175,98 +198,32 @@ class Transformed(Distribution):
         return self.bijector
 
     def _inverse_path(self, x: ArrayLike, *, margin: bool = False) -> InversePath:
-        y = at_least_float32("x", checked_event(x, self.event_shape))
+        y = parameter("x", checked_event(x, self.event_shape))
         broadcast_shape(x=y.shape, distribution=self._full_shape())
         return inverse_path(self.bijector._links(), y, margin=margin)
 
 
-# The rest of this file deals with inverses that saturate, as that of `Inverse(Exp())` does at -200.
-
-_SATURATED = (
-    "Transformed: the bijector's inverse rounds to an end of its range, where the density is "
-    "steep; write the distribution of the unconstrained value, or use float64"
-)
-
-
-def _evaluate(
-    formula: Callable[[Transformed, InversePath], Array], d: Transformed, x: ArrayLike
-) -> Array:
-    """`formula` at `x`, or NaN where a saturated inverse would make it wrong."""
-    d, fallback = stable_forms(d)
-    path = d._inverse_path(x)
-    value = formula(d, path)
-    if not is_sensitive_to_saturation(d):
-        return value
-    if fallback is not None:
-        use_fallback = saturates(d, path, margin=True)
-        return jnp.where(use_fallback, formula(fallback, fallback._inverse_path(x)), value)
-    # No form avoids the saturation. The value stands only if clipping further in would not move it.
-    d, x = lax.stop_gradient((d, checked_event(x, d.event_shape)))
-    clipped, with_margin = lax.stop_gradient(value), formula(d, d._inverse_path(x, margin=True))
-    saturated = saturates(d, path) | (saturates(d, path, margin=True) & jnp.isinf(clipped))
-    agree = jnp.isclose(clipped, with_margin, rtol=1e-6, atol=3e-4) | (with_margin < -1e12)
-    return nan_unless(~(saturated & ~agree), value, _SATURATED)
+def _with_event_for(bijector: Bijector, d: Distribution) -> Distribution:
+    """Takes as many batch axes into the event as `bijector` needs."""
+    missing = bijector.event_ndims - len(d.event_shape)
+    if missing > 0 and missing > len(d.batch_shape):
+        raise ArgumentError(
+            f"`bijector` acts on events of rank {bijector.event_ndims}, but a draw from "
+            f"`distribution` has shape {d.batch_shape + d.event_shape}; give it the event's shape, "
+            "as in `Independent(Normal(0., 1.).expand(3), 1)`"
+        )
+    return Independent(d, missing) if missing > 0 else d
 
 
-def stable_forms(d: Transformed) -> tuple[Transformed, Transformed | None]:
-    """The form of `d` to evaluate, and perhaps a fallback for where that one saturates.
-
-    The simplified form serves everywhere, unless it loses digits. It is then the fallback.
-    """
-    if not _has_bounded_inverse(d.bijector._links()):
-        return d, None
-    simple = _simplified(d)
-    if _loses_digits(simple):
-        return d, simple
-    # Links that cancelled may have hidden another inverse from the base.
-    if simple is not d and any(map(unconstrains, simple.bijector._links()[:1])):
-        simpler = _simplified(simple)
-        return simple, simpler if _loses_digits(simpler) else None
-    return simple, None
-
-
-def is_sensitive_to_saturation(d: Transformed) -> bool:
-    """Whether it can matter how close to an end of its range an inverse has come."""
-    links = d.bijector._links()
-    return _has_bounded_inverse(links[1:] if is_flat_at_ends(d.distribution) else links)
-
-
-def saturates(d: Transformed, path: InversePath, *, margin: bool = False) -> Array:
-    """`path.saturates` for any entry of the event, on any shard."""
-    return d._sum_over_event(path.saturates(margin=margin).astype(jnp.float32)) > 0
-
-
-def _has_bounded_inverse(links: list[Bijector]) -> bool:
-    return any(is_bounded(link._inverse_range()) for link in links)
-
-
-def _loses_digits(d: Transformed) -> bool:
-    return any(link._loses_digits() for link in d.bijector._links())
-
-
-def _simplified(d: Transformed) -> Transformed:
-    """`d` after `_simplify`, or `d` itself if that changes nothing."""
-    links = d.bijector._links()
-    base, new_links = _simplify(d.distribution, links)
-    if base is d.distribution and list(map(id, new_links)) == list(map(id, links)):
-        return d
-    return d._replace(distribution=base, bijector=Chain(new_links[::-1]))
-
-
-def _simplify(base: Distribution, links: list[Bijector]) -> tuple[Distribution, list[Bijector]]:
-    """A base and links that make the same distribution, with fewer bounded values on the way.
-
-    The log of a Gamma, for one, is a family of its own, whose draws and log-probs never underflow.
-    """
-    while links and unconstrains(links[0]) and type(base) is Transformed:
-        base, links = base.distribution, base.bijector._links() + links
-    if links and unconstrains(links[0]):
-        # Inside a mixture or an `Independent`, the first link meets the families themselves.
-        apply_first_link = functools.partial(Transformed, bijector=links[0])
-        if (pushed_down := base._map_components(apply_first_link)) is not None:
-            base, links = pushed_down, links[1:]
-        elif log_space := in_log_space(base):
-            unconstrained, constrain = log_space
-            if fuse_pair(constrain, links[0]) is not None:
-                base, links = unconstrained, [constrain, *links]
-    return base, fuse_links(links)
+def _check_event_is_not_stretched(bijector: Bijector, d: Distribution) -> None:
+    """Raises if a link's parameters would broadcast an axis of the event to a larger size."""
+    shape, rank = d.batch_shape + d.event_shape, len(d.event_shape)
+    for link in bijector._links():
+        event, shape = shape[len(shape) - rank :], link._forward_shape(shape)
+        rank += added_ndims(link)
+        outer = len(event) - link.event_ndims
+        if shape[len(shape) - rank :][:outer] != event[:outer]:
+            raise ArgumentError(
+                f"`bijector` would stretch the event's shape {event} to the end of {shape}; give "
+                "`distribution` that shape"
+            )

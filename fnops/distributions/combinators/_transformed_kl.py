@@ -11,10 +11,10 @@ from jax import Array
 from fnops._core.autodiff.nondifferentiable import nondifferentiable_zeros
 from fnops._core.dtypes import widen_alike
 from fnops._core.promotion import promote
-from fnops._core.shapes import same_rank
+from fnops._core.shapes import pad_rank, same_rank
 from fnops._core.values import nan_unless
 from fnops._special.arithmetic import safe_reciprocal
-from fnops.bijectors import Affine
+from fnops.bijectors import Affine, Inverse, RationalQuadraticSpline
 from fnops.distributions._distribution import Distribution, acts_as
 from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions.combinators._independent import Independent
@@ -44,28 +44,52 @@ def transformed_kl(p: Any, q: Any, kl: Callable[[Any, Any], Array]) -> Array:
     p_links, q_links = jax.tree.map(lambda x: jnp.asarray(x, dtype), links)
     base, absorbed = _absorb_affine_links(p.distribution, p_links, q_links)
 
-    shape, rank = jnp.broadcast_shapes(p._full_shape(), q._full_shape()), len(p.event_shape)
     parameters = jax.tree.leaves(p_links[absorbed:]), jax.tree.leaves(q_links[absorbed:])
     originals = _original_parameters(p, absorbed), _original_parameters(q, absorbed)
-    equal, gradient_guards = jnp.ones(shape, bool), []
-    for a, b, original_a, original_b in zip(*parameters, *originals, strict=True):
-        a, b = (jnp.broadcast_to(x, shape) for x in promote(a, b))
-        equal &= a == b
+    steps = zip(*parameters, *originals, _event_ranks(p, absorbed), strict=True)
+    equal, gradient_guards = jnp.ones(jnp.broadcast_shapes(p.batch_shape, q.batch_shape), bool), []
+    for a, b, original_a, original_b, rank in steps:
+        a, b = pad_rank(promote(a, b), rank)
+        equal = jnp.logical_and(*same_rank(equal, (a == b).all(range(-rank, 0))))
         # A parameter that both share has gradient 0. For two separate ones it is not known.
         if original_a is not original_b:
             zeros = nondifferentiable_zeros(a - b, _NO_GRADIENT)
             gradient_guards.append(sum_over_event(zeros, rank, p._mesh_axes))
-    equal = equal.all(range(len(shape) - rank, len(shape)))
     divergence = add_log_probs([kl(base, q.distribution), *gradient_guards])
     equal, divergence = same_rank(equal, divergence)
     return nan_unless(equal, divergence, _UNEQUAL)
 
 
 def have_same_links(p: Any, q: Any) -> bool:
-    """Whether both are `Transformed` by links of the same types."""
+    """Whether both are `Transformed` by links of the same types and sizes."""
     if not (acts_as(p, Transformed) and acts_as(q, Transformed)):
         return False
-    return jax.tree.structure(p.bijector._links()) == jax.tree.structure(q.bijector._links())
+    structures = [jax.tree.structure(d.bijector._links()) for d in (p, q)]
+    return structures[0] == structures[1] and _own_shapes(p) == _own_shapes(q)
+
+
+class _Broadcasts:
+    """Marks a leaf that broadcasts with the value, and has `extra` more axes."""
+
+    def __init__(self, _: Array, extra: int) -> None:
+        self.extra = extra
+
+
+def _marked_leaves(d: Transformed, start: int) -> list[Any]:
+    return jax.tree.leaves(d.bijector._map_broadcast_leaves(_Broadcasts)._links()[start:])
+
+
+def _event_ranks(d: Transformed, start: int) -> list[int]:
+    """For each leaf of the links from `start` on, how many last axes are not batch axes."""
+    rank, leaves = len(d.distribution.event_shape), _marked_leaves(d, start)
+    return [rank + x.extra if isinstance(x, _Broadcasts) else jnp.ndim(x) for x in leaves]
+
+
+def _own_shapes(d: Transformed) -> list[tuple[int, ...]]:
+    """The sizes that do not broadcast: those of a conditioner's weights, and a spline's bins."""
+    weights = [jnp.shape(x) for x in _marked_leaves(d, 0) if not isinstance(x, _Broadcasts)]
+    links = [link.bijector if type(link) is Inverse else link for link in d.bijector._links()]
+    return weights + [b.params.shape[-1:] for b in links if type(b) is RationalQuadraticSpline]
 
 
 def _original_parameters(d: Transformed, start: int) -> list[Any]:

@@ -13,28 +13,32 @@ from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._special.exact import no_reassociate
 from fnops.bijectors import Chain
+from fnops.bijectors._ratio import differences_along_inverse, line_up
 from fnops.distributions._distribution import acts_as
 from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions._family import Family
 from fnops.distributions._pairs import unwrap
-from fnops.distributions.combinators._transformed import (
-    Transformed,
+from fnops.distributions.combinators._saturation import (
     is_sensitive_to_saturation,
     saturates,
     stable_forms,
 )
+from fnops.distributions.combinators._transformed import Transformed
 
 
 def transformed_ratio(p: Any, x: Any, q: Any, y: Any, ratio_of: Callable[..., Array]) -> Array:
     """The ratio of the bases at the inverses `u` and `v`, plus the difference of the log-dets."""
-    (p, _), (q, _) = stable_forms(_as_transformed(p)), stable_forms(_as_transformed(q))
+    p, q = (stable_forms(_as_transformed(d))[0] for d in (p, q))
     p_path, q_path = p._inverse_path(x), q._inverse_path(y)
-    u, v = p_path.base_value, q_path.base_value
-    log_det, gap = p.bijector._differences_along_inverse(p_path.values, q.bijector, q_path.values)
-    penalty = subtract_log_probs(p_path.range_penalty(), q_path.range_penalty())
+    sides = p.bijector, p_path.values, q.bijector, q_path.values
+    if not line_up(*sides):
+        return subtract_log_probs(p.log_prob(x), q.log_prob(y))
+    u, v, ndims = p_path.base_value, q_path.base_value, len(p.distribution.event_shape)
+    log_det, gap = differences_along_inverse(*sides, ndims)
+    penalty = subtract_log_probs(p_path.range_penalty(ndims), q_path.range_penalty(ndims))
     base_ratio = ratio_of(p.distribution, u, q.distribution, v)
     correction = _rounding_correction(*lax.stop_gradient((p.distribution, u, v, gap)))
-    log_det = p._sum_over_event(add_log_probs([log_det, penalty]))
+    log_det = p._sum_over_shards(add_log_probs([log_det, penalty]))
     ratio = add_log_probs([base_ratio, correction, log_det])
     if not (is_sensitive_to_saturation(p) or is_sensitive_to_saturation(q)):
         return ratio
