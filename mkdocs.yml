@@ -46,6 +46,8 @@ nav:
       - per-example.md
       - private-training.md
       - distributions.md
+      - bayesian-models.md
+      - flows.md
       - modeling.md
       - optimizers.md
       - scaling-out.md

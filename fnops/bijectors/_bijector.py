@@ -1,7 +1,7 @@
 """The base class of all bijectors."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,15 @@ from fnops._core.shapes import broadcast_shape, pad_rank, same_rank
 Shape = tuple[int, ...]
 # An open interval. Its ends are arrays if they are parameters, and may then prove infinite.
 Range = tuple[Any, Any]
+
+
+class InverseStep(NamedTuple):
+    """One step back through a link over events."""
+
+    y: Array  # Where it was out of range, something for which the other results are finite.
+    x: Array
+    log_det: Array
+    outside: Array
 
 
 class Bijector(Node):
@@ -142,13 +151,10 @@ class Bijector(Node):
         """For a link over events: `_forward_with_log_det`, kept off the edge of the range."""
         return self._forward_with_log_det(x)
 
-    def _inverse_if_inside(self, y: Array) -> tuple[Array, Array, Array]:
-        """For a link over events: `_inverse_with_log_det`, and which events are out of range.
-
-        A point of the range takes their place, so that gradients stay finite.
-        """
+    def _inverse_if_inside(self, y: Array) -> InverseStep:
+        """For a link over events: `_inverse_with_log_det`, and which events are out of range."""
         y, outside = finite_events(y, self._output_ndims())
-        return *self._inverse_with_log_det(y), outside
+        return InverseStep(y, *self._inverse_with_log_det(y), outside)
 
     def _forward_range(self) -> Range:
         """For an elementwise link: the interval in which the results of `forward` lie."""

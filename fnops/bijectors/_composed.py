@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.dtypes import parameter
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.promotion import at_least_float32
-from fnops.bijectors._bijector import Bijector, Range, Shape, finite_events
+from fnops.bijectors._bijector import Bijector, InverseStep, Range, Shape, finite_events
 from fnops.bijectors._elementwise import restore_half_precision
 from fnops.bijectors._paths import sum_over_links
 
@@ -71,9 +71,9 @@ class Inverse(Bijector):
     def _shares_work_with_log_det(self) -> bool:
         return self.bijector._shares_work_with_log_det()
 
-    def _inverse_if_inside(self, y: Array) -> tuple[Array, Array, Array]:
+    def _inverse_if_inside(self, y: Array) -> InverseStep:
         y, outside = finite_events(y, self._output_ndims())
-        return *self.bijector._forward_inside(y), outside
+        return InverseStep(y, *self.bijector._forward_inside(y), outside)
 
     def _forward_increases(self) -> Array | bool:
         return self.bijector._forward_increases()

@@ -1,7 +1,7 @@
 """The map onto Cholesky factors of correlation matrices (Lewandowski, Kurowicka and Joe, 2009)."""
 
 import math
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,8 +51,8 @@ class CorrCholesky(OntoSet):
         powers = (rows - columns + 1).astype(x.dtype)[(None,) * (x.ndim - 1)]
         return -(powers * _log_cosh(x)).sum(-1)
 
-    def _inverse_log_det_difference(self, x: Array, other: Self, y: Array) -> Array:
-        return Bijector._inverse_log_det_difference(self, x, other, y)
+    # The log-det is not that of the margins, so a difference of two is the plain one.
+    _inverse_log_det_difference = Bijector._inverse_log_det_difference
 
     def _forward_off_edge(self, x: Array) -> Array:
         y = self._forward(x)

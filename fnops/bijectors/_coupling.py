@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from fnops._core.dtypes import parameter, real, widen
@@ -15,7 +16,7 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.node import STATIC, Node
 from fnops._core.promotion import promote
 from fnops._core.values import masked
-from fnops.bijectors._bijector import Bijector, Shape, finite_events
+from fnops.bijectors._bijector import Bijector, InverseStep, Shape, finite_events
 from fnops.bijectors._elementwise import restore_half_precision
 from fnops.bijectors._paths import forward_path, inverse_path, is_bounded
 
@@ -97,10 +98,10 @@ class MaskedCoupling(Bijector):
     def _forward_inside(self, x: Array) -> tuple[Array, Array]:
         return self._couple("forward", _forward_inside, "x", x)
 
-    def _inverse_if_inside(self, y: Array) -> tuple[Array, Array, Array]:
+    def _inverse_if_inside(self, y: Array) -> InverseStep:
         y, is_infinite = finite_events(y, self.event_ndims)
         x, log_det, penalty = self._couple("inverse", _inverse_if_inside, "y", y)
-        return x, log_det, is_infinite | (penalty < 0)
+        return InverseStep(y, x, log_det, is_infinite | (penalty < 0))
 
     def _forward_shape(self, shape: Shape) -> Shape:
         own = self._mask_shape()
@@ -208,7 +209,7 @@ def _release(tree: Any) -> Any:
 
 def _stored_mask(mask: Any) -> "Array | _Constant":
     """A known mask is no leaf, since `grad` refuses bools and an optimizer must not move it."""
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(mask))
+    is_traced = any(isinstance(x, Tracer) for x in jax.tree.leaves(mask))
     mask = real("mask", mask) if is_traced else np.asarray(mask)
     if mask.dtype != bool:
         raise ArgumentTypeError(f"`mask` has dtype {mask.dtype}; pass bools, True for what is kept")

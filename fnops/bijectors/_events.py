@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fnops._core.dtypes import parameter, widen
+from fnops._core.dtypes import parameter, wide_dtype, widen
 from fnops._core.errors import ArgumentError, error_context
 from fnops._core.promotion import promote
 from fnops._core.values import nan_unless
 from fnops._sharding.explicit import with_auto_axes
 from fnops._special.logs import log_quotient
-from fnops.bijectors._bijector import Bijector, Shape
+from fnops.bijectors._bijector import Bijector, InverseStep, Shape
 from fnops.bijectors._elementwise import restore_half_precision
 
 
@@ -79,7 +79,7 @@ class OntoSet(Bijector):
     def _forward_inside(self, x: Array) -> tuple[Array, Array]:
         return self._call("forward_off_edge", x), self.forward_log_det_jacobian(x)
 
-    def _inverse_if_inside(self, y: Array) -> tuple[Array, Array, Array]:
+    def _inverse_if_inside(self, y: Array) -> InverseStep:
         self._inverse_shape(y.shape)
         return _inverse_if_inside(self, y)
 
@@ -122,16 +122,17 @@ def _apply(b: OntoSet, method: str, value: Array) -> Array:
 
 
 @jax.jit
-def _inverse_if_inside(b: OntoSet, y: Array) -> tuple[Array, Array, Array]:
-    def invert(y: Array) -> tuple[Array, Array, Array]:
-        event_axes = range(y.ndim - b._output_ndims(), y.ndim)
-        outside = (b._margins(widen(y)) <= 0).any(-1) | jnp.isinf(y).any(event_axes) | b._is_off(y)
-        y = widen(y)
-        centre = b._forward(jnp.zeros(b._inverse_shape(y.shape)[-1:], y.dtype))
-        y = jnp.where(jnp.expand_dims(outside, event_axes), jnp.broadcast_to(centre, y.shape), y)
-        return b._inverse(y), b._inverse_log_det_jacobian(y), outside
+def _inverse_if_inside(b: OntoSet, y: Array) -> InverseStep:
+    event_axes = range(y.ndim - b._output_ndims(), y.ndim)
 
-    return with_auto_axes(invert, lambda y: (_batch_like(b._output_ndims())(y),) * 3, y)
+    def invert(y: Array) -> InverseStep:
+        outside = (b._margins(widen(y)) <= 0).any(-1) | jnp.isinf(y).any(event_axes) | b._is_off(y)
+        centre = b._forward(jnp.zeros(b._inverse_shape(y.shape)[-1:], wide_dtype(y.dtype)))
+        centre = jnp.broadcast_to(centre.astype(y.dtype), y.shape)
+        y = jnp.where(jnp.expand_dims(outside, event_axes), centre, y)
+        return InverseStep(y, b._inverse(widen(y)), b._inverse_log_det_jacobian(widen(y)), outside)
+
+    return with_auto_axes(invert, lambda y: InverseStep(*[y.sum(event_axes)] * 4), y)
 
 
 def _batch_like(ndims: int) -> Callable[[Array], Array]:

@@ -109,17 +109,17 @@ def inverse_path(links: list[Bijector], y: Array, *, margin: bool = False) -> In
     values, log_dets, outside, side, direction = [], [], [], jnp.int8(0), jnp.int8(1)
     for link in links[::-1]:
         if link.event_ndims:
-            x, log_det, is_outside = link._inverse_if_inside(y)
+            y, x, log_det, is_outside = link._inverse_if_inside(y)
             side, direction = jnp.int8(0), jnp.int8(1)
         else:
-            y, (low, high) = _align(at_least_float32("y", y), link._forward_range())
+            y, (low, high) = align_with_range(at_least_float32("y", y), link._forward_range())
             increases = jnp.asarray(link._forward_increases())
             y, side, direction, increases = same_rank(y, side, direction, increases)
             link_side = (y >= high).astype(jnp.int8) - (y <= low).astype(jnp.int8)
             side += (side == 0).astype(jnp.int8) * link_side * direction
             direction = jnp.where(increases, direction, -direction)
             is_outside = link_side != 0
-            y = jnp.where(is_outside, point_inside(y, (low, high)), y)
+            y = jnp.where(is_outside, _point_inside(y, (low, high)), y)
             if link._shares_work_with_log_det():
                 x, log_det = link._inverse_with_log_det(y)
             else:
@@ -158,9 +158,9 @@ def forward_path(links: list[Bijector], x: Array) -> ForwardPath:
 def forward_to_ends(links: list[Bijector], x: Array) -> Array:
     """`x` through elementwise links, unclipped. An infinity becomes an end of the range."""
     for link in links:
-        x, domain = _align(x, link._inverse_range())
-        y = link.forward(jnp.where(jnp.isinf(x), point_inside(x, domain), x))
-        y, (low, high) = _align(y, link._forward_range())
+        x, domain = align_with_range(x, link._inverse_range())
+        y = link.forward(jnp.where(jnp.isinf(x), _point_inside(x, domain), x))
+        y, (low, high) = align_with_range(y, link._forward_range())
         x, y, increases = same_rank(x, y, jnp.asarray(link._forward_increases()))
         end = jnp.where((x > 0) == increases, high, low).astype(y.dtype)
         x = jnp.where(jnp.isinf(x) & ~jnp.isnan(y), end, y)
@@ -175,11 +175,11 @@ def all_increase(links: list[Bijector]) -> Array | bool:
     return functools.reduce(jnp.equal, same_rank(*map(jnp.asarray, flags)))
 
 
-def point_inside(y: Array, interval: Range) -> Any:
+def _point_inside(y: Array, interval: Range) -> Any:
     """A constant inside the interval, to use beside `y`. Every constant range holds 0.5."""
     if isinstance(interval[0], float):
         return 0.5
-    low, high = lax.stop_gradient(_align(y, interval)[1])
+    low, high = lax.stop_gradient(align_with_range(y, interval)[1])
     step = jnp.minimum((high - low) / 2, 1 + jnp.minimum(jnp.abs(low), jnp.abs(high)))
     return jnp.where(low > -jnp.inf, low + step, jnp.where(high < jnp.inf, high - step, 0))
 
@@ -188,7 +188,7 @@ def _add(*terms: Array) -> Array:
     return functools.reduce(jnp.add, promote(*terms))
 
 
-def _align(y: Array, interval: Range) -> tuple[Array, Range]:
+def align_with_range(y: Array, interval: Range) -> tuple[Array, Range]:
     """Gives `y` and ends that are arrays one rank and one dtype."""
     return (y, interval) if isinstance(interval[0], float) else promote(y, interval)
 
@@ -209,7 +209,7 @@ def _apply_and_clip(
 
 def _clip_limits(y: Array, interval: Range, margin: bool) -> Range:
     """The floats of `y`'s dtype just inside an open interval, or with `margin` well inside."""
-    (low, high), info = _align(y, interval)[1], jnp.finfo(y.dtype)
+    (low, high), info = align_with_range(y, interval)[1], jnp.finfo(y.dtype)
     ulps, factor = (64, 2.0**76) if margin else (1, 1)
     least, largest = factor * float(info.tiny), float(info.max) / factor
     if isinstance(low, float):

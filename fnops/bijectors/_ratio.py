@@ -14,7 +14,7 @@ from fnops._core.shapes import broadcast_shape
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.values import nan_unless
 from fnops.bijectors._bijector import Bijector
-from fnops.bijectors._paths import sum_over_links
+from fnops.bijectors._paths import InversePath, align_with_range, sum_over_links
 
 
 @allows_scalar_transfers
@@ -37,70 +37,71 @@ def inverse_log_det_jacobian_ratio(p: Bijector, x: ArrayLike, q: Bijector, y: Ar
                 f"the log-det of `p` is over {ndims} last axes and that of `q` over "
                 f"{q._output_ndims()}; pass bijectors onto events of one rank"
             )
-    xs, ys = _inverse_values(p, x), _inverse_values(q, y)
-    if not line_up(p, xs, q, ys):
+    p_path, q_path = _unclipped_path(p, x), _unclipped_path(q, y)
+    if not line_up(p_path, q_path):
         return Bijector._inverse_log_det_difference(p, x, q, y)
-    return differences_along_inverse(p, xs, q, ys, p.event_ndims)[0]
+    return differences_along(p_path, q_path, p.event_ndims)[0]
 
 
-def line_up(p: Bijector, xs: list[Array], q: Bijector, ys: list[Array]) -> bool:
-    """Whether two bijectors can be compared link by link, since their events agree at each step.
+def line_up(p: InversePath, q: InversePath) -> bool:
+    """Whether two paths can be compared link by link, since their events agree at each step."""
 
-    `xs` holds the input of each inverse link of `p`, and then the last one's output. `ys` holds the
-    same for `q`.
-    """
-
-    def event_steps(bijector: Bijector, values: list[Array]) -> list[tuple]:
-        steps = enumerate(zip(bijector._links()[::-1], values[1:], strict=True))
+    def event_steps(path: InversePath) -> list[tuple]:
+        steps = enumerate(zip(path.links, path.values[1:], strict=True))
         return [
             (i, link._output_ndims(), x.shape[x.ndim - link.event_ndims :])
             for i, (link, x) in steps
             if link.event_ndims
         ]
 
-    return event_steps(p, xs) == event_steps(q, ys)
+    return event_steps(p) == event_steps(q)
 
 
-def differences_along_inverse(
-    p: Bijector, xs: list[Array], q: Bijector, ys: list[Array], ndims: int
-) -> tuple[Array, Array]:
-    """The differences of the inverse log-dets, and of the inverses, of two bijectors that line up.
+def differences_along(p: InversePath, q: InversePath, ndims: int) -> tuple[Array, Array]:
+    """The differences of the log-dets, and of the base values, of two paths that line up.
 
     They are taken link by link, so a large term that both share does not round a small one. The
-    first is summed over events of `ndims` axes, as they are before `forward`.
+    first is summed over the base's event, which has `ndims` axes.
     """
-    p_links, q_links = p._links()[::-1], q._links()[::-1]
-    pairs = list(itertools.zip_longest(p_links, q_links, fillvalue=_Identity()))
-    gap, log_dets = jnp.subtract(*promote(xs[0], ys[0])), []
+    pairs = list(itertools.zip_longest(p.links, q.links, fillvalue=_Identity()))
+    gap, log_dets = jnp.subtract(*promote(p.values[0], q.values[0])), []
     if not pairs:
-        return jnp.zeros_like(gap).sum(range(gap.ndim - ndims, gap.ndim)), gap
+        return jnp.zeros_like(gap).sum(range(-ndims, 0)), gap
     for i, (a, b) in enumerate(pairs):
-        x, y = xs[min(i, len(p_links))], ys[min(i, len(q_links))]
+        x, y = p.values[min(i, len(p.links))], q.values[min(i, len(q.links))]
         cls: Any = type(a) if type(a) is type(b) else Bijector
-        log_det, gap = (
-            cls._inverse_log_det_difference(a, x, b, y),
-            cls._inverse_difference(a, x, b, y, gap),
-        )
-        shape = jnp.broadcast_shapes(log_det.shape, gap.shape[: gap.ndim - a.event_ndims])
-        log_dets.append(jnp.broadcast_to(log_det, shape))
+        difference = cls._inverse_log_det_difference
+        if a.event_ndims and difference is Bijector._inverse_log_det_difference:
+            log_det = jnp.subtract(*promote(p.known_log_dets[i], q.known_log_dets[i]))
+        else:
+            log_det = difference(a, x, b, y)
+        if a.event_ndims:
+            gap = jnp.subtract(*promote(p.values[i + 1], q.values[i + 1]))
+        else:
+            gap = cls._inverse_difference(a, x, b, y, gap)
+            log_det = jnp.broadcast_to(log_det, jnp.broadcast_shapes(log_det.shape, gap.shape))
+        log_dets.append(log_det)
     return sum_over_links([a for a, _ in pairs[::-1]], log_dets[::-1], ndims), gap
 
 
-def _inverse_values(bijector: Bijector, y: Array) -> list[Array]:
-    """The input of each inverse link, with NaN where it is out of range, and the last output."""
-    values = []
-    for link in bijector._links()[::-1]:
+def _unclipped_path(bijector: Bijector, y: Array) -> InversePath:
+    """The way back through a bijector, with NaN for what is out of range."""
+    links, values, log_dets = bijector._links()[::-1], [], []
+    for link in links:
+        values.append(y if link.event_ndims else _nan_if_outside(link, y))
         if link.event_ndims:  # Such a link checks its own range.
-            values.append(y)
-            y, _ = link._inverse_with_log_det(y)
-            continue
-        y, (low, high) = at_least_float32("y", y), link._forward_range()
-        needs = f"{low} to {high}" if isinstance(low, float) else "a value within its bounds"
-        message = f"inverse_log_det_jacobian_ratio: {type(link).__name__} needs {needs}"
-        y, low, high = (y, low, high) if isinstance(low, float) else promote(y, low, high)
-        values.append(nan_unless((y >= low) & (y <= high), y, message))
-        y = link.inverse(y)
-    return [*values, at_least_float32("y", y)]
+            y, log_det = link._inverse_with_log_det(y)
+        else:
+            y, log_det = link.inverse(at_least_float32("y", y)), None
+        log_dets.append(log_det)
+    return InversePath(links, [*values, at_least_float32("y", y)], log_dets, [], jnp.int8(0))
+
+
+def _nan_if_outside(link: Bijector, y: Array) -> Array:
+    y, (low, high) = align_with_range(at_least_float32("y", y), link._forward_range())
+    needs = f"{low} to {high}" if isinstance(low, float) else "a value within its bounds"
+    message = f"inverse_log_det_jacobian_ratio: {type(link).__name__} needs {needs}"
+    return nan_unless((y >= low) & (y <= high), y, message)
 
 
 class _Identity(Bijector):

@@ -13,7 +13,7 @@ from fnops._core.values import masked
 from fnops._sharding.varying import unify_varying
 from fnops._special.exact import no_reassociate
 from fnops.bijectors import Chain
-from fnops.bijectors._ratio import differences_along_inverse, line_up
+from fnops.bijectors._ratio import differences_along, line_up
 from fnops.distributions._distribution import acts_as
 from fnops.distributions._events import add_log_probs, sum_over_event
 from fnops.distributions._family import Family
@@ -30,11 +30,10 @@ def transformed_ratio(p: Any, x: Any, q: Any, y: Any, ratio_of: Callable[..., Ar
     """The ratio of the bases at the inverses `u` and `v`, plus the difference of the log-dets."""
     p, q = (stable_forms(_as_transformed(d))[0] for d in (p, q))
     p_path, q_path = p._inverse_path(x), q._inverse_path(y)
-    sides = p.bijector, p_path.values, q.bijector, q_path.values
-    if not line_up(*sides):
+    if not line_up(p_path, q_path):
         return subtract_log_probs(p.log_prob(x), q.log_prob(y))
     u, v, ndims = p_path.base_value, q_path.base_value, len(p.distribution.event_shape)
-    log_det, gap = differences_along_inverse(*sides, ndims)
+    log_det, gap = differences_along(p_path, q_path, ndims)
     penalty = subtract_log_probs(p_path.range_penalty(ndims), q_path.range_penalty(ndims))
     base_ratio = ratio_of(p.distribution, u, q.distribution, v)
     correction = _rounding_correction(*lax.stop_gradient((p.distribution, u, v, gap)))
