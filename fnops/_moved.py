@@ -14,3 +14,4 @@ _DISTRIBUTIONS = """
 
 sys.modules.update({f"fnops.distributions._{old}": distributions for old in _DISTRIBUTIONS.split()})
 sys.modules["fnops.tree._paths"] = tree
+sys.modules["fnops.distributions.combinators._joint"] = distributions

@@ -6,7 +6,6 @@ from fnops.distributions._kl import kl_divergence, register_kl
 from fnops.distributions._ratio import log_prob_ratio, register_log_prob_ratio
 from fnops.distributions.combinators._censored import Censored
 from fnops.distributions.combinators._independent import Independent
-from fnops.distributions.combinators._joint import Joint
 from fnops.distributions.combinators._masked import Masked
 from fnops.distributions.combinators._mixture import Mixture, MixtureSameFamily
 from fnops.distributions.combinators._sharded import Sharded, sharded_log_prob
@@ -53,6 +52,7 @@ from fnops.distributions.discrete._ordered_logistic import (
     ordered_logistic_log_prob,
 )
 from fnops.distributions.discrete._poisson import Poisson, poisson_log_prob
+from fnops.distributions.models._joint import Joint
 from fnops.distributions.models._parts import Deterministic, Factor
 from fnops.distributions.multivariate._dirichlet import Dirichlet, dirichlet_log_prob
 from fnops.distributions.multivariate._dirichlet_multinomial import (

@@ -13,15 +13,15 @@ from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops.distributions._distribution import Distribution, Shape
 
 
-def checked_sample_shape(shape: Any) -> Shape:
+def checked_sample_shape(shape: Any, name: str = "sample_shape") -> Shape:
     """Returns an int or a sequence of ints as a tuple."""
     sizes = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
     for size in sizes:
         if not (isinstance(size, int | np.integer) or jax.export.is_symbolic_dim(size)):
-            raise ArgumentTypeError(f"`sample_shape` is {shape!r}; pass a tuple of Python ints")
+            raise ArgumentTypeError(f"`{name}` is {shape!r}; pass a tuple of Python ints")
         if size < 0:
-            raise ArgumentError(f"`sample_shape` is {shape!r}; pass sizes of at least 0")
-    below_limit("sample_shape", shape)
+            raise ArgumentError(f"`{name}` is {shape!r}; pass sizes of at least 0")
+    below_limit(name, shape)
     return tuple(int(size) if isinstance(size, np.integer) else size for size in sizes)
 
 

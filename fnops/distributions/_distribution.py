@@ -1,5 +1,7 @@
 """The base class of all distributions."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
@@ -53,6 +55,9 @@ class Distribution(Node):
     """The set in which values lie, as a constraint from `fnops.constraints`."""
 
     def __init_subclass__(cls) -> None:
+        # A field that is named like one of these methods must not take it for its default.
+        for name in inspect.get_annotations(cls).keys() & {*_DERIVED_FROM, "expand"} - {*vars(cls)}:
+            setattr(cls, name, dataclasses.field())
         super().__init_subclass__()
         # An inherited `sample_and_log_prob` would bypass the subclass's `sample` or `log_prob`.
         if vars(cls).keys() & {"sample", "log_prob"} and "sample_and_log_prob" not in vars(cls):

@@ -14,8 +14,10 @@ from fnops.distributions._events import sum_over_event
 from fnops.distributions._family import Family
 from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap_pair
 from fnops.distributions._parameters import promote_families
-from fnops.distributions.combinators._joint import Joint, sum_over_parts
+from fnops.distributions.combinators._expanded import for_each_copy, without_copies
 from fnops.distributions.combinators._transformed_kl import have_same_links, transformed_kl
+from fnops.distributions.models._joint import Joint
+from fnops.distributions.models._scores import sum_over_parts
 from fnops.distributions.multivariate._multivariate_normal import VectorNormal
 
 F = TypeVar("F", bound=Callable)
@@ -32,8 +34,8 @@ def kl_divergence(p: Any, q: Any) -> Array:
 
     It exists between the multivariate normals, and for two of one family other than Logistic,
     StudentT, HalfStudentT, BetaBinomial, DirichletMultinomial and RelaxedOneHotCategorical. It
-    passes through `Independent`, `Sharded`, a `Joint` without parents, and two `Transformed` with
-    equal bijectors. Their first `Affine` links may differ if the base is Normal,
+    passes through `expand`, `Independent`, `Sharded`, a `Joint` without parents, and two
+    `Transformed` with equal bijectors. Their first `Affine` links may differ if the base is Normal,
     MultivariateNormalDiag, Laplace or Cauchy. A gradient in any other parameter of a bijector
     raises, unless both were built from one bijector. Families with a `total_count` need equal
     counts, and two NegativeBinomial2 equal concentrations.
@@ -69,10 +71,15 @@ def register_kl(p_class: type, q_class: type) -> Callable[[F], F]:
 def _kl(p: Any, q: Any) -> Array:
     if rule := _RULES.find(p, q):
         return rule(p, q)
+    if without_copies(p) is not p or without_copies(q) is not q:
+        return for_each_copy(_kl(without_copies(p), without_copies(q)), p, q)
     check_sharded_alike(p, q)
     if acts_as(p, Joint) and acts_as(q, Joint):
         parts = [*p.parts.values(), *q.parts.values()]
-        if p.parts.keys() == q.parts.keys() and all(isinstance(d, Distribution) for d in parts):
+        is_plain = not (p.observed or q.observed) and all(
+            isinstance(d, Distribution) for d in parts
+        )
+        if is_plain and p.parts.keys() == q.parts.keys():
             return sum_over_parts({name: _kl(d, q.parts[name]) for name, d in p.parts.items()})
     elif isinstance(p, Distribution) and isinstance(q, Distribution):
         _check_same_event_shape(p, q)

@@ -14,15 +14,18 @@ from fnops._sharding.varying import unify_varying
 from fnops._special.corrected import with_precise_value
 from fnops._special.exact import no_reassociate
 from fnops.distributions._arguments import checked_event
-from fnops.distributions._distribution import acts_as
+from fnops.distributions._distribution import Distribution, acts_as
 from fnops.distributions._events import sum_over_event
 from fnops.distributions._family import Family
 from fnops.distributions._pairs import Registry, check_sharded_alike, unwrap_pair
 from fnops.distributions._parameters import batch_like, promote_families
-from fnops.distributions.combinators._draws import map_over_draws
-from fnops.distributions.combinators._joint import Joint, sum_over_parts
+from fnops.distributions.combinators._expanded import for_each_copy, without_copies
 from fnops.distributions.combinators._transformed import Transformed
 from fnops.distributions.combinators._transformed_ratio import subtract_log_probs, transformed_ratio
+from fnops.distributions.models._draws import map_over_draws
+from fnops.distributions.models._joint import Joint
+from fnops.distributions.models._parts import Factor
+from fnops.distributions.models._scores import Scores, parts_at, score, sum_over_parts
 
 F = TypeVar("F", bound=Callable)
 _RULES = Registry("register_log_prob_ratio")
@@ -68,6 +71,8 @@ def _ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
     for name, d in ("p", p), ("q", q):
         if not hasattr(d, "log_prob"):
             raise ArgumentTypeError(f"`{name}` is a {type(d).__name__}; pass a distribution")
+    if without_copies(p) is not p or without_copies(q) is not q:
+        return for_each_copy(_ratio(without_copies(p), x, without_copies(q), y), p, q)
     check_sharded_alike(p, q)
     if acts_as(p, Joint) and acts_as(q, Joint):
         ratios = map_over_draws(lambda x, y: _part_ratios(p, x, q, y), [p, q], [x, y])
@@ -113,14 +118,22 @@ def _closed_form(p: Family, x: Array, q: Family, y: Array) -> Array:
     return with_precise_value(*unify_varying((plain, precise, use_terms)))
 
 
-def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> dict[str, Array]:
+def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> Scores:
     """The ratio of each part, for one draw. A part that one model lacks counts as 0 there."""
-    p_parts, q_parts = p._conditionals(x, safe_parents=True), q._conditionals(y, safe_parents=True)
-    ratios = {name: d.log_prob(x[name]) for name, d in p_parts.items() if name not in q_parts}
-    ratios |= {name: -d.log_prob(y[name]) for name, d in q_parts.items() if name not in p_parts}
-    for name in (name for name in p_parts if name in q_parts):
-        try:
-            ratios[name] = _ratio(p_parts[name], x[name], q_parts[name], y[name])
-        except ArgumentError as error:
-            raise ArgumentError(f"in part {name!r}, {error}") from None
-    return ratios
+    p_parts, q_parts = parts_at(p, x, safe_parents=True), parts_at(q, y, safe_parents=True)
+    x, y = x | (p.observed or {}), y | (q.observed or {})
+
+    def ratio(name: str, a: Any, b: Any) -> Array | None:
+        if isinstance(a, Distribution) and isinstance(b, Distribution):
+            try:
+                return _ratio(a, x[name], b, y[name])
+            except ArgumentError as error:
+                raise ArgumentError(f"in part {name!r}, {error}") from None
+        if type(a) is type(b) is Factor and a.log_weight.shape == b.log_weight.shape:
+            return sum_over_event(subtract_log_probs(a.log_weight, b.log_weight), a.log_weight.ndim)
+        first = None if a is None else score(name, a, x)
+        if b is None or (second := score(name, b, y)) is None:
+            return first
+        return -second if first is None else subtract_log_probs(first, second)
+
+    return {name: ratio(name, p_parts.get(name), q_parts.get(name)) for name in p_parts | q_parts}

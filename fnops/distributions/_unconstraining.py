@@ -5,6 +5,7 @@ from jax import Array
 from fnops.constraints import Constraint
 from fnops.distributions._distribution import Distribution, acts_as, is_built_in
 from fnops.distributions._events import add_log_probs, sum_over_event
+from fnops.distributions.combinators._log_space import in_log_space
 
 
 def support_of(d: Distribution) -> Constraint:
@@ -18,6 +19,8 @@ def unconstrained_log_prob(d: Distribution, u: Array) -> Array:
     """The log-density of `u`, where `d.support.bijector().forward(u)` is a draw from `d`."""
     if _has_own_formula(d) and (log_prob := d._unconstrained_log_prob(u)) is not None:
         return log_prob
+    if pair := in_log_space(d):  # Its link is the bijector of a scalar's support.
+        return pair[0].log_prob(u)
     support = support_of(d)
     if (x := support._constrain(u)) is u:
         return d.log_prob(x)

@@ -9,8 +9,10 @@ from jax.typing import ArrayLike
 from fnops._core.errors import ArgumentError, ArgumentTypeError, error_context
 from fnops._core.node import STATIC
 from fnops.distributions._arguments import checked_distribution, checked_event
-from fnops.distributions._distribution import Distribution, SampleShape, Shape
+from fnops.distributions._distribution import Distribution, SampleShape, Shape, is_built_in
 from fnops.distributions._events import sum_over_event
+from fnops.distributions._unconstraining import unconstrained_log_prob
+from fnops.distributions.combinators._expanded import checked_expansion
 from fnops.distributions.combinators._wrapper import Wrapper
 
 
@@ -38,8 +40,8 @@ class Independent(Wrapper):
             if not 0 <= event_ndims <= len(distribution.batch_shape):
                 raise ArgumentError(
                     f"`event_ndims` is {event_ndims}, but the batch has shape "
-                    f"{distribution.batch_shape}; pass at most its rank, or give a parameter the "
-                    "event's shape, as in `Normal(jnp.zeros(3), 1.)`"
+                    f"{distribution.batch_shape}; pass at most its rank, or give it the event's "
+                    "shape first, as in `Normal(0., 1.).expand(3)`"
                 )
         self._set(distribution=distribution, event_ndims=event_ndims)
 
@@ -69,3 +71,12 @@ class Independent(Wrapper):
 
     def entropy(self) -> Array:
         return sum_over_event(self.distribution.entropy(), self.event_ndims)
+
+    def expand(self, batch_shape: SampleShape) -> Distribution:
+        if not is_built_in(self):
+            return super().expand(batch_shape)
+        shape = checked_expansion(self, batch_shape) + self.event_shape[: self.event_ndims]
+        return Independent(self.distribution.expand(shape), self.event_ndims)
+
+    def _unconstrained_log_prob(self, u: Array) -> Array:
+        return sum_over_event(unconstrained_log_prob(self.distribution, u), self.event_ndims)

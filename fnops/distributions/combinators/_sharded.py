@@ -18,6 +18,7 @@ from fnops._sharding.collectives import AxisName, axis_tuple, shard_count
 from fnops.distributions._arguments import checked_distribution
 from fnops.distributions._distribution import Distribution, SampleShape, Shape
 from fnops.distributions._events import add_log_probs, sum_over_event
+from fnops.distributions._unconstraining import unconstrained_log_prob
 from fnops.distributions.combinators._wrapper import Wrapper
 
 
@@ -70,6 +71,9 @@ class Sharded(Wrapper):
     def entropy(self) -> Array:
         with error_context("Sharded.entropy"):
             return sum_over_event(self.distribution.entropy(), 0, self.axis_name)
+
+    def _unconstrained_log_prob(self, u: Array) -> Array:
+        return sum_over_event(unconstrained_log_prob(self.distribution, u), 0, self.axis_name)
 
     @property
     def _mesh_axes(self) -> tuple[Hashable, ...]:

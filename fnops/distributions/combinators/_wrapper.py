@@ -1,4 +1,4 @@
-"""The base class of `Independent` and `Sharded`."""
+"""The base class of `Independent`, `Sharded` and `Expanded`."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,7 +11,7 @@ from fnops.distributions._unconstraining import support_of
 
 
 class Wrapper(Distribution):
-    """Regroups the entries of another distribution, and so has its elementwise statistics."""
+    """Regroups or repeats the entries of another distribution, and so has its elementwise statistics."""
 
     distribution: Distribution
 
