@@ -91,6 +91,11 @@ def is_count(x: Array) -> Array:
     return (x >= 0) & (x < jnp.inf) & (jnp.floor(x) == x)
 
 
+def sum_tolerance(x: Array) -> float:
+    """How far from 1 a sum of shares may be: 1e-4, or four ulps in half precision."""
+    return max(1e-4, 4 * float(jnp.finfo(x.dtype).eps))
+
+
 def snap_to_zero(x: Array) -> Array:
     """Sets values just below 0 to 0. A compiled linear schedule to 0 can end at -5e-11."""
     return jnp.where((x < 0) & (x > -ROUNDING), 0, x)

@@ -14,15 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from fnops._core.values import masked
-from fnops._special._gpu.quadrature import sum_in_few_passes
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import exp_remainder
+from fnops._special.integrals import sum_over_nodes
 from fnops._special.log_space import LogTails, log_complement
 from fnops._special.logs import safe_log
-from fnops._special.quadrature import sum_in_a_loop
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference
-from fnops._tuning.choice import tuned
 
 _LINEAR_FROM = 40.0  # This far out, the log-density is a straight line or has no mass left.
 _MIN_SLOPE = 1e-6  # A line that falls more slowly than this still has mass beyond the last node.
@@ -163,11 +161,10 @@ def _integrate(decay: _Decay) -> Array:
         exponent = -slope * curved - remainder(curved, *rest) - final_slope * (s - curved)
         return row[1] * jnp.exp(exponent)
 
-    sum_terms = tuned(sum_in_a_loop, gpu=sum_in_few_passes, saves_inputs=True)
     # A flat line is made steeper for the rule, and the area that this loses is added exactly.
     is_flat = final_slope < _MIN_SLOPE
     steeper_slope = jnp.where(is_flat, _MIN_SLOPE, final_slope)
-    area = scale * sum_terms(term, rule, (scale, slope, steeper_slope, *arguments))
+    area = scale * sum_over_nodes(term, rule, (scale, slope, steeper_slope, *arguments))
     start = masked(is_flat, jnp.full_like(scale, _LINEAR_FROM))
     height = jnp.exp(-slope * start - remainder(start, *arguments))
     lost_area = masked(is_flat, height * (safe_reciprocal(final_slope) - 1 / _MIN_SLOPE))

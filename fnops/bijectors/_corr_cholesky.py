@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
+from fnops._core.values import sum_tolerance
+from fnops._special.hyperbolic import log_cosh, tanh
 from fnops.bijectors._bijector import Bijector, Shape
-from fnops.bijectors._events import OntoSet, checked_vector_shape, sum_tolerance
+from fnops.bijectors._events import OntoSet, checked_vector_shape
 
 
 class CorrCholesky(OntoSet):
@@ -30,12 +31,8 @@ class CorrCholesky(OntoSet):
     _requirements: ClassVar = "be lower triangular, with a positive diagonal and rows of length 1"
 
     def _forward(self, x: Array) -> Array:
-        log_left = -jnp.cumsum(_fill_lower(_log_cosh(x), shift=1), -1)
-        return _fill_lower(_tanh(x), diagonal=1) * jnp.exp(log_left)
-
-    def _log_diagonal(self, x: Array) -> Array:
-        """The logarithm of the factor's diagonal, which does not underflow."""
-        return -_fill_lower(_log_cosh(x)).sum(-1)
+        log_left = -jnp.cumsum(_fill_lower(log_cosh(x), shift=1), -1)
+        return _fill_lower(tanh(x), diagonal=1) * jnp.exp(log_left)
 
     def _inverse(self, y: Array) -> Array:
         # An entry over the length to its right is `sinh(x)`, which does not round to 1 as `tanh(x)`
@@ -49,7 +46,7 @@ class CorrCholesky(OntoSet):
     def _forward_log_det_jacobian(self, x: Array) -> Array:
         rows, columns = np.tril_indices(_dimension(x.shape), -1)
         powers = (rows - columns + 1).astype(x.dtype)[(None,) * (x.ndim - 1)]
-        return -(powers * _log_cosh(x)).sum(-1)
+        return -(powers * log_cosh(x)).sum(-1)
 
     # The log-det is not that of the margins, so a difference of two is the plain one.
     _inverse_log_det_difference = Bijector._inverse_log_det_difference
@@ -98,21 +95,3 @@ def _fill_lower(x: Array, *, shift: int = 0, diagonal: float = 0) -> Array:
     source[rows, columns + shift] = np.arange(size)
     constants = jnp.broadcast_to(jnp.array([0, diagonal], x.dtype), (*x.shape[:-1], 2))
     return jnp.concatenate([x, constants], -1).at[..., source].get(mode="promise_in_bounds")
-
-
-@custom_jvp
-def _log_cosh(x: Array) -> Array:
-    """`log(cosh(x))`, precise near 0. Beyond 20 it is linear in any precision."""
-    near = jnp.minimum(jnp.abs(x), 20)
-    excess = jnp.expm1(near)
-    return jnp.log1p(excess * excess / (2 * excess + 2)) + (jnp.abs(x) - near)
-
-
-@custom_jvp
-def _tanh(x: Array) -> Array:
-    """`tanh(x)`, with a derivative that keeps its digits where the value nears 1."""
-    return jnp.tanh(x)
-
-
-_log_cosh.defjvps(lambda dx, _, x: dx * _tanh(x))
-_tanh.defjvps(lambda dx, _, x: dx * jnp.exp(-2 * _log_cosh(x)))

@@ -107,11 +107,6 @@ def checked_vector_shape(name: str, shape: Shape) -> Shape:
     return shape
 
 
-def sum_tolerance(x: Array) -> float:
-    """How far from 1 a sum of shares may be: 1e-4, or four ulps in half precision."""
-    return max(1e-4, 4 * float(jnp.finfo(x.dtype).eps))
-
-
 @functools.partial(jax.jit, static_argnums=1)
 def _apply(b: OntoSet, method: str, value: Array) -> Array:
     formula: Callable[[Array], Array] = getattr(b, f"_{method}")

@@ -9,10 +9,11 @@ from jax import Array, lax
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
 from fnops._core.promotion import promote
+from fnops._core.values import sum_tolerance
 from fnops._special.logistic import softplus
 from fnops._special.logs import log_quotient, safe_log
 from fnops.bijectors._bijector import Shape
-from fnops.bijectors._events import OntoSet, checked_vector_shape, sum_tolerance
+from fnops.bijectors._events import OntoSet, checked_vector_shape
 
 
 class Simplex(OntoSet):
@@ -33,7 +34,7 @@ class Simplex(OntoSet):
 
     def _log_forward(self, x: Array) -> Array:
         """The logarithms of the shares, which do not underflow."""
-        logits, zero = _logits(x), jnp.zeros_like(x, shape=(*x.shape[:-1], 1))
+        logits, zero = split_logits(x), jnp.zeros_like(x, shape=(*x.shape[:-1], 1))
         log_left = jnp.concatenate([zero, -jnp.cumsum(softplus(logits), -1)], -1)
         return log_left + jnp.concatenate([-softplus(-logits), zero], -1)
 
@@ -43,7 +44,7 @@ class Simplex(OntoSet):
 
     def _forward_log_det_jacobian(self, x: Array) -> Array:
         # This is the sum of all `K` log-shares.
-        logits = _logits(x)
+        logits = split_logits(x)
         return -(softplus(-logits) + _later_count(x) * softplus(logits)).sum(-1)
 
     def _inverse_log_det_jacobian(self, y: Array) -> Array:
@@ -80,5 +81,6 @@ def _later_count(x: Array) -> np.ndarray:
     return np.arange(x.shape[-1], 0, -1, dtype=x.dtype)[(None,) * (x.ndim - 1)]
 
 
-def _logits(x: Array) -> Array:
+def split_logits(x: Array) -> Array:
+    """The logit of the fraction that each of the first `K - 1` shares takes."""
     return x - np.log(_later_count(x))

@@ -122,11 +122,6 @@ class Entrywise(Constraint):
         return repr(self.constraint)
 
 
-def sum_tolerance(x: Array) -> float:
-    """How far from 1 a sum of shares may be: 1e-4, or four ulps in half precision."""
-    return max(1e-4, 4 * float(jnp.finfo(x.dtype).eps))
-
-
 def _has_nan(constraint: Constraint) -> Array:
     return jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(constraint)], bool).any()
 

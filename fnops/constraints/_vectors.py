@@ -8,8 +8,9 @@ from jax import Array
 from fnops import bijectors
 from fnops._core.dtypes import widen
 from fnops._core.errors import ArgumentError
+from fnops._core.values import sum_tolerance
 from fnops.bijectors import _ordered
-from fnops.constraints._constraint import BuiltIn, Constraint, sum_tolerance
+from fnops.constraints._constraint import BuiltIn, Constraint
 
 
 class _OfEvents(BuiltIn):

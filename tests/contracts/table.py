@@ -111,7 +111,12 @@ REFERENCE = types.SimpleNamespace(
 # Public names that are not functions of arrays. Each has tests of its own.
 NOT_OPS = {
     *(f"fnops.distributions.{form.name}" for form in FORMS),  # Each calls its function.
-    "fnops.distributions.Distribution",
+    *(f"fnops.constraints.{name}" for name in fnops.constraints.__all__),
+    "fnops.distributions.LKJCholesky",
+    "fnops.distributions.RelaxedOneHotCategorical",
+    "fnops.distributions.Deterministic",
+    "fnops.distributions.Factor",
+    "fnops.distributions.Flat",
     "fnops.distributions.Sharded",
     "fnops.distributions.register_kl",
     "fnops.distributions.register_log_prob_ratio",

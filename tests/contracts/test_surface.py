@@ -36,6 +36,11 @@ LAYERS = [
     ["fnops._moved", "optim"],
 ]
 SHARED = ("fnops._core", "fnops._sharding", "fnops._compat", "fnops._tuning", "fnops._special")
+# A distribution is built from the parts of these two, and so may open their files.
+PARTS_OF_DISTRIBUTIONS = {
+    "fnops.constraints": ("fnops.bijectors",),
+    "fnops.distributions": ("fnops.bijectors", "fnops.constraints"),
+}
 PACKAGES = [name for row in LAYERS for name in row if "._" not in name]
 SOURCES = sorted(path for package in ("fnops", "optim") for path in (ROOT / package).rglob("*.py"))
 
@@ -103,6 +108,8 @@ def test_no_package_imports_the_private_parts_of_another():
             inner = name.removeprefix(package)
             if package.startswith(SHARED):
                 allowed = "._" not in inner
+            elif package in PARTS_OF_DISTRIBUTIONS.get(own, ()):
+                allowed = inner.count("._") <= 1
             else:
                 allowed = inner[1:] in ["", *importlib.import_module(package).__all__]
             found += [] if allowed else [f"{path.relative_to(ROOT)}: {name}"]

@@ -13,7 +13,14 @@ from jax.tree_util import Partial
 from fnops import bijectors as fb
 from fnops import constraints
 from tests.reference import bijectors as true
-from tests.support import assert_close, assert_precise, float64, normal, numerical_gradient
+from tests.support import (
+    assert_close,
+    assert_precise,
+    float64,
+    normal,
+    numerical_gradient,
+    value_and_pullback,
+)
 
 # Each has the entries over which its log-det is taken, and a value outside its range.
 SETS = {
@@ -70,16 +77,11 @@ def test_logs_and_their_gradients_keep_their_digits_where_the_values_underflow()
             0, np.logaddexp(0, logits).cumsum()
         )
 
-    def log_diagonal(x):
-        return np.array([[0, 0, 0], [1, 0, 0], [0, 1, 1]]) @ (np.log(2) - np.logaddexp(x, -x))
-
     x = np.float32([[200, -200, 30], [-30, 200, 200], [1e-3, -2e-3, 0.5]])
-    pairs = (fb.Simplex()._log_forward, log_shares), (fb.CorrCholesky()._log_diagonal, log_diagonal)
-    for ours, truth in pairs:
-        value, gradient = jax.jit(lambda x, f=ours: (f(x), jax.grad(lambda x: f(x).sum())(x)))(x)
-        assert_precise(value, [truth(row) for row in float64(x)])
-        slopes = [numerical_gradient(lambda x, f=truth: f(x).sum(), row) for row in x]
-        assert_close(gradient, slopes, atol=1e-6)
+    value, gradient = value_and_pullback(fb.Simplex()._log_forward, x, np.ones((3, 4)))
+    assert_precise(value, [log_shares(row) for row in float64(x)])
+    slopes = [numerical_gradient(lambda x: log_shares(x).sum(), row) for row in x]
+    assert_close(gradient, slopes, atol=1e-6)
 
 
 def test_a_factor_with_a_tiny_diagonal_is_inverted():

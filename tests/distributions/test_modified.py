@@ -13,6 +13,7 @@ from fnops import constraints
 from fnops import distributions as fd
 from fnops.distributions._unconstraining import unconstrained_log_prob
 from tests.distributions import families as f
+from tests.distributions import precise_tails
 from tests.reference import tails as true
 from tests.reference.distributions import FORMULAS
 from tests.support import assert_close, mesh
@@ -78,7 +79,7 @@ def exact_truncated(form, x, *arguments):
         x = mpmath.floor(x) if form.is_discrete else x
         if x == INF or x < first or (x == first and not form.is_discrete):
             return (1, 0) if x == INF else (0, 1)
-        return true.TAILS[form.snake](x, *parameters)
+        return precise_tails.TAILS[form.snake](x, *parameters)
 
     def log_mass(a, b):
         return mpmath.log(abs(b[int(a[0] > 0.5)] - a[int(a[0] > 0.5)]))
@@ -275,7 +276,7 @@ def test_atoms_have_no_bijector(d):
 @mpmath.workdps(150)
 def test_zero_inflated_matches_mpmath(name, values):
     def exact(x, rate, gate):
-        p, q = true._chances(*((None, gate) if name == "probs" else (gate, None)))
+        p, q = precise_tails._chances(*((None, gate) if name == "probs" else (gate, None)))
         return mpmath.log(p * (x == 0) + q * mpmath.exp(FORMULAS["poisson"](f.PRECISE, x, rate)))
 
     arguments = columns([(x, r, gate) for x in (0, 3) for r in (1e-20, 2, 60) for gate in values])

@@ -14,6 +14,7 @@ from fnops import constraints
 from fnops import distributions as fd
 from tests.distributions import families as f
 from tests.distributions import programs
+from tests.distributions.test_ratios import nudged, ratios
 from tests.support import assert_close, assert_close_normwise, normal
 
 FULL, LOW_RANK = f.named("MultivariateNormal", "MultivariateNormalLowRank")
@@ -49,6 +50,16 @@ def test_a_small_diagonal_beside_the_factor_costs_no_digits(shape):
     cases = hard_low_rank(*shape)
     values, _ = programs.log_prob_and_gradients(LOW_RANK, f.stacked(cases))
     assert f.relative_errors(values, [f.exact(LOW_RANK, case) for case in cases]).max() < 1e-4
+
+
+@pytest.mark.extended
+def test_a_ratio_at_a_small_diagonal_is_as_precise_as_the_log_probs():
+    rng, cases = np.random.default_rng(0), hard_low_rank(3, 2)
+    pairs = [(nudged(LOW_RANK, case, [name], rng), case) for case in cases for name in case]
+    pairs += [(c | {"x": f.rounded(c["x"] + c["cov_factor"][:, -1] / 4)}, c) for c in cases]
+    truth = np.array([[f.exact(LOW_RANK, case) for case in pair] for pair in pairs])
+    sizes = 1 + np.abs(truth).sum(1)
+    assert f.relative_errors(ratios(LOW_RANK, pairs), truth @ [1, -1], sizes).max() < 1e-5
 
 
 def test_gradients_at_a_small_diagonal():
@@ -122,6 +133,30 @@ def test_kl_between_any_two_forms():
     with jax.numpy_rank_promotion("raise"):
         run = jax.jit(lambda pairs: [fd.kl_divergence(p, q) for (p, _), (q, _) in pairs])
         assert_close(run(pairs), [true_kl(*p, *q) for p, q in pairs])
+
+
+@pytest.mark.extended
+def test_ratios_broadcast_and_allow_scalar_parameters_and_unequal_sizes():
+    factor, x, y = normal(4, 2), normal(5, 1, 1, 4), normal(4, seed=1)
+    covariance = factor @ factor.T + np.eye(4, dtype="f4")
+    full, low_rank = (
+        fd.MultivariateNormal(0, covariance),
+        fd.MultivariateNormalLowRank(0, factor, 1),
+    )
+    (_, (tril, _), (batched_full, _), (batched_low_rank, _)) = of_each_form(0)
+    calls = [
+        (tril, x, fd.MultivariateNormalTriL(0, np.linalg.cholesky(covariance)), y),
+        (full, x, batched_full, y),
+        (low_rank, x, batched_low_rank, y),
+        (full, y, fd.MultivariateNormal(0, covariance[1:, 1:]), y[1:]),
+    ]
+
+    def both(p, x, q, y):
+        log_p, log_q = jnp.broadcast_arrays(p.log_prob(x), q.log_prob(y))
+        return fd.log_prob_ratio(p, x, q, y), log_p - log_q
+
+    for ratio, difference in jax.jit(lambda calls: [both(*call) for call in calls])(calls):
+        assert_close_normwise(ratio, difference)
 
 
 @pytest.mark.extended

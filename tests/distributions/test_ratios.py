@@ -16,11 +16,10 @@ from tests.distributions import families as f
 from tests.reference.distributions import BIJECTORS
 from tests.support import assert_close, assert_hard_case, normal
 
-CLOSED = [  # A diagonal normal takes Normal's form for each entry.
-    form
-    for form in f.FORMS
-    if form.cls._ratio_terms is not Family._ratio_terms or form.name == "MultivariateNormalDiag"
-]
+# A diagonal normal takes Normal's form for each entry. The other normals have a test of their own.
+CLOSED = [form for form in f.SCALAR_FORMS if form.cls._ratio_terms is not Family._ratio_terms]
+CLOSED += f.named("MultivariateNormalDiag")
+CORRELATED = f.named("MultivariateNormalTriL", "MultivariateNormal", "MultivariateNormalLowRank")
 
 
 def test_the_docstring_lists_the_closed_forms():
@@ -110,6 +109,22 @@ def test_the_errors_of_a_million_terms_do_not_add_up(form):
         counts = rng.multinomial(10**6, weights / weights.sum())
         errors = ratios(form, pairs) - [f.exact(form, *pair) for pair in pairs]
         assert abs(counts @ errors) < 1e-3, parameters
+
+
+@pytest.mark.parametrize(
+    "form", f.with_extended(CORRELATED, lambda form: form.name != "MultivariateNormal")
+)
+def test_the_error_for_correlated_normals_shrinks_with_the_change(form):
+    rng, cases = np.random.default_rng(0), f.cases(form, 6)
+    choices = [list(cases[0]), *([name] for name in cases[0])]
+    pairs = [(nudged(form, c, choices[i % len(choices)], rng), c) for i, c in enumerate(cases * 2)]
+    far = [(cases[i], c) for i, c in zip(rng.permutation(len(cases)), cases, strict=True)]
+    values, count = ratios(form, pairs + far), len(pairs)
+    truth = np.array([f.exact(form, *pair) for pair in pairs + far])
+    sizes = np.array([1 + abs(f.exact(form, a)) + abs(f.exact(form, b)) for a, b in pairs + far])
+    # A subtraction would err by 1e-7 of the log-probs, however small the change is.
+    assert f.relative_errors(values[:count], truth[:count], 1e-4 * sizes[:count]).max() < 2e-5
+    assert f.relative_errors(values[count:], truth[count:], sizes[count:]).max() < 1e-5
 
 
 def normal_ratio(x, y):

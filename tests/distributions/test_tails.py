@@ -15,8 +15,8 @@ from fnops import distributions as fd
 from fnops.distributions._family import Family
 from fnops.distributions.combinators._log_space import in_log_space
 from tests.distributions import families as f
+from tests.distributions import precise_tails as true
 from tests.distributions.programs import _in_batches, _split
-from tests.reference import tails as true
 from tests.support import assert_close
 
 INF = np.inf
@@ -56,6 +56,14 @@ HARD = {
     "NegativeBinomial probs": [(1e6, 2, 0.5), (0, 1e6, 0.5), (50, 1e-4, 0.999)],
     "Poisson": [(0, 1e6), (99e4, 1e6), (101e4, 1e6), (1e6, 1), (20, 1), (0, 1e-20), (9, 1e-30)],
     "Categorical logits": [(0, [-200, 0, 1, 2]), (2, [0, 1, 2, -46]), (1, [0, 0, -INF, -300])],
+    "HalfCauchy": [(1e-30, 1e20), (1e30, 1e-20), (1e20, 1), (1e-5, 1)],
+    "HalfStudentT": [(1e30, 3, 1), (100, 1e6, 1), (1e-30, 3, 1e20), (1e-5, 3, 1), (1e20, 0.01, 1)],
+    "Weibull": [(1e-30, 5, 1), (1e4, 2, 1), (1.00001, 1e6, 1), (0.999, 1e6, 1), (1e30, 0.1, 1e-20)],
+    "Pareto": [(1e30, 5, 1e-20), (1.00001, 1e6, 1), (1.00001, 1e-3, 1)],
+    "NegativeBinomial2": [(0, 1e6, 1e6), (1e6, 2, 2), (5, 1e-20, 3), (50, 1e6, 1e-4), (9, 3, 1e6)],
+    "Geometric logits": [(3, -200), (3, 200), (1e6, -13), (0, 46)],
+    "Geometric probs": [(1e6, 0.5), (0, 1e-20), (5, 0.999)],
+    "OrderedLogistic": [(0, 200, [-1, 0, 1]), (2, -200, [-1, 0, 1]), (1, 46, [-1, 0, 1])],
 }
 
 
@@ -126,14 +134,14 @@ def check_against_mpmath(form, cases):
             assert errors.max() < 3e-4, (name, errors.max(), cases[errors.max(1).argmax()])
 
 
-@pytest.mark.parametrize("form", [p for p in FORMS if p.values[0].snake in true.TAILS])
+@pytest.mark.parametrize("form", FORMS)
 def test_logs_and_gradients_match_mpmath(form):
     check_against_mpmath(form, hard_cases(form) + interior(form, f.cases(form, 1, (0.1, 1e3))))
 
 
 @pytest.mark.extended
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("form", [x for x in WITH_CDF if x.snake in true.TAILS], ids=str)
+@pytest.mark.parametrize("form", WITH_CDF, ids=str)
 def test_logs_and_gradients_match_mpmath_at_all_sizes(form):
     check_against_mpmath(form, interior(form, f.cases(form, 12, (1e-2, 1e6))))
 

@@ -1,7 +1,6 @@
 """Bijectors over events and splines, in float64 from their formulas."""
 
 import numpy as np
-from scipy import special
 
 
 def ordered(x):
@@ -16,8 +15,8 @@ def simplex(x):
     size, left, shares = x.shape[-1], np.ones(x.shape[:-1]), []
     for k in range(size):
         logit = x[..., k] - np.log(size - k)
-        shares.append(left * special.expit(logit))
-        left = left * special.expit(-logit)
+        shares.append(left * _sigmoid(logit))
+        left = left * _sigmoid(-logit)
     return np.stack([*shares, left], -1)
 
 
@@ -46,7 +45,7 @@ def positive_ordered_log_det(x):
 
 def simplex_log_det(x):
     logits = x - np.log(np.arange(x.shape[-1], 0, -1))
-    taken, kept = special.log_expit(logits), special.log_expit(-logits)
+    taken, kept = _log_sigmoid(logits), _log_sigmoid(-logits)
     return (taken + np.cumsum(kept, -1)).sum(-1)
 
 
@@ -65,7 +64,7 @@ def spline(x, params, low, high):
     x, params = np.broadcast_to(x, shape), np.broadcast_to(params, (*shape, 3 * bins + 1))
 
     def knots(logits):
-        sizes = 1e-4 + (high - low - bins * 1e-4) * special.softmax(logits, -1)
+        sizes = 1e-4 + (high - low - bins * 1e-4) * _softmax(logits)
         return low + np.concatenate([np.zeros((*shape, 1)), np.cumsum(sizes, -1)], -1)
 
     xs, ys = knots(params[..., :bins]), knots(params[..., bins : 2 * bins])
@@ -87,3 +86,15 @@ def affine_coupling(x, mask, shift_weights, scale_weights):
     kept = np.where(mask, x, 0)
     shift, log_scale = kept @ shift_weights, kept @ scale_weights
     return np.where(mask, x, shift + np.exp(log_scale) * x), np.where(mask, 0, log_scale).sum(-1)
+
+
+def _log_sigmoid(x):
+    return -np.logaddexp(0, -x)
+
+
+def _sigmoid(x):
+    return np.exp(_log_sigmoid(x))
+
+
+def _softmax(x):
+    return np.exp(x - np.logaddexp.reduce(x, -1, keepdims=True))

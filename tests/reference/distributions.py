@@ -7,7 +7,6 @@ import math
 import types
 
 import numpy as np
-from scipy import special
 
 FORMULAS = {}
 # How many last axes of each argument belong to the event.
@@ -104,8 +103,8 @@ def pareto(m, x, concentration, scale):
 
 @formula
 def von_mises(m, x, loc, concentration):
-    i0e = special.i0e if m is math else lambda k: m.besseli(0, k) * m.exp(-k)
-    return concentration * (m.cos(x - loc) - 1) - m.log(2 * m.pi * i0e(concentration))
+    bessel = np.i0(concentration) if m is math else m.besseli(0, concentration)
+    return concentration * m.cos(x - loc) - m.log(2 * m.pi * bessel)
 
 
 @formula

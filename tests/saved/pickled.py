@@ -23,7 +23,7 @@ def states():
 
 
 def public_names():
-    modules = fnops, fnops.tree, fnops.distributions, fnops.bijectors, optim
+    modules = fnops, fnops.tree, fnops.distributions, fnops.bijectors, fnops.constraints, optim
     return {
         (module.__name__, name): value
         for module in modules

@@ -8,11 +8,9 @@ from jax import Array, lax
 
 from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
-from fnops._special._gpu.quadrature import sum_in_few_passes
 from fnops._special.bessel import bessel_ratio_complement
-from fnops._special.quadrature import sum_in_a_loop
+from fnops._special.integrals import sum_over_nodes
 from fnops._special.series import by_precision
-from fnops._tuning.choice import tuned
 from fnops.distributions._distribution import Shape
 from fnops.distributions._noise import uniform
 from fnops.distributions._rejection import broadcast_to_draws, rejection_sample
@@ -77,5 +75,4 @@ def _velocity(kappa: Array, angle: Array) -> Array:
 
     points, weights = np.polynomial.legendre.leggauss(nodes)
     rule = jnp.asarray(np.stack([points + 1, weights], 1) / 2, kappa.dtype)
-    sum_terms = tuned(sum_in_a_loop, gpu=sum_in_few_passes, saves_inputs=True)
-    return (end - angle) * sum_terms(term, rule, (kappa, angle, end - angle, mean_versine))
+    return (end - angle) * sum_over_nodes(term, rule, (kappa, angle, end - angle, mean_versine))

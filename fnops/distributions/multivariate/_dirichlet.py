@@ -15,7 +15,7 @@ from fnops._special.exponentials import exp_remainder
 from fnops._special.logistic import softplus
 from fnops._special.logs import deviance, log_quotient, safe_log
 from fnops._special.stirling import log_minus_digamma, stirling_remainder
-from fnops.bijectors._simplex import _logits
+from fnops.bijectors._simplex import split_logits
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import clip_positive, relative_log_gamma
@@ -82,7 +82,7 @@ class Dirichlet(Family):
     def _log_density_of_reals(self, u: Array) -> Array:
         # Each entry of `u` splits what is left between one share and the later ones. The splits are
         # independent, and scoring each alone keeps a large one out of the others' gradients.
-        a, logits = self.concentration, _logits(u)
+        a, logits = self.concentration, split_logits(u)
         later = lax.cumsum(a[..., 1:], a.ndim - 1, reverse=True)
         splits = Dirichlet(jnp.stack([a[..., :-1], later], -1))
         return splits._log_density_of_logs(-softplus(jnp.stack([-logits, logits], -1))).sum(-1)

@@ -24,11 +24,11 @@ from fnops._core.op import op
 from fnops._core.shapes import pad_rank
 from fnops._core.values import is_positive, masked
 from fnops._special.arithmetic import multiply_no_nan, safe_reciprocal
+from fnops._special.hyperbolic import log_cosh
 from fnops._special.logs import is_zero, log_quotient, safe_log
 from fnops._special.magnitudes import safe_divisor
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference, lgamma_half_step, log_minus_digamma
-from fnops.bijectors._corr_cholesky import _log_cosh
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_sampling import clip_positive, relative_log_gamma, scaled_exp
@@ -91,7 +91,7 @@ class LKJCholesky(Family):
         columns = np.tril_indices(self.dimension, -1)[1]
         steps = pad_rank(jnp.asarray(self.dimension - 2 - columns, u.dtype), u.ndim)
         powers = 2 * self.concentration[..., None] + steps
-        return self._log_normalizer() - (powers * _log_cosh(u)).sum(-1)
+        return self._log_normalizer() - (powers * log_cosh(u)).sum(-1)
 
     @property
     def event_shape(self) -> Shape:

@@ -19,6 +19,7 @@ from fnops._special.exact import no_reassociate, two_sum
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.magnitudes import floor_pow2
 from fnops.distributions.continuous._normal import kl_of_scales
+from fnops.distributions.multivariate._near_identity import cholesky_minus_identity
 
 
 class LowRank(NamedTuple):
@@ -84,14 +85,24 @@ class Decomposition(NamedTuple):
 
     def squared_distance(self, x: Array, loc: Array) -> Array:
         """`(x - loc) @ inverse(covariance) @ (x - loc)`."""
+        residual, z = self.least_squares(x, loc)
+        return jnp.square(residual).sum(-1) + jnp.square(z).sum(-1)
+
+    def least_squares(self, x: Array, loc: Array) -> tuple[Array, Array]:
+        """`y - A @ z` and the best `z`, where `y` is `(x - loc) / scale`."""
         offset, offset_error = two_sum(x, -loc)
         # The result is the same from any starting `z`. One near the best leaves little to project.
         z = lax.stop_gradient(_apply(self.bottom, _apply(self.top.mT, offset / self.scale)))
         high, low = _product_parts("...dr,...r->...d", self.factor, z, -1)
         residual = (no_reassociate(offset - high) + (offset_error - low)) / self.scale
         step = _apply(self.top.mT, residual) - _apply(self.bottom.mT, z)
-        residual, z = residual - _apply(self.top, step), z + _apply(self.bottom, step)
-        return jnp.square(residual).sum(-1) + jnp.square(z).sum(-1)
+        return residual - _apply(self.top, step), z + _apply(self.bottom, step)
+
+    def log_gain_change(self, scaled_change: Array, shrinkage: Array) -> Array:
+        """How `log_gain` changes when `A` becomes `A * (1 + shrinkage) + scaled_change`."""
+        move = _matmul(scaled_change, self.bottom) + self.top * shrinkage[..., None]
+        half = _matmul(move.mT, self.top + move / 2)
+        return jnp.log1p(jnp.diagonal(cholesky_minus_identity(half + half.mT), 0, -2, -1)).sum(-1)
 
     def squared_norms(self, rows: Array) -> Array:
         """`row @ inverse(covariance) @ row`, for each row of a batch of matrices."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from fnops._core.errors import ArgumentError
 from fnops._core.values import is_above_zero, masked
 from fnops._special.corrected import with_precise_value
-from fnops._special.logs import safe_log
+from fnops._special.logs import log_quotient, safe_log
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family
 from fnops.distributions._noise import normal
@@ -74,6 +75,10 @@ class CholeskyNormal(VectorNormal):
         """The diagonal of the covariance's Cholesky factor."""
         return jnp.diagonal(self._cholesky(), 0, -2, -1)
 
+    def _cholesky_difference(self, other: Self) -> Array:
+        """This Cholesky factor less that of `other`, precise where the two are close."""
+        return self._cholesky() - other._cholesky()
+
     def _log_prob(self, x: Array) -> Array:
         outside = jnp.abs(x).sum(-1) == jnp.inf  # A sum is faster than `any`.
         value = self._centred_log_density(masked(~jnp.isinf(x), x) - self.loc)
@@ -91,6 +96,18 @@ class CholeskyNormal(VectorNormal):
 
     def _entropy(self) -> Array:
         return (safe_log(self._diagonal()) + (LOG_SQRT_2PI + 0.5)).sum(-1)
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if self.event_shape != other.event_shape:
+            return None
+        z, change = whiten(other._cholesky(), y - other.loc), self._cholesky_difference(other)
+        stretch = jnp.einsum("...ij,...j->...i", change, z, precision="highest")
+        # Together, these moves take the whitened `y` to the whitened `x`.
+        moves = jnp.broadcast_arrays(x - y, other.loc - self.loc, -stretch)
+        moves = whiten(self._cholesky()[..., None, :, :], jnp.stack(moves, -2))
+        terms = -(moves * (z + moves.sum(-2) / 2)[..., None, :]).sum(-1)
+        logs = log_quotient(self._diagonal(), other._diagonal(), jnp.diagonal(change, 0, -2, -1))
+        return [*jnp.unstack(terms, axis=-1), -logs.sum(-1)]
 
     def _kl(self, other: VectorNormal) -> Array:
         if not isinstance(other, CholeskyNormal):

@@ -1,7 +1,7 @@
 """The multivariate normal distribution, given by its covariance."""
 
 import functools
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from fnops.distributions.multivariate._multivariate_normal import (
     log_density_of_whitened,
     whiten,
 )
+from fnops.distributions.multivariate._near_identity import cholesky_minus_identity
 
 # Two mirrored correlations may differ by this much, as they do after a product in bfloat16.
 _MAX_ASYMMETRY = 0.01
@@ -73,6 +74,13 @@ class MultivariateNormal(CholeskyNormal):
     def _cholesky(self) -> Array:
         # It is NaN unless the matrix is positive definite. XLA merges the calls in one program.
         return jnp.linalg.cholesky(self.covariance)
+
+    def _cholesky_difference(self, other: Self) -> Array:
+        # Each factor is rounded, so the difference comes from that of the covariances.
+        factor, change = other._cholesky(), self.covariance - other.covariance
+        for_rows = factor[..., None, :, :]
+        relative = whiten(for_rows, whiten(for_rows, (change + change.mT) / 2).mT)
+        return jnp.matmul(factor, cholesky_minus_identity(relative), precision="highest")
 
 
 @op()

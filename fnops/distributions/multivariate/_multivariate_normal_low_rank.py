@@ -1,6 +1,6 @@
 """The multivariate normal distribution whose covariance is a diagonal plus a few columns."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from fnops._core.errors import ArgumentError
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
+from fnops._special.logs import log_quotient
 from fnops.distributions._distribution import Shape
 from fnops.distributions._noise import normal
 from fnops.distributions.continuous._normal import LOG_SQRT_2PI
@@ -77,6 +78,30 @@ class MultivariateNormalLowRank(VectorNormal):
 
     def _variance(self) -> Array:
         return jnp.square(self.cov_factor).sum(-1) + self.cov_diag
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if self.cov_factor.shape[-2:] != other.cov_factor.shape[-2:]:
+            return None
+        # With `a` and `b` for each side's `inverse(covariance) @ offset`, the squared distances
+        # differ by `offset_difference @ (a + b) - a @ covariance_difference @ b`.
+        p, q = self._as_low_rank().decompose(), other._as_low_rank().decompose()
+        (a, p_z), (b, q_z) = p.least_squares(x, self.loc), q.least_squares(y, other.loc)
+        a, b = a / p.scale, b / q.scale
+        d_factor, d_diag = self.cov_factor - other.cov_factor, self.cov_diag - other.cov_diag
+        products = a[..., None] * q_z[..., None, :] + b[..., None] * p_z[..., None, :]
+        logs = log_quotient(self.cov_diag, other.cov_diag, d_diag) + jnp.zeros_like(p.scale)
+        # `a` and `b` are precise in units of the diagonal, so the change must be small in those.
+        moves = jnp.abs(x - y) + jnp.abs(self.loc - other.loc) + jnp.abs(d_factor).sum(-1)
+        is_close = (jnp.square(moves / q.scale) + jnp.square(logs)).mean(-1) < 1
+        return [
+            jnp.where(is_close, 0, jnp.inf).astype(x.dtype),
+            -((x - y) * (a + b)).sum(-1) / 2,
+            ((self.loc - other.loc) * (a + b)).sum(-1) / 2,
+            (d_factor * products).sum((-2, -1)) / 2,
+            (a * d_diag * b).sum(-1) / 2,
+            -logs.sum(-1) / 2,
+            -q.log_gain_change(d_factor / p.scale[..., None], jnp.expm1(-logs / 2)),
+        ]
 
     def _as_low_rank(self) -> LowRank:
         shape = self.cov_diag.shape[:-1] + self.event_shape

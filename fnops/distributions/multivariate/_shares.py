@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.dtypes import floating, widen, widen_alike
 from fnops._core.shapes import broadcast_shape, pad_rank
+from fnops._core.values import sum_tolerance
 from fnops._sharding.explicit import with_auto_axes
 from fnops._special.arithmetic import safe_reciprocal
-from fnops.constraints._constraint import sum_tolerance
 from fnops.distributions._arguments import checked_event
 from fnops.distributions._family import Family
 

@@ -20,7 +20,7 @@ KEEP = np.array([True, False, True])
 
 ROWS = [
     composed(
-        "distributions.Normal.log_cdf",
+        "distributions.Distribution log_cdf",
         lambda x, loc, scale: fd.Normal(loc, scale).log_cdf(x),
         lambda x, loc, scale: special.log_ndtr((x - loc) / scale),
         X,
@@ -28,7 +28,7 @@ ROWS = [
         SCALE,
     ),
     composed(
-        "distributions.Normal.icdf",
+        "distributions.Distribution icdf",
         lambda q, loc, scale: fd.Normal(loc, scale).icdf(q),
         lambda q, loc, scale: loc + scale * special.ndtri(q),
         SHARES,
@@ -38,7 +38,7 @@ ROWS = [
         cancels=True,
     ),
     composed(
-        "distributions.Gamma.icdf",
+        "distributions.Distribution icdf by search",
         lambda q, a: fd.Gamma(a, 2).icdf(q),
         lambda q, a: special.gammaincinv(a, q) / 2,
         SHARES,
