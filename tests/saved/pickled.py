@@ -46,6 +46,12 @@ def instances():
         "MixtureSameFamily": d.MixtureSameFamily(pair, normal),
         "Sharded": d.Sharded(normal, "data"),
         "Transformed": d.Transformed(normal, b.Chain(links)),
+        "Truncated": d.Truncated(normal, 0.0),
+        "Censored": d.Censored(normal, high=1.0),
+        "ZeroInflated": d.ZeroInflated(normal, probs=0.25),
+        "Masked": d.Masked(normal, np.array([True, False])),
+        "bijectors over events": b.Chain([b.CorrCholesky(), b.Simplex(), b.Ordered()]),
+        "RationalQuadraticSpline": b.RationalQuadraticSpline(np.zeros(7, "f4"), -1.0, 1.0),
         "Selector": fnops.tree.include("kernel") & fnops.tree.exclude("head"),
     }
 
