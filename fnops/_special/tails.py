@@ -159,7 +159,9 @@ def _integrate(decay: _Decay) -> Array:
         s = scale * row[0]
         curved = jnp.minimum(s, _LINEAR_FROM)
         exponent = -slope * curved - remainder(curved, *rest) - final_slope * (s - curved)
-        return row[1] * jnp.exp(exponent)
+        # The last weights are huge, and would overflow a cotangent where the height is 0.
+        height = jnp.exp(exponent)
+        return masked(height != 0, row[1] * height)
 
     # A flat line is made steeper for the rule, and the area that this loses is added exactly.
     is_flat = final_slope < _MIN_SLOPE

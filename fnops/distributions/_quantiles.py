@@ -14,6 +14,7 @@ from fnops._core.errors import error_context
 from fnops._core.promotion import promote
 from fnops._core.shapes import broadcast_shape, same_rank
 from fnops._core.values import any_across_vmap, masked, nan_unless
+from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal, scale_tangent
 from fnops._special.corrected import with_precise_value
@@ -84,8 +85,12 @@ def invert_between(bounds: Bounds, invert: Callable[[LogTails], Array], tails: L
 def numerical_inverse(d: "Distribution", tails: LogTails) -> Array:
     """`Distribution._inverse_tails`, for any distribution that has a `cdf`."""
     like = jax.eval_shape(d.log_cdf, tails.lower)
+
+    def invert(d: "Distribution", tails: LogTails) -> Array:
+        return invert_between(extent(d), lambda t: search(d, t, like.shape), tails)
+
     tails = LogTails(*promote(*tails, jnp.zeros((), like.dtype))[:2])
-    return invert_between(extent(d), lambda t: search(d, t, like.shape), tails)
+    return with_auto_axes(invert, lambda d, tails: d.log_cdf(tails.lower), d, tails)
 
 
 def search(d: "Distribution", tails: LogTails, shape: tuple[int, ...]) -> Array:

@@ -52,6 +52,12 @@ def parameter_sets(form, count, sizes=(0.1, 1e6), seed=0):
     return [{k: rounded(v) for k, v in form.parameters(size, rng).items()} for _ in range(count)]
 
 
+def sensitivity(form, parameters, name):
+    """About how many widths of the distribution it moves, for each relative change in `name`."""
+    is_power = name == "scale" and form.name in ("Weibull", "Pareto")
+    return max(parameters["concentration"], 1) if is_power else 1
+
+
 def stacked(dicts, dtype="float32"):
     return {key: np.array([d[key] for d in dicts], dtype) for key in dicts[0]}
 

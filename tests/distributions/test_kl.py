@@ -107,9 +107,16 @@ def test_gradients_and_large_parameters_against_float64(form):
     rng = np.random.default_rng(0)
     free = [k for k in ps[0] if k not in ("total_count", "low", "high")]
     free = ["mean"] if form.name == "NegativeBinomial2" else free
-    qs = [
-        p | {k: f.rounded(p[k] * (1 - 2e-3 * rng.random(np.shape(p[k])))) for k in free} for p in ps
-    ]
+
+    def nudged(p, name):
+        share = 2e-3 * rng.random(np.shape(p[name]))
+        if name == "cutpoints":  # One factor keeps their order.
+            share = share[0]
+        elif form.name == "Weibull":  # Beyond about 80 widths, the divergence overflows.
+            share = min(share, 10 / f.sensitivity(form, p, name))
+        return f.rounded(p[name] * (1 - share))
+
+    qs = [p | {k: nudged(p, k) for k in free} for p in ps]
     tangents = [{k: np.nan_to_num(p[k], posinf=0, neginf=0) * (k in free) for k in p} for p in ps]
     zeros = [{k: 0 * v for k, v in tangent.items()} for tangent in tangents]
     # The first half of the batch has its tangent in `p`, and the second half in `q`.

@@ -100,7 +100,9 @@ def test_the_errors_of_a_million_terms_do_not_add_up(form):
         cases = [{"x": x, **parameters} for x in values]
         rng = np.random.default_rng(0)
         shift = {
-            k: f.rounded(v * (1 + 3e-6 * rng.random(np.shape(v))))
+            k: f.rounded(
+                v * (1 + 3e-6 * rng.random(np.shape(v)) / f.sensitivity(form, parameters, k))
+            )
             for k, v in parameters.items()
             if k != "total_count"
         }

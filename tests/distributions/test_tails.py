@@ -21,8 +21,9 @@ from tests.support import assert_close
 
 INF = np.inf
 WITH_CDF = [form for form in f.SCALAR_FORMS if form.cls._cdf is not Family._cdf]
-QUICK = "Normal", "Gamma", "Poisson"
-FORMS = f.with_extended(WITH_CDF, lambda form: str(form) not in QUICK)
+# These compile slowly, most for their quadrature. Gamma and Poisson stand for them in `make test`.
+SLOW = "Beta", "Binomial", "StudentT", "InverseGamma", "TruncatedNormal"
+FORMS = f.with_extended(WITH_CDF, lambda form: any(name in form.name for name in SLOW))
 # Rows of `x` and the parameters, where a tail underflows or is nearly 1.
 HARD = {
     "Normal": [(-100, 0, 1), (9.5, 0, 1), (-4.01, 0, 1), (0, 0, 1), (1e15, 0, 1)],
@@ -43,6 +44,7 @@ HARD = {
     "InverseGamma": [(1e-15, 2, 1), (1e30, 5, 1), (1.01, 1e6, 1e6), (2, 1e-5, 1)],
     "Beta": [
         *((x, 1e6, 1e6) for x in (1e-30, 0.4965, 0.6)),
+        (0.99998, 2e5, 3),
         *(
             (x, a, b)
             for x in (1e-30, 0.3, 0.999)
@@ -106,11 +108,11 @@ def exact(form, case, name=None):
 
 
 def interior(form, cases):
-    return [
-        case
-        for case in cases
-        if case["x"] < form.twin(**{k: v for k, v in case.items() if k != "x"}).support()[1]
-    ]
+    def is_inside(x, **parameters):
+        # SciPy's bounds are rounded, and so let a value on `low` through.
+        return parameters.get("low", -INF) < x < form.twin(**parameters).support()[1]
+
+    return [case for case in cases if is_inside(**case)]
 
 
 def hard_cases(form):
@@ -128,7 +130,9 @@ def check_against_mpmath(form, cases):
         if gradients[name].ndim == 2:
             slopes = np.array([exact(form, case, name) for case in cases])
             # A slope is only as precise as the change in the log that it makes across its argument.
-            sizes = np.array([[max(abs(case[name]), case.get("scale", 0))] for case in cases])
+            # `df` has no unit, so its size does not depend on that of `x`.
+            units = [0 if name == "df" else case.get("scale", 0) for case in cases]
+            sizes = np.maximum([abs(case[name]) for case in cases], units)[:, None]
             floor = np.minimum(np.abs(truth), 1) / np.clip(sizes, 1e-3, 1e30) + 1e-30
             errors = f.relative_errors(gradients[name], slopes, floor) * (np.abs(truth) > 1e-37)
             assert errors.max() < 3e-4, (name, errors.max(), cases[errors.max(1).argmax()])
@@ -188,6 +192,8 @@ def test_icdf_inverts_the_tails(form):
     rows, side = np.arange(len(q)), (q > 0.5).astype(int)
 
     def smaller_tail(x):
+        with np.errstate(over="ignore"):  # A step past the largest float is infinite.
+            x = f.rounded(x)
         both = tails(form, [case | {"x": value} for case, value in zip(cases, x, strict=True)])
         return jax.tree.map(lambda y: y[rows, side].astype(float), both)
 
@@ -212,7 +218,7 @@ def test_icdf_inverts_the_tails(form):
     for name, slope in (slopes | {"x": -sign / np.exp(target)}).items():
         # A slope that is 0 at the median is only as near 0 as `x` is to the median.
         noise = 1e-4 / np.array([case[name] for case in cases]) if name == "scale" else 0
-        actual = gradients[name] * -slopes["x"]
+        actual = np.where(usable, gradients[name], 0) * -np.where(usable, slopes["x"], 0)
         assert (np.abs(actual - slope) <= 1e-3 * np.abs(slope) + noise + 1e-6)[usable].all(), name
 
 

@@ -1,4 +1,4 @@
-"""The log-probs of the combinators that move mass, in float64, over a frozen SciPy distribution."""
+"""The combinators that move mass, in float64. `d` is a frozen SciPy distribution."""
 
 import numpy as np
 
@@ -37,3 +37,10 @@ def zero_inflated_log_prob(d, x, probs):
 
 def masked_log_prob(d, x, where):
     return np.where(where, _log_prob(d, x), 0)
+
+
+def icdf_of_two_logistics(q, locs):
+    """For equal weights and unit scales, `cdf(x) = q` is a quadratic in `exp(x)`."""
+    a, b = np.exp(locs)
+    half = (a + b) * (0.5 - q) / 2
+    return np.log((np.sqrt(half**2 + (1 - q) * q * a * b) - half) / (1 - q))

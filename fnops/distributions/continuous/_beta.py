@@ -8,7 +8,9 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_positive
+from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.corrected import with_precise_value
 from fnops._special.exact import product_minus, two_sum
 from fnops._special.log_space import LogTails
 from fnops._special.logs import safe_log
@@ -88,13 +90,13 @@ class Beta(Family):
         return self._as_pair()._entropy()
 
     def _cdf(self, x: Array) -> Array:
-        tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess(x))
+        tail = beta_tail(self.alpha, self.beta, x, 1 - x, self._excess_for_tails(x))
         return tail.cdf(jnp.exp(self._log_prob(x) + safe_log(x) + jnp.log1p(-x)))
 
     def _tails(self, x: Array) -> LogTails:
         logs = LogTails.of_probability(x)
         log_density = self._log_prob(x) + logs.lower + logs.upper
-        point = (x, 1 - x), logs, self._excess(x)
+        point = (x, 1 - x), logs, self._excess_for_tails(x)
         return beta_log_tails(self.alpha, self.beta, *point, log_density, jnp.exp(log_density))
 
     def _kl(self, other: Self) -> Array:
@@ -105,6 +107,11 @@ class Beta(Family):
         """`(alpha + beta) * x - alpha`, without cancellation."""
         total, rounding_error = two_sum(self.alpha, self.beta)
         return product_minus(total, x, self.alpha) + rounding_error * x
+
+    def _excess_for_tails(self, x: Array) -> Array:
+        """`_excess`, with a derivative in `alpha` that does not cancel where `x` is near 1."""
+        rough, precise = self.beta * x - self.alpha * (1 - x), self._excess(x)
+        return with_precise_value(*unify_varying((rough, precise, jnp.isfinite(rough))))
 
     def _as_pair(self, shape: Shape = ()) -> Dirichlet:
         """The distribution of `[x, 1 - x]`, with at least the rank of `shape`."""

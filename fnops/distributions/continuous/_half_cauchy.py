@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import is_above_zero
+from fnops._special.exact import no_reassociate
 from fnops._special.log_space import LogTails
 from fnops._special.logistic import softplus
 from fnops._special.logs import log_quotient, safe_log
@@ -90,10 +91,11 @@ class HalfCauchy(LogScale):
         return self._from_log_ratio(jnp.where(tails.is_lower_half, log_tangent, -log_tangent))
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
-        # The density is proportional to `scale / (x**2 + scale**2)`.
+        # The density is proportional to `scale / (x**2 + scale**2)`. For a constant `radius`, XLA
+        # would join the two divisions into one by its square, which may overflow.
         radius = jnp.hypot(y, other.scale)
         pairs = (x, y), (self.scale, other.scale)
-        changes = [(a - b) / radius * ((a + b) / radius) for a, b in pairs]
+        changes = [no_reassociate((a - b) / radius) * ((a + b) / radius) for a, b in pairs]
         is_small = sum(map(jnp.abs, changes)) < 0.5
         from_radius = jnp.where(is_small, -jnp.log1p(sum(changes)), jnp.nan)
         return [log_quotient(self.scale, other.scale), from_radius]

@@ -26,7 +26,7 @@ from fnops._special.logs import (
 from fnops._special.rising import digamma_step_remainder, log_multiset_remainder
 from fnops._special.series import by_precision
 from fnops._special.stirling import lgamma_difference, log_minus_digamma
-from fnops._special.tails import beta_tail
+from fnops._special.tails import beta_log_tails, beta_tail
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
@@ -119,9 +119,11 @@ class NegativeBinomial2(Family):
     def _tails(self, x: Array) -> LogTails:
         mean, r = self.mean_count, self._finite_concentration()
         p, q = fraction(mean, r), fraction(r, mean)
-        tail = beta_tail(x + 1, r, p, q, q * ((mean - x) - 1))
-        log_density = log_quotient(x + r, mean + r) + safe_log(mean) + self._log_prob(x)
-        return LogTails.of_one(~tail.is_lower, log_density + safe_log(tail.width))
+        logs = LogTails(log_quotient(mean, mean + r, -r), log_quotient(r, mean + r, -mean))
+        log_mass, excess = self._log_prob(x), q * ((mean - x) - 1)
+        log_density = log_quotient(x + r, mean + r) + safe_log(mean) + log_mass
+        density = (x + r) * p * jnp.exp(log_mass)
+        return beta_log_tails(x + 1, r, (p, q), logs, excess, log_density, density).mirrored()
 
     def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         mean, r = other.mean_count, other._finite_concentration()

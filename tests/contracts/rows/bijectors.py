@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 
 from fnops import bijectors as fb
@@ -34,6 +35,7 @@ def coupling(weights):
 def sorted_normal(x):
     """The ordered value is made here, so that no rounding takes it out of the support."""
     d = fd.Transformed(fd.Normal(np.zeros(3, "f4"), 1), fb.Chain([fb.Ordered(), fb.Affine(0, 0.5)]))
+    x = jnp.asarray(x)
     return d.log_prob(d.bijector.forward(x.astype("f4") if x.dtype.itemsize < 4 else x))
 
 

@@ -18,6 +18,12 @@ from tests.reference import tails as true
 
 KEEP = np.array([True, False, True])
 
+
+def two_logistics(locs):
+    components = fd.Logistic(locs, 1)
+    return fd.MixtureSameFamily(fd.Categorical(logits=0 * components.loc), components)
+
+
 ROWS = [
     composed(
         "distributions.Distribution log_cdf",
@@ -39,6 +45,14 @@ ROWS = [
     ),
     composed(
         "distributions.Distribution icdf by search",
+        lambda q, loc: two_logistics(loc).icdf(q),
+        true.icdf_of_two_logistics,
+        SHARES,
+        LOC[:2] + 4,
+        integers=None,
+    ),
+    composed(
+        "distributions.Distribution icdf of a quadrature",
         lambda q, a: fd.Gamma(a, 2).icdf(q),
         lambda q, a: special.gammaincinv(a, q) / 2,
         SHARES,
