@@ -7,6 +7,7 @@ al., "Neural Spline Flows", arXiv:1906.04032).
 import argparse
 import itertools
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +74,8 @@ def train(steps: int, depth: int) -> Bijector:
         updates, state = optimizer.update(gradient, state)
         return (optax.apply_updates(bijector, updates), state), None
 
-    bijector, keys = new_bijector(depth), jax.random.split(jax.random.key(0), steps)
+    bijector: Any = new_bijector(depth)
+    keys = jax.random.split(jax.random.key(0), steps)
     return jax.lax.scan(step, (bijector, optimizer.init(bijector)), keys)[0][0]
 
 

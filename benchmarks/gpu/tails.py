@@ -18,7 +18,7 @@ def tails(shrink: int) -> Iterator[Work]:
         ("log_cdf", lambda x, m, s: fd.Normal(m, s).log_cdf(x), (x, loc, a), stats.norm.logcdf),
         ("icdf", lambda q, m, s: fd.Normal(m, s).icdf(q), (q, loc, a), stats.norm.ppf),
     ]:
-        yield work(f"Normal.{name}, 1 M", ours, *inputs, peer=("jax.scipy", peer))
+        yield work(f"Distribution.{name} of a Normal, 1 M", ours, *inputs, peer=("jax.scipy", peer))
     for name, ours, inputs in [
         ("Gamma.log_survival", lambda x, a, b: fd.Gamma(a, b).log_survival(x), (size, a, b)),
         ("Beta.log_cdf", lambda x, a, b: fd.Beta(a, b).log_cdf(x), (q, a, b)),

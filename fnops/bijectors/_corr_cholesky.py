@@ -23,7 +23,8 @@ class CorrCholesky(OntoSet):
     entries below the diagonal, over which `LKJCholesky` has its density.
 
     Examples:
-        >>> print(fnops.bijectors.CorrCholesky().forward([jnp.arctanh(0.6)]).round(4))
+        >>> factor = fnops.bijectors.CorrCholesky().forward([jnp.arctanh(0.6)])
+        >>> print(jnp.array_str(factor, precision=4))
         [[1.  0. ]
          [0.6 0.8]]
     """

@@ -85,7 +85,7 @@ def integer_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
         [ True False]
     """
     with error_context("integer_interval"):
-        return IntegerInterval(low, high)
+        return IntegerInterval(parameter("low", low), parameter("high", high))
 
 
 def multinomial(total_count: ArrayLike) -> Constraint:

@@ -123,4 +123,4 @@ def interval(low: ArrayLike, high: ArrayLike) -> Constraint:
         [3. 2.]
     """
     with error_context("interval"):
-        return Interval(low, high)
+        return Interval(parameter("low", low), parameter("high", high))

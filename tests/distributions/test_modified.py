@@ -96,7 +96,7 @@ def truncated(form, arguments):
     return fd.Truncated(form.cls(*arguments[:-2]), *arguments[-2:])
 
 
-TRUNCATED_FORMS = f.with_extended(f.named(*TRUNCATIONS), lambda form: form.name != "Logistic")
+TRUNCATED_FORMS = f.with_extended(f.named(*TRUNCATIONS), lambda form: form.name == "Gamma")
 
 
 @pytest.mark.parametrize("form", TRUNCATED_FORMS)

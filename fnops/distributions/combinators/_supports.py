@@ -116,7 +116,7 @@ def interval_like(parts: Sequence[Distribution], low: ArrayLike, high: ArrayLike
     if all(map(is_count, parts)):
         return constraints.integer_interval(low, high)
     if any(d._is_discrete for d in parts):
-        return IntervalWithAtoms(low, high)
+        return IntervalWithAtoms(parameter("low", low), parameter("high", high))
     return constraints.interval(low, high)
 
 

@@ -12,7 +12,7 @@ from fnops._special.angles import angle_between
 from fnops._special.bessel import bessel_ratio_complement, log_i0e, log_i0e_difference
 from fnops._special.exact import double_difference
 from fnops.constraints import Constraint
-from fnops.constraints._scalars import Interval
+from fnops.constraints._scalars import Bounded, Interval
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions.continuous._von_mises_sampling import centred_von_mises, versine
@@ -107,7 +107,7 @@ class Circle(Interval):
     """One turn. Data may lie beyond it, since they stand for the same angles."""
 
     def __init__(self) -> None:
-        super().__init__(-math.pi, math.pi)
+        Bounded.__init__(self, -math.pi, math.pi)
 
     def _rules_out(self, x: Array) -> Array:
         return ~jnp.isfinite(x)

@@ -51,7 +51,7 @@ class LKJCholesky(Family):
     """
 
     dimension: int = dataclasses.field(metadata=STATIC)
-    concentration: Array
+    concentration: Array  # pyright: ignore[reportGeneralTypeIssues]
 
     _requirements = "`concentration` must be finite and above 0"
     _masks_support = True

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -75,7 +75,7 @@ class CholeskyNormal(VectorNormal):
         """The diagonal of the covariance's Cholesky factor."""
         return jnp.diagonal(self._cholesky(), 0, -2, -1)
 
-    def _cholesky_difference(self, other: Self) -> Array:
+    def _cholesky_difference(self, other: Any) -> Array:
         """This Cholesky factor less that of `other`, precise where the two are close."""
         return self._cholesky() - other._cholesky()
 
