@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.values import masked
+from fnops._sharding.varying import unify_varying
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.series import by_precision
 
@@ -51,7 +53,7 @@ class Segment(NamedTuple):
 
     def mass(self) -> Array:
         """The integral of the unnormalized density over `u`."""
-        return (self.end - self.start) * sum(weight for _, weight in self._nodes())
+        return _mass(unify_varying(self))
 
     def moments(self) -> tuple[Array, Array]:
         """The means of `u` and `u**2`."""
@@ -68,6 +70,20 @@ class Segment(NamedTuple):
         us = [middle + half * float(point) for point in points]
         pairs = zip(us, weights, strict=True)
         return [(u, float(weight / 2) * jnp.exp(self.log_kernel(u))) for u, weight in pairs]
+
+
+@custom_jvp
+def _mass(segment: Segment) -> Array:
+    return (segment.end - segment.start) * sum(weight for _, weight in segment._nodes())
+
+
+@_mass.defjvp
+def _mass_jvp(primals: tuple[Segment], tangents: tuple[Segment]) -> tuple[Array, Array]:
+    """Leibniz's rule. The quadrature's own derivative cancels at a bound of little density."""
+    (segment,), (change,) = primals, tangents
+    mass, mean = _mass(segment), segment.moments()[0]
+    at_start, at_end = (jnp.exp(segment.log_kernel(u)) for u in (segment.start, segment.end))
+    return mass, at_end * change.end - at_start * change.start - mass * mean * change.peak_z
 
 
 def distance_for_drop(slope: Array, drop: Array | float, curvature: Array | float = 1.0) -> Array:
