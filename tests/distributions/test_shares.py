@@ -101,7 +101,7 @@ def test_invalid_parameters_give_a_message_and_no_draws():
 
 def test_draws_fit_and_are_scored_in_log_space():
     temperatures = np.float32([1e-3, 0.5, 1, 100])
-    d = Relaxed(temperatures, logits=np.append(LOGITS, -INF))
+    d = Relaxed(temperatures, logits=np.float32([*LOGITS, -INF]))
 
     def run(d):
         x, log_prob = d.sample_and_log_prob(KEY, 4000)
