@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.contracts.table import LIKE_OTHER_ROWS, PRODUCT, REFERENCE, ROWS, short_name
+from tests.contracts.table import (
+    LIKE_OTHER_ROWS,
+    MADE_OF_OTHER_ROWS,
+    PRODUCT,
+    REFERENCE,
+    ROWS,
+    short_name,
+)
 from tests.support import assert_close, assert_close_normwise, float64, normal, quick_jit
 
 Derivatives = collections.namedtuple("Derivatives", "values gradients tangents curvature")
@@ -22,7 +29,8 @@ def rows(keep=lambda row: True, *, always=False, costly=False):
     """
 
     def marks(row):
-        if costly and short_name(row) in LIKE_OTHER_ROWS:
+        spared = LIKE_OTHER_ROWS if costly else () if always else MADE_OF_OTHER_ROWS
+        if short_name(row) in spared:
             return [pytest.mark.extended, pytest.mark.exhaustive]
         is_rerun = row.name.endswith(" gpu")
         return [pytest.mark.extended] * (row.extended and (is_rerun or not always))

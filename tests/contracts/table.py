@@ -96,6 +96,10 @@ LIKE_OTHER_ROWS = set(
     """.replace("\n   ", "").strip().split(", ")
 )  # fmt: skip
 
+# These compile for seconds, and other tests hold each of their parts. `make test` checks their
+# values and gradients, and `make test-exhaustive` the rest.
+MADE_OF_OTHER_ROWS = {"Distribution icdf of a quadrature"}
+
 
 def short_name(row):
     return re.sub(r"^(fnops|optim)\.((distributions|bijectors)\.)?|_log_prob$", "", row.name)

@@ -23,7 +23,15 @@ INF = np.inf
 WITH_CDF = [form for form in f.SCALAR_FORMS if form.cls._cdf is not Family._cdf]
 # These compile slowly, most for their quadrature. Gamma and Poisson stand for them in `make test`.
 SLOW = "Beta", "Binomial", "StudentT", "InverseGamma", "TruncatedNormal"
-FORMS = f.with_extended(WITH_CDF, lambda form: any(name in form.name for name in SLOW))
+# Binomial and NegativeBinomial share their tails' code, so each needs only one of its two forms.
+REPEATED = f.named("Binomial probs", "NegativeBinomial logits")
+FORMS = f.with_extended(
+    [form for form in WITH_CDF if form not in REPEATED],
+    lambda form: any(name in form.name for name in SLOW),
+) + [
+    pytest.param(form, id=str(form), marks=[pytest.mark.extended, pytest.mark.exhaustive])
+    for form in REPEATED
+]
 # Rows of `x` and the parameters, where a tail underflows or is nearly 1.
 HARD = {
     "Normal": [(-100, 0, 1), (9.5, 0, 1), (-4.01, 0, 1), (0, 0, 1), (1e15, 0, 1)],
