@@ -95,6 +95,16 @@ def lgamma_half_step(a: Array) -> Array:
     return inverse * polynomial(inverse * inverse, coefficients) + masked(small, recurrence)
 
 
+def lgamma_step_difference(a: Array, b: Array, gap: Array, step: Array | float) -> Array:
+    """`lgamma(t + step) - lgamma(t) - step * log(t)` at `t = a`, minus the same at `t = b`.
+
+    `gap` is `a - b`, and at most half of `b`. The error shrinks with it.
+    """
+    remainders = stirling_difference(a + step, b + step, gap) - stirling_difference(a, b, gap)
+    log_ratio = log_quotient(1 + step / a, 1 + step / b, -(step / a) * (gap / b))
+    return remainders + (gap * jnp.log1p(step / a) + (b + (step - 1)) * log_ratio)
+
+
 def _series_threshold(a: Array) -> int:
     """The least argument at which the series reaches the precision of the dtype."""
     return by_precision(a, 3, 10)

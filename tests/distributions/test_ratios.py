@@ -18,7 +18,7 @@ from tests.support import assert_close, assert_hard_case, normal
 
 # A diagonal normal takes Normal's form for each entry. The other normals have a test of their own.
 CLOSED = [form for form in f.SCALAR_FORMS if form.cls._ratio_terms is not Family._ratio_terms]
-CLOSED += f.named("MultivariateNormalDiag")
+CLOSED += f.named("MultivariateNormalDiag", "DirichletMultinomial")
 CORRELATED = f.named("MultivariateNormalTriL", "MultivariateNormal", "MultivariateNormalLowRank")
 
 
@@ -58,12 +58,19 @@ def nudged(form, case, names, rng):
         value = case[name]
         if name == "total_count":
             case[name] = value + 1
+        elif name == "x" and form.name == "DirichletMultinomial":
+            first = np.arange(len(value)) == value.argmax()
+            case[name] = value - first + np.roll(first, 1)
         elif name == "x" and form.is_discrete:
             case[name] = f.rounded(value - 1) if value else 1.0
         else:
             share = rng.choice([-1, 1], np.shape(value)) * 10 ** rng.uniform(-7, -3)
             moved = f.rounded(value * (1 + share))
             case[name] = np.where((moved < 1) | (name != "probs"), moved, value)
+    if form.name == "DirichletMultinomial":
+        case["x"] = case["x"] + (case["total_count"] - case["x"].sum()) * (
+            np.arange(len(case["x"])) == 0
+        )
     if form.name == "Pareto":
         case["x"] = max(case["x"], case["scale"])
     if form.name == "OrderedLogistic":

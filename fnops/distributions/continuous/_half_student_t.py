@@ -1,6 +1,7 @@
 """The absolute value of Student's t."""
 
 import math
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,15 +9,16 @@ from jax.typing import ArrayLike
 
 from fnops._core.op import op
 from fnops._core.values import masked
+from fnops._special.exact import no_reassociate
 from fnops._special.log_space import LogTails
 from fnops._special.logistic import softplus
-from fnops._special.logs import safe_log
-from fnops._special.stirling import lgamma_half_step
+from fnops._special.logs import log_quotient, safe_log
+from fnops._special.stirling import lgamma_half_step, lgamma_step_difference
 from fnops._special.tails import beta_tail
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions.continuous._log_scale import LogScale
-from fnops.distributions.continuous._power_tails import squared_sine_cosine
+from fnops.distributions.continuous._power_tails import log1p_square, squared_sine_cosine
 from fnops.distributions.continuous._student_t import StudentT
 
 
@@ -91,6 +93,21 @@ class HalfStudentT(LogScale):
         tail = beta_tail(df / 2, jnp.full_like(df, 0.5), cos2, sin2, (cos2 - df * sin2) / 2)
         log_mass = (self._log_prob(x) + safe_log(x)) + safe_log(tail.width / 2)
         return LogTails.of_one(~tail.is_lower, log_mass)
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        df, old_df = self._unfolded()._finite_df(), other._unfolded()._finite_df()
+        half_gap, width = no_reassociate(df - old_df) / 2, other.scale * jnp.sqrt(old_df)
+        # These are the changes in the log of `w = (x / scale)**2 / df`, and relatively in `1 + w`.
+        log_scale = log_quotient(self.scale, other.scale)
+        log_change = 2 * (log_quotient(x, y) - log_scale) - log_quotient(df, old_df)
+        change = squared_sine_cosine(y, width)[0] * jnp.expm1(log_change)
+        is_small = (jnp.abs(log_change) < 1) & (jnp.abs(half_gap) < old_df / 4)
+        return [
+            lgamma_step_difference(df / 2, old_df / 2, half_gap, 0.5),
+            -log_scale,
+            -half_gap * log1p_square(y, width),
+            jnp.where(is_small, -(df + 1) / 2 * jnp.log1p(change), jnp.nan),
+        ]
 
     def _standard_mean(self) -> Array:
         """The mean at a scale of 1, where `df` is above 1."""

@@ -1,5 +1,7 @@
 """The beta-binomial distribution."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,7 +18,7 @@ from fnops.distributions._family import Family, Partials
 from fnops.distributions._rejection import broadcast_to_draws
 from fnops.distributions.continuous._beta import Beta
 from fnops.distributions.discrete._binomial import sample_binomial
-from fnops.distributions.discrete._polya_urn import Urn
+from fnops.distributions.discrete._polya_urn import Urn, urn_ratio_terms
 
 
 class BetaBinomial(Family):
@@ -87,6 +89,16 @@ class BetaBinomial(Family):
         a, b, n = self.alpha - 1, self.beta - 1, self.total_count
         inner = jnp.minimum(jnp.floor((n + 1) * (a * safe_reciprocal(a + b))), n)
         return jnp.where((a > 0) & (b > 0), inner, jnp.where(a > b, n, 0))
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
+        surplus = other._outcome(y)[2]
+        surpluses = jnp.stack([surplus, -surplus], -1)
+        return urn_ratio_terms(self._as_two_classes(x), other._as_two_classes(y), surpluses)
+
+    def _as_two_classes(self, x: Array) -> tuple[Array, Array]:
+        """The concentrations and the counts."""
+        a, b, x, failures = jnp.broadcast_arrays(self.alpha, self.beta, x, self._outcome(x)[1])
+        return jnp.stack([a, b], -1), jnp.stack([x, failures], -1)
 
     def _outcome(self, x: Array) -> tuple[Urn, Array, Array]:
         """The totals, the failures, and the successes minus their expectation."""

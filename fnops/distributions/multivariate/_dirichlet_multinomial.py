@@ -1,6 +1,6 @@
 """The Dirichlet-multinomial distribution."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from fnops._special.stirling import log_minus_digamma
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._gamma_terms import proportional_excess
-from fnops.distributions.discrete._polya_urn import Urn
+from fnops.distributions.discrete._polya_urn import Urn, urn_ratio_terms
 from fnops.distributions.multivariate._dirichlet import Dirichlet
 from fnops.distributions.multivariate._multinomial import Multinomial
 
@@ -83,6 +83,12 @@ class DirichletMultinomial(Family):
     def _variance(self) -> Array:
         total, n = self._urn()
         return n * (self._prior()._variance() * (total + n))
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if self.event_shape != other.event_shape:
+            return None
+        surplus = -proportional_excess(other.concentration, y)
+        return urn_ratio_terms((self.concentration, x), (other.concentration, y), surplus)
 
     def _urn(self) -> Urn:
         """The totals, with a last axis of size 1."""
