@@ -19,7 +19,7 @@ from fnops.distributions.combinators._wrapper import Wrapper
 
 
 class Expanded(Wrapper):
-    """What `expand` returns. Work on the parameters alone, such as a factorization, is done once."""
+    """What `expand` returns. Work on the parameters, such as a factorization, is done once."""
 
     # An empty array of shape `(*batch_shape, 0)`. Unlike a static shape, it follows `vmap`.
     _batch: Array

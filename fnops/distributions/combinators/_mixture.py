@@ -26,6 +26,7 @@ from fnops.distributions._distribution import Distribution, SampleShape, Shape, 
 from fnops.distributions._parameters import promote_families
 from fnops.distributions._unconstraining import unconstrained_log_prob
 from fnops.distributions.combinators._batches import pad_batch_rank, sample_batch
+from fnops.distributions.combinators._expanded import with_copied_parameters
 from fnops.distributions.combinators._independent import Independent
 from fnops.distributions.combinators._mixture_weights import with_weight_gradient
 from fnops.distributions.combinators._supports import hull, shared_support
@@ -150,7 +151,7 @@ class _MixtureBase(Distribution):
 
     def _set_fields(self, categorical: Any, components: Any, count: int) -> None:
         """Checks the weights against the `count` components, and gives both one batch rank."""
-        if not isinstance(categorical, Categorical):
+        if not isinstance(categorical := with_copied_parameters(categorical), Categorical):
             got = type(categorical).__name__
             raise ArgumentTypeError(f"`categorical` is a {got}; pass `Categorical(probs=weights)`")
         if (classes := categorical._logits_or_probs.shape[-1]) != count:

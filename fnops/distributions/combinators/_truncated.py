@@ -18,6 +18,7 @@ from fnops.distributions._distribution import Distribution, Shape, is_built_in
 from fnops.distributions._events import add_log_probs
 from fnops.distributions._noise import uniform
 from fnops.distributions._quantiles import extent, holds_integers
+from fnops.distributions.combinators._expanded import with_copied_parameters
 from fnops.distributions.combinators._interval_mass import Cut, log_mass_between
 from fnops.distributions.combinators._modified import BetweenBounds, before, stand_in_where
 from fnops.distributions.combinators._restricted import restricted_log_prob
@@ -128,7 +129,7 @@ class Truncated(BetweenBounds):
 
     def _as_truncated_normal(self) -> TruncatedNormal | None:
         """The family that keeps its digits at any distance, and that has the statistics."""
-        if type(d := self.distribution) is not Normal:
+        if type(d := with_copied_parameters(self.distribution)) is not Normal:
             return None
         return TruncatedNormal(d.loc, d.scale, self.low, self.high)
 

@@ -11,7 +11,7 @@ from fnops.distributions._unconstraining import support_of
 
 
 class Wrapper(Distribution):
-    """Regroups or repeats the entries of another distribution, and so has its elementwise statistics."""
+    """Regroups or repeats the entries of a distribution, and so has its elementwise statistics."""
 
     distribution: Distribution
 

@@ -71,7 +71,8 @@ def _known_outputs(traced: ClosedJaxpr) -> list[Array]:
 
 
 def _unknown_like(x: Array) -> Array:
-    return jnp.zeros_like(x) if jnp.result_type(x) == bool else jnp.full(jnp.shape(x), jnp.nan)
+    is_flag = jnp.issubdtype(jnp.result_type(x), jnp.bool_)
+    return jnp.zeros_like(x) if is_flag else jnp.full(jnp.shape(x), jnp.nan)
 
 
 def _check_in_support(name: str, data: Array, support: Constraint) -> None:

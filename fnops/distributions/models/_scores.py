@@ -83,7 +83,8 @@ def sum_over_parts(scores: Scores) -> Array:
         raise ArgumentError(
             f"the parts' log-probs have the shapes {shapes}, so adding them would count some many "
             f"times; wrap {name!r} in `Independent`, as in `Independent(d.expand({extra}), "
-            f"{len(extra)})`, where `expand` repeats a scalar `d`. For a batch of models, use `vmap`"
+            f"{len(extra)})`, where `expand` repeats a scalar `d`. For a batch of models, use "
+            "`vmap`"
         )
     return add_log_probs(log_probs.values() or [jnp.zeros(())])
 
