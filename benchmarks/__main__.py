@@ -19,6 +19,7 @@ FAMILIES = (
     "clipping",
     "private_training",
     "distributions",
+    "posteriors",
     "modeling",
 )
 ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.

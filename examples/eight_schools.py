@@ -1,4 +1,8 @@
-"""The effect of coaching on test scores in eight schools (Rubin, 1981), fitted by BlackJAX's NUTS."""
+"""The effect of coaching on test scores in eight schools, fitted by BlackJAX's NUTS.
+
+The data are from Rubin (1981), and the priors from posteriordb. With only eight observations, ArviZ
+may warn that one of them is too influential for its estimate of LOO.
+"""
 
 import argparse
 from pathlib import Path
