@@ -83,7 +83,8 @@ def cases() -> Iterator[Case]:
             )
         if name != "Gumbel":  # The peer fails under `grad`.
             build = functools.partial(_build, pair, False, True)
-            yield Case(f"{name}, own, with gradient", build, tolerance=1e-3)
+            floors = {"jax.scipy": 0.67 if pair.has_gamma else 0.8}
+            yield Case(f"{name}, own, with gradient", build, floors, tolerance=1e-3)
     yield Case("quick_log, in an exponential's log-prob", _logarithms, {"jnp.log": 1})
 
 

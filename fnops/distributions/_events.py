@@ -14,6 +14,7 @@ from fnops._core.autodiff.custom_jvp import custom_jvp
 from fnops._core.promotion import promote
 from fnops._sharding.collectives import shard_count
 from fnops._sharding.varying import tracks_varying
+from fnops._tuning.hints import materialize
 
 
 def sum_over_event(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...] = ()) -> Array:
@@ -26,7 +27,9 @@ def sum_over_event(log_probs: Array, ndims: int, mesh_axes: tuple[Hashable, ...]
 
 def add_log_probs(log_probs: Iterable[Array]) -> Array:
     """The elementwise sum of arrays that broadcast."""
-    return _stop_gradient_if_impossible(functools.reduce(jnp.add, promote(*log_probs)))
+    total = functools.reduce(jnp.add, promote(*log_probs))
+    # Every term's gradient reads the sum, and a CPU would add the terms anew for each.
+    return _stop_gradient_if_impossible(total if total.ndim else materialize(total))
 
 
 def _stop_gradient_if_impossible(log_prob: Array) -> Array:

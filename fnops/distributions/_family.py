@@ -147,6 +147,9 @@ class Family(Parameterized):
 
     def _outside(self, x: Array) -> Array:
         """Where `x` is outside the support. It is False for NaN, so that NaN propagates."""
+        return self._outside_bounds(x)
+
+    def _outside_bounds(self, x: Array) -> Array:
         (low, high), largest = self._bounds(), jnp.finfo(x.dtype).max
         if low is None:
             outside = jnp.abs(x) > largest

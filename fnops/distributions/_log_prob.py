@@ -25,7 +25,9 @@ def masked_log_density(family: "Family", x: Array) -> Array:
         return family._log_density(x)
     outside = family._outside(x)
     if not family._handles_infinity:
-        x = jnp.where(outside, family._safe_value(), x)
+        # A count's bounds read no rate, so XLA can fold the factorials of constant data.
+        is_unsafe = family._outside_bounds(x) if family._integer_valued else outside
+        x = jnp.where(is_unsafe, family._safe_value(), x)
     return jnp.where(outside, -jnp.inf, family._log_density(x))
 
 

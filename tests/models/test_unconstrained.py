@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from scipy import special
 
 from fnops import constraints
@@ -11,7 +12,7 @@ from fnops import distributions as fd
 from tests.models import schools
 from tests.models.posteriordb import each
 from tests.models.schools import Y, draws, prior
-from tests.support import assert_close
+from tests.support import assert_close, normal
 
 KEY = jax.random.key(0)
 
@@ -104,3 +105,80 @@ def test_a_class_of_ones_own_needs_only_a_support():
     assert_close(
         fd.Joint({"r": Rayleigh()}).unconstrained().log_density({"r": 1.0}), 2 - np.e**2 / 2
     )
+
+
+def summed_and_plain(build, x):
+    """The value and gradient of `log_density`, and those of the part's own `log_prob`."""
+
+    def summed(parameters):
+        model = fd.Joint({"y": each(build(*parameters).expand(len(x)))})
+        return model.condition(y=x).unconstrained().log_density({})
+
+    def plain(parameters):
+        return each(build(*parameters).expand(len(x))).log_prob(x)
+
+    return [jax.value_and_grad(f) for f in (summed, plain)]
+
+
+LIKELIHOODS = {
+    "Normal": (fd.Normal, 2),
+    "Poisson": (fd.Poisson, 1),
+    "StudentT": (fd.StudentT, 3),
+    "NegativeBinomial2": (fd.NegativeBinomial2, 2),
+    "Bernoulli": (lambda logits: fd.Bernoulli(logits=logits), 1),
+    "Uniform": (lambda high: fd.Uniform(-1.0, high), 1),
+}
+
+
+@pytest.mark.parametrize("shapes", [[(), (), ()], [(3,), (), (1,)], [(1,), (3,), (3,)]], ids=str)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if i < 2 else pytest.param(name, marks=pytest.mark.extended)
+        for i, name in enumerate(LIKELIHOODS)
+    ],
+)
+def test_a_summed_likelihood_equals_the_plain_one(name, shapes):
+    build, count = LIKELIHOODS[name]
+    good = [np.float32(1.5 + np.abs(normal(*s, seed=i))) for i, s in enumerate(shapes[:count])]
+    both = jax.jit(lambda p, x: [f(p) for f in summed_and_plain(build, x)])
+    x = np.array([0, 1, 1], np.float32)
+    assert_close(*both(good, x), 1e-5)
+    impossible = both(good, np.array([0, np.inf, 1], np.float32))[0]
+    assert_close(impossible, (-np.inf, [np.zeros_like(p) for p in good]))
+    invalid = both([*good[:-1], good[-1] * np.nan if name == "Bernoulli" else -good[-1]], x)[0]
+    assert all(np.isnan(leaf).all() for leaf in jax.tree.leaves(invalid))
+
+
+@pytest.mark.extended
+def test_second_derivatives_are_those_of_log_prob():
+    model = prior().condition(y=Y)
+
+    def plain(u):
+        return model.log_prob(u | {"tau": jnp.exp(u["tau"])}) + u["tau"]
+
+    u = schools.POINT | {"tau": np.log(np.float32(5))}  # The half-Cauchy's formula turns here.
+    hessians = (jax.jit(jax.hessian(f))(u) for f in (model.unconstrained().log_density, plain))
+    assert_close(*hessians, 1e-5)
+
+
+@pytest.mark.parametrize("family", [fd.Normal, fd.Laplace])
+def test_checkify_names_an_invalid_parameter(family):
+    free = fd.Joint({"s": fd.Flat(constraints.real), "y": lambda s: family(0.0, s)})
+    log_density = free.condition(y=1.0).unconstrained().log_density
+    error, _ = jax.jit(checkify.checkify(jax.value_and_grad(log_density)))({"s": -1.0})
+    assert "`scale` above 0" in error.get()
+
+
+@pytest.mark.extended
+def test_data_may_be_split_over_a_mesh():
+    def log_density(u, y):
+        model = fd.Joint(
+            {"s": fd.HalfCauchy(1.0), "y": lambda s: each(fd.Normal(0.0, s).expand(8))}
+        )
+        return model.condition(y=y).unconstrained().log_density(u)
+
+    score, u, y = jax.jit(jax.value_and_grad(log_density)), {"s": 0.5}, normal(8)
+    expected = score(u, y)
+    with jax.set_mesh(jax.make_mesh((4,), ("data",))):
+        assert_close(score(u, jax.device_put(y, jax.P("data"))), expected)

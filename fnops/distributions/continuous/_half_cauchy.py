@@ -46,8 +46,9 @@ class HalfCauchy(LogScale):
         return self._unfolded()._partials(x)
 
     def _unconstrained_log_density(self, u: Array) -> Array:
-        z = 2 * (u - safe_log(self.scale))
-        return math.log(2 / math.pi) - (softplus(z) + softplus(-z)) / 2
+        z = u - safe_log(self.scale)
+        z = jnp.where(z < 0, -z, z)
+        return math.log(2 / math.pi) - z - softplus(-2 * z)
 
     def _valid(self) -> Array:
         return is_above_zero(self.scale)

@@ -19,6 +19,7 @@ from fnops.distributions._distribution import Shape
 from fnops.distributions._unconstraining import support_of, unconstrained_log_prob
 from fnops.distributions.models._scores import Scores, score, sum_over_parts
 from fnops.distributions.models._start import ATTEMPTS, find_start
+from fnops.distributions.models._totals import family_of_entries, total_log_prob
 from fnops.distributions.models._walk import checked_values, placeholder, value_of, walk
 
 if TYPE_CHECKING:
@@ -95,11 +96,21 @@ def _scores(joint: "Joint", u: Mapping[str, Any]) -> Scores:
     scores = {}
 
     def visit(name: str, part: Any) -> Any:
-        scores[name] = (_log_density if part._has_parts else unconstrained_log_prob)(part, u[name])
-        return _constrain(part, u[name])
+        x = _constrain(part, u[name])
+        if x is u[name] and (family := family_of_entries(part, x)):
+            scores[name] = total_log_prob(family, x)
+        else:
+            function = _log_density if part._has_parts else unconstrained_log_prob
+            scores[name] = function(part, u[name])
+        return x
+
+    def score_rest(name: str, part: Any) -> Array | None:
+        if family := name in data and family_of_entries(part, data[name]):
+            return total_log_prob(family, data[name])
+        return score(name, part, data)
 
     parts, data = walk(joint, visit).parts, joint.observed or {}
-    return {n: scores[n] if n in scores else score(n, part, data) for n, part in parts.items()}
+    return {n: scores[n] if n in scores else score_rest(n, part) for n, part in parts.items()}
 
 
 def _constrain(part: Any, u: Any) -> Any:
