@@ -10,6 +10,7 @@ from benchmarks.gpu import (
     layers,
     losses,
     numerics,
+    posteriors,
     tails,
     training,
 )
@@ -29,6 +30,7 @@ FAMILIES = {
     "log_probs": distributions.log_probs,
     "samplers": distributions.cdfs_and_samplers,
     "tails": tails.tails,
+    "posteriors": posteriors.posteriors,
     "bijectors": bijectors.bijectors,
 }
 

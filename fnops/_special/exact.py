@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fnops._special.magnitudes import pow2_scale
+from fnops._special.magnitudes import floor_pow2, pow2_reciprocal
 
 
 def to_bits(x: Array) -> Array:
@@ -43,9 +43,9 @@ def sum_parts(x: Array) -> tuple[Array, Array]:
 
     The high part is an exact sum and a constant. The low part carries the derivatives.
     """
-    scale = pow2_scale(x.sum(-1, keepdims=True))
-    steps = 2.0 ** (jnp.finfo(x.dtype).nmant - 3)
-    coarse = lax.stop_gradient(jnp.round(x * scale * steps) / steps / scale)  # These add exactly.
+    unit, steps = floor_pow2(x.sum(-1, keepdims=True)), 2.0 ** (jnp.finfo(x.dtype).nmant - 3)
+    coarse = jnp.round(x * pow2_reciprocal(unit) * steps) / steps * unit  # These add exactly.
+    coarse = lax.stop_gradient(coarse)
     return coarse.sum(-1, keepdims=True), (x - coarse).sum(-1, keepdims=True)
 
 

@@ -13,12 +13,13 @@ from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exponentials import exp_or_infinity
 from fnops._special.log_space import LogTails
 from fnops._special.logs import log_quotient, safe_log
+from fnops._special.magnitudes import floor_pow2, pow2_reciprocal
 from fnops._special.quick_log import quick_log
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Partials
 from fnops.distributions._noise import uniform
 from fnops.distributions.continuous._location_scale import LocationScale
-from fnops.distributions.continuous._power_tails import log1p_square, squared_sine_cosine
+from fnops.distributions.continuous._power_tails import log1p_square
 
 
 class Cauchy(LocationScale):
@@ -39,10 +40,13 @@ class Cauchy(LocationScale):
         return -log1p_square(x - self.loc, self.scale) - (quick_log(self.scale) + math.log(math.pi))
 
     def _partials(self, x: Array) -> Partials:
-        sin2, cos2, sin_cos = squared_sine_cosine(x - self.loc, self.scale)
-        inverse = safe_reciprocal(self.scale)
-        dloc = 2 * sin_cos * inverse
-        return {"x": -dloc, "loc": dloc, "scale": (sin2 - cos2) * inverse}
+        # The offset and the scale are taken in a unit near the larger, so no square overflows.
+        offset, scale = x - self.loc, jnp.minimum(self.scale, jnp.finfo(x.dtype).max)
+        per_unit = pow2_reciprocal(floor_pow2(jnp.maximum(jnp.abs(offset), scale)))
+        a, b = offset * per_unit, scale * per_unit
+        dloc = 2 * a / (a * a + b * b) * per_unit
+        dscale = (a - b) * (a + b) / (a * a + b * b) * safe_reciprocal(scale)
+        return {"x": -dloc, "loc": dloc, "scale": dscale}
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         u = uniform(key, shape, self._dtype)

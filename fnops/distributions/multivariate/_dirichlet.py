@@ -69,9 +69,13 @@ class Dirichlet(Family):
     def _partials(self, x: Array) -> Partials:
         a, excess = self.concentration, proportional_excess(x, self.concentration)
         total, x_sum = self._total(), x.sum(-1, keepdims=True)
+        # The second partial reads the excess relative to `a`, for which a cheaper one will do: the
+        # exact excesses add up to 0, so the sum of these is the error of their common factor.
+        rough = product_minus(total / x_sum, x, a)
+        rough -= x * (rough.sum(-1, keepdims=True) / x_sum)
         return {
             "x": partial_in_x(a, x, excess, total / x_sum) + a.shape[-1] / x_sum,
-            "concentration": partial_in_concentration(a, x, self._mean() * x_sum, excess)
+            "concentration": partial_in_concentration(a, x, self._mean() * x_sum, rough)
             - log_minus_digamma(total),
         }
 
