@@ -2,6 +2,7 @@
 
 from jax import Array
 
+from fnops._special.arithmetic import safe_reciprocal
 from fnops._tuning.hints import keep_fused
 
 
@@ -11,3 +12,8 @@ def divide(a: Array | float, b: Array) -> Array:
     `a * safe_reciprocal(b)` would not do: the reciprocal of a `b` above 8.5e37 is flushed to 0.
     """
     return keep_fused(a / b)
+
+
+def two_reciprocals(x: Array) -> tuple[Array, Array]:
+    """`safe_reciprocal(x)` for each of two results. XLA would write a shared one to memory."""
+    return safe_reciprocal(x), -safe_reciprocal(-x)

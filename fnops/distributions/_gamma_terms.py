@@ -57,7 +57,8 @@ def proportional_excess(weights: Array, amounts: Array, weights_low: Array | flo
     weight_rest += _sum(weights_low + jnp.zeros_like(weights))
     rounding = product_minus(factor, weight_sum, amount_sum) + (factor * weight_rest - amount_rest)
     excess = product_minus(factor, weights, amounts) + factor * weights_low
-    return excess - (weights + weights_low) * (rounding / total)
+    # Without a select after the sums, a CPU would fuse them with all this, and store each factor.
+    return excess - (weights + weights_low) * no_reassociate(rounding / total)
 
 
 def _sum(x: Array) -> Array:

@@ -40,8 +40,7 @@ class Gumbel(LightTailed):
         return jnp.minimum(minus_z, 1e30) - jnp.exp(minus_z) - quick_log(self.scale)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standardize(x)
-        return self._chain_rule(z, dnll_dz=-jnp.expm1(-z))
+        return self._chain_rule(x, dnll_dz=lambda z: -jnp.expm1(-z))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * gumbel(key, shape, self._dtype)

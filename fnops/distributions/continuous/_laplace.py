@@ -37,8 +37,7 @@ class Laplace(LightTailed):
         return -jnp.abs(x - self.loc) / self.scale - (quick_log(self.scale) + math.log(2))
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standardize(x)
-        return self._chain_rule(z, dnll_dz=jnp.sign(z))
+        return self._chain_rule(x, dnll_dz=jnp.sign)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         u = uniform(key, shape, self._dtype)

@@ -1,5 +1,6 @@
 """Families that shift and stretch one standard distribution."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array, lax
 from fnops._core.values import is_above_zero
 from fnops._special.arithmetic import safe_reciprocal
 from fnops._special.exact import double_difference
+from fnops.distributions._cpu import two_reciprocals
 from fnops.distributions._family import Family, Partials
 
 
@@ -31,16 +33,16 @@ class LocationScale(Family):
 
     def _standardize(self, x: Array) -> Array:
         """`z = (x - loc) / scale`, in a form whose derivatives do not overflow."""
-        return (x - self.loc) * safe_reciprocal(self.scale)
+        return self._offset(x) * safe_reciprocal(self.scale)
 
-    def _chain_rule(self, z: Array, dnll_dz: Array) -> Partials:
+    def _offset(self, x: Array) -> Array:
+        return x - self.loc
+
+    def _chain_rule(self, x: Array, dnll_dz: Callable[[Array], Array]) -> Partials:
         """The partials of `-nll(z) - log(scale)`, where `nll` is minus the standard log-density."""
-        inverse = safe_reciprocal(self.scale)
-        return {
-            "x": -dnll_dz * inverse,
-            "loc": dnll_dz * inverse,
-            "scale": (dnll_dz * z - 1) * inverse,
-        }
+        offset, (inverse, same_inverse) = self._offset(x), two_reciprocals(self.scale)
+        dloc, z = dnll_dz(offset * inverse) * inverse, offset * same_inverse
+        return {"x": -dloc, "loc": dloc, "scale": (dnll_dz(z) * z - 1) * same_inverse}
 
     def _z_difference_terms(self, x: Array, other: Self, y: Array) -> list[Array]:
         """The `z` of `x` minus that of `y`, as one term for the offsets and one for the scales."""

@@ -45,8 +45,7 @@ class LogNormal(LocationScale):
         return exponent - (self.loc + quick_log(self.scale) + LOG_SQRT_2PI)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standardize(x)
-        partials = self._chain_rule(z, dnll_dz=z)
+        partials = self._chain_rule(x, dnll_dz=lambda z: z)
         return {**partials, "x": (partials["x"] - 1) * safe_reciprocal(jnp.where(is_zero(x), 1, x))}
 
     def _bounds(self) -> tuple[float, None]:
@@ -55,8 +54,8 @@ class LogNormal(LocationScale):
     def _outside(self, x: Array) -> Array:
         return super()._outside(x) | ((self.scale == jnp.inf) & ~jnp.isnan(x))
 
-    def _standardize(self, x: Array) -> Array:
-        return log_minus(x, self.loc) * safe_reciprocal(self.scale)
+    def _offset(self, x: Array) -> Array:
+        return log_minus(x, self.loc)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return scaled_exp(jnp.ones((), self._dtype), self._normal()._sample(key, shape))

@@ -37,8 +37,7 @@ class Logistic(LightTailed):
         return -abs_z - 2 * jnp.log(1 + jnp.exp(-abs_z)) - quick_log(self.scale)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standardize(x)
-        return self._chain_rule(z, dnll_dz=jnp.tanh(z / 2))
+        return self._chain_rule(x, dnll_dz=lambda z: jnp.tanh(z / 2))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * log_quotient(*uniform(key, shape, self._dtype))

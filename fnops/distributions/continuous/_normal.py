@@ -38,8 +38,7 @@ class Normal(LightTailed):
         return -0.5 * z * z - (quick_log(self.scale) + LOG_SQRT_2PI)
 
     def _partials(self, x: Array) -> Partials:
-        z = self._standardize(x)
-        return self._chain_rule(z, dnll_dz=z)
+        return self._chain_rule(x, dnll_dz=lambda z: z)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * normal(key, shape, self._dtype)

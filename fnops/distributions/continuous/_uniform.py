@@ -13,6 +13,7 @@ from fnops._special.exact import double_difference
 from fnops._special.log_space import LogTails
 from fnops._special.logs import log_quotient, safe_log
 from fnops._special.quick_log import quick_log
+from fnops.distributions._cpu import two_reciprocals
 from fnops.distributions._distribution import Shape
 from fnops.distributions._family import Family, Partials
 from fnops.distributions._noise import uniform
@@ -43,8 +44,8 @@ class Uniform(Family):
         return jnp.where(jnp.isnan(x), x, -quick_log(self.high - self.low))
 
     def _partials(self, x: Array) -> Partials:
-        density = safe_reciprocal(self.high - self.low)
-        return {"x": jnp.zeros_like(x), "low": density, "high": -density}
+        density, same_density = two_reciprocals(self.high - self.low)
+        return {"x": jnp.zeros_like(x), "low": density, "high": -same_density}
 
     def _valid(self) -> Array:
         return is_positive(self.high - self.low)

@@ -10,7 +10,7 @@ from fnops import constraints
 from fnops._core.op import op
 from fnops._core.values import is_positive, masked
 from fnops._special.arithmetic import safe_reciprocal
-from fnops._special.exact import product_minus
+from fnops._special.exact import no_reassociate, product_minus
 from fnops._special.exponentials import exp_remainder
 from fnops._special.logistic import softplus
 from fnops._special.logs import deviance, log_quotient, safe_log
@@ -58,7 +58,7 @@ class Dirichlet(Family):
         a, total = self.concentration, self.concentration.sum(-1)
         x_sum = jnp.abs(x).sum(-1, keepdims=True)  # It is NaN only if an entry is.
         excess = product_minus(self._total() / x_sum, x, a)
-        kernels = jnp.where(x < 0, -jnp.inf, log_kernel(a, x, self._mean() * x_sum, excess))
+        kernels = jnp.where(x < 0, -jnp.inf, log_kernel(a, x, self._expected(x_sum), excess))
         remainders = stirling_remainder(total) - stirling_remainder(a).sum(-1)
         constant = remainders + (a.shape[-1] - 1) * jnp.log(total)
         value = kernels.sum(-1) + constant
@@ -71,11 +71,11 @@ class Dirichlet(Family):
         total, x_sum = self._total(), x.sum(-1, keepdims=True)
         # The second partial reads the excess relative to `a`, for which a cheaper one will do: the
         # exact excesses add up to 0, so the sum of these is the error of their common factor.
-        rough = product_minus(total / x_sum, x, a)
-        rough -= x * (rough.sum(-1, keepdims=True) / x_sum)
+        rough = no_reassociate(product_minus(total / x_sum, x, a))
+        rough -= x * no_reassociate(rough.sum(-1, keepdims=True) / x_sum)
         return {
             "x": partial_in_x(a, x, excess, total / x_sum) + a.shape[-1] / x_sum,
-            "concentration": partial_in_concentration(a, x, self._mean() * x_sum, rough)
+            "concentration": partial_in_concentration(a, x, self._expected(x_sum), rough)
             - log_minus_digamma(total),
         }
 
@@ -148,6 +148,10 @@ class Dirichlet(Family):
         terms = deviance(b, self._mean() * other._total(), proportional_excess(a, b))
         terms += kl_at_equal_means(a, b, b - a)
         return terms.sum(-1) - kl_at_equal_means(a.sum(-1), b.sum(-1), (b - a).sum(-1))
+
+    def _expected(self, x_sum: Array) -> Array:
+        """The mean, times the sum that a value has."""
+        return self.concentration * (x_sum / self._total())
 
     def _off_simplex(self, x: Array) -> Array:
         return is_not_whole(jnp.abs(x).sum(-1))
