@@ -35,11 +35,12 @@ _RULES = Registry("register_log_prob_ratio")
 def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
     """`p.log_prob(x) - q.log_prob(y)`, without the cancellation.
 
-    Two Normal, HalfNormal, MultivariateNormalDiag, Laplace, HalfCauchy, Exponential, Gamma, Pareto,
-    Weibull, VonMises, Poisson, NegativeBinomial2, OrderedLogistic, Bernoulli, Binomial, Geometric
-    or Categorical have a closed form, whose error shrinks with the change. (The last four need both
-    as `logits` or both as `probs`.) Other pairs are subtracted entry by entry, before
-    `Independent`, `Transformed`, `Sharded` or `Joint` adds anything up.
+    Two Normal, HalfNormal, MultivariateNormalDiag, Laplace, HalfCauchy, HalfStudentT, Exponential,
+    Gamma, Pareto, Weibull, VonMises, Poisson, NegativeBinomial2, BetaBinomial, OrderedLogistic,
+    DirichletMultinomial, Bernoulli, Binomial, Geometric or Categorical have a closed form, whose
+    error shrinks with the change. (The last four need both as `logits` or both as `probs`.) Other
+    pairs are subtracted entry by entry, before `Independent`, `Transformed`, `Sharded` or `Joint`
+    adds anything up.
 
     Examples:
         >>> counts = fnops.distributions.Poisson(1e6)
@@ -129,8 +130,9 @@ def _part_ratios(p: Joint, x: Any, q: Joint, y: Any) -> Scores:
                 return _ratio(a, x[name], b, y[name])
             except ArgumentError as error:
                 raise ArgumentError(f"in part {name!r}, {error}") from None
-        if type(a) is type(b) is Factor and a.log_weight.shape == b.log_weight.shape:
-            return sum_over_event(subtract_log_probs(a.log_weight, b.log_weight), a.log_weight.ndim)
+        weights = [part.log_weight for part in (a, b) if isinstance(part, Factor)]
+        if len(weights) == 2 and weights[0].shape == weights[1].shape:
+            return sum_over_event(subtract_log_probs(*weights), weights[0].ndim)
         first = None if a is None else score(name, a, x)
         if b is None or (second := score(name, b, y)) is None:
             return first

@@ -26,7 +26,7 @@ def find_start(log_density: Callable[[Any], Array], like: Any, key: Array) -> tu
             return state[0] + 1, flat, jnp.isfinite(value) & jnp.isfinite(gradient).all()
 
         _, flat, is_finite = lax.while_loop(
-            lambda state: (state[0] < ATTEMPTS) & ~state[2], attempt, (0, zeros, False)
+            lambda state: (state[0] < ATTEMPTS) & ~state[2], attempt, (0, zeros, jnp.array(False))
         )
         return unravel(flat), is_finite
 

@@ -1,7 +1,7 @@
 """A faster `log_prob` for a part whose value is one event, which is all that a sampler asks for.
 
-`log_prob` guards the gradient of each entry. Once the entries are summed, one impossible entry makes
-the whole gradient 0 and one invalid entry makes it NaN, so a single test of the sum will do.
+`log_prob` guards the gradient of each entry. Once the entries are summed, an impossible one makes
+the whole gradient 0 and an invalid one makes it NaN, so a single test of the sum will do.
 """
 
 import functools
@@ -17,7 +17,7 @@ from fnops._core.values import masked
 from fnops._sharding.explicit import with_auto_axes
 from fnops._sharding.varying import unify_varying
 from fnops._special.normal_tails import LOG_SQRT_2PI
-from fnops._tuning.hints import keep_fused, materialize
+from fnops._tuning.hints import keep_fused
 from fnops.distributions._cpu import divide
 from fnops.distributions._distribution import is_built_in
 from fnops.distributions._family import Family, Partials
@@ -52,13 +52,14 @@ def total_log_prob(family: Family, x: Array) -> Array:
 def _total(family: Family, x: Array) -> Array:
     if isinstance(family, Normal):
         return _normal_total(family, x)
+    # Without the hint, a CPU would take the last factor into the sum, and store its broadcast.
     return keep_fused(family._nan_if_invalid(masked_log_density(family, x))).sum()
 
 
 @functools.partial(_total.defjvp, symbolic_zeros=True)
 def _total_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (family, x), (dfamily, dx) = primals, tangents
-    total = materialize(_total(family, x))
+    total = _total(family, x)
     if isinstance(family, Normal):
         partials = _normal_partials(family, x)
     else:
