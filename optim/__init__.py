@@ -2,7 +2,9 @@
 
 from fnops.tree import exclude, include
 from optim._adamax_clip import AdamaxClipState, adamax_clip
+from optim._chain_state import ChainState
 from optim._chains import sample_chains
+from optim._coin_betting import CoinBettingState, recursive_coin_betting
 from optim._inspect import describe, trust_ratios
 from optim._lamb import LambState, lamb
 from optim._lars import LarsState, lars
@@ -15,6 +17,8 @@ from optim._sgld import LangevinState, add_langevin_noise, sgld
 
 __all__ = [
     "AdamaxClipState",
+    "ChainState",
+    "CoinBettingState",
     "LambState",
     "LangevinState",
     "LarsState",
@@ -31,6 +35,7 @@ __all__ = [
     "lamb",
     "lars",
     "psgld",
+    "recursive_coin_betting",
     "reseed",
     "sample_chains",
     "scale_by_trust_ratio",

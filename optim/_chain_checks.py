@@ -15,7 +15,13 @@ from fnops._core.trees.paths import PyTree, paths
 
 
 def check_memory(
-    params: PyTree, sharding: NamedSharding | None, *, chains: int, samples: int, batch_size: int
+    params: PyTree,
+    draw: PyTree,
+    sharding: NamedSharding | None,
+    *,
+    chains: int,
+    samples: int,
+    batch_size: int,
 ) -> None:
     """Refuses draws or batch indices that would not fit even in an otherwise empty memory."""
     leaves = jax.tree.leaves(params)
@@ -26,11 +32,21 @@ def check_memory(
     else:
         devices = [device for w in leaves for device in w.sharding.device_set]
     available = device_bytes(set(devices))
-    bytes_per_draw = sum(w.size * w.dtype.itemsize for w in leaves if isinstance(w.size, int))
+    kept = jax.tree.leaves(draw)
+    bytes_per_draw = sum(x.size * x.dtype.itemsize for x in kept if isinstance(x.size, int))
     what = f"`num_samples` {samples} draws of `num_chains` {chains} chains"
     check_fits(what, chains * samples * bytes_per_draw, available, "keep fewer, and raise `thin`")
     what = f"`batch_size` {batch_size} indices for `num_chains` {chains} chains"
     check_fits(what, 4 * chains * int(batch_size), available, "pass a smaller batch")
+
+
+def check_chain_axis(params: PyTree, num_chains: int) -> None:
+    for path, w in zip(paths(params), jax.tree.leaves(params), strict=True):
+        if w.shape[:1] != (num_chains,):
+            raise ArgumentError(
+                f"`params` has shape {w.shape} at {path!r}, and `num_chains` is {num_chains}; with "
+                "`per_chain_params`, give each leaf a leading axis of `num_chains`"
+            )
 
 
 def check_sharding(sharding: Any, num_chains: int) -> None:

@@ -1,59 +1,31 @@
 """Running several Markov chains of a sampler."""
 
-import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 from jax.core import Tracer
 from jax.sharding import NamedSharding
 
 from fnops._core.arguments import below_limit, checked_count, function
 from fnops._core.dtypes import floating
-from fnops._core.errors import ArgumentTypeError, error_context
+from fnops._core.errors import error_context
 from fnops._core.keys import checked_key, mappable_key
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
-from fnops._sharding.explicit import replicate_axes
-from fnops._sharding.varying import unify_varying
-from optim._chain_checks import check_memory, check_sharding, checked_data
+from optim._chain_checks import check_chain_axis, check_memory, check_sharding, checked_data
+from optim._chain_loop import Chain, Kernel, Loop
+from optim._chain_state import ChainState, restored
+from optim._program_cache import call_compiled
 from optim._progress import progress_bar
-from optim._reseed import reseed
-from optim._transform import as_transform
+from optim._transform import as_transform, init_count
 
-
-class _Chain(NamedTuple):
-    params: PyTree
-    sampler_state: PyTree
-    batch_key: Array
-
-
-class _Kernel(NamedTuple):
-    """The transition of one Markov chain."""
-
-    loss: Callable[..., Array]
-    sampler: optax.GradientTransformationExtraArgs
-    batch_size: int | None
-
-    def init(self, params: PyTree, key: Array) -> _Chain:
-        noise_key, batch_key = jax.random.split(key)
-        return _Chain(params, reseed(self.sampler.init(params), noise_key), batch_key)
-
-    def step(self, chain: _Chain, data: PyTree) -> tuple[_Chain, Array]:
-        """The chain after one step, and whether its loss was finite."""
-        params, state, key = chain
-        if self.batch_size is not None:
-            key, rows_key = jax.random.split(key)
-            data = _draw_batch(rows_key, data, self.batch_size)
-        loss = functools.partial(_scalar_loss, self.loss)
-        value, gradients = jax.value_and_grad(loss)(params, data)
-        updates, state = self.sampler.update(gradients, state, params)
-        return _Chain(optax.apply_updates(params, updates), state, key), jnp.isfinite(value)
+_MAX_COUNT = 2**31 - 1
 
 
 @allows_scalar_transfers
@@ -71,12 +43,17 @@ def sample_chains(
     batch_size: int | None = None,
     progress: bool = False,
     sharding: NamedSharding | None = None,
+    per_chain_params: bool = False,
+    collect: Callable[[PyTree], PyTree] | None = None,
+    return_state: bool = False,
+    resume: ChainState | None = None,
 ) -> PyTree:
     """Draws from a posterior by running independent chains in one compiled loop.
 
     Each chain starts at `params` and takes `burn_in + num_samples * thin` steps. Only the draws are
     kept in memory, and a call whose draws cannot fit is refused with the bytes that they need. A
-    chain whose loss or draws stop being finite is named in a `RuntimeWarning`.
+    chain whose loss or parameters stop being finite is named in a `RuntimeWarning`. A call that
+    differs from a recent one only in the values of its array arguments does not compile again.
 
     Args:
         loss: `loss(params, batch)`, or `loss(params)` without `data`: the mean negative
@@ -93,6 +70,11 @@ def sample_chains(
         progress: Whether to show a progress bar, which needs tqdm.
         sharding: Spreads the chains over devices, as `NamedSharding(mesh, P("chains"))` does. Each
             device holds all of `data`, and the draws are those that one device would make.
+        per_chain_params: Whether `params` has a leading axis of `num_chains` starts.
+        collect: Takes one chain's parameters at each draw, and gives what to keep in their place.
+        return_state: Whether to return `(draws, state)`.
+        resume: A state to go on from, as one longer run would. So `burn_in` counts from that run's
+            first step, and neither `key` nor the values of `params` matter.
 
     Returns:
         A tree like `params` with leaves of shape `(num_chains, num_samples, ...)`, as ArviZ reads.
@@ -117,67 +99,67 @@ def sample_chains(
         params = jax.tree.map(lambda w: floating("params", w), params)
         data = checked_data(data, batch_size)
         check_sharding(sharding, num_chains)
-        check_memory(
-            params, sharding, chains=num_chains, samples=num_samples, batch_size=batch_size or 0
+        collect = (lambda w: w) if collect is None else function("collect", collect)
+        if per_chain_params:
+            check_chain_axis(params, num_chains)
+        one_draw = jax.eval_shape(
+            lambda w: collect(jax.tree.map(lambda x: x[0], w) if per_chain_params else w), params
         )
-    kernel = _Kernel(loss, sampler, batch_size)
+        sizes = {"chains": num_chains, "samples": num_samples, "batch_size": batch_size or 0}
+        check_memory(params, one_draw, sharding, **sizes)
+        kernel, keys = Kernel(loss, sampler, batch_size), jax.random.split(key, num_chains)
+        init = jax.vmap(kernel.init, (0 if per_chain_params else None, 0))
+        if resume is not None:
+            like = jax.eval_shape(lambda *x: _saved(init_count(), init(*x)), params, keys)
+            resume = restored(resume, like)
     mesh_axes = () if sharding is None else sharding.mesh.axis_names
     report_progress = progress_bar(steps, mesh_axes) if progress else None
+    loop = Loop(kernel, collect, burn_in, num_samples, thin, report_progress)
 
-    def run(params: PyTree, data: PyTree, keys: Array) -> tuple[PyTree, Array]:
-        """The draws of one chain per key, and whether each chain stayed finite."""
+    def run(shared: tuple, by_chain: tuple) -> tuple:
+        data, common_params, done = shared
+        if resume is None:
+            chains = init(by_chain[1] if per_chain_params else common_params, by_chain[0])
+        else:
+            impl = jax.random.key_impl(key)
+            chains = Chain(*by_chain[:2], jax.random.wrap_key_data(by_chain[2], impl=impl))
+        draws, chains, is_finite = loop.run(chains, data, done)
+        return draws, _saved(None, chains) if return_state else None, is_finite
 
-        def step(index: Array, carry: tuple) -> tuple:
-            chains, draws, is_finite = carry
-            chains, loss_is_finite = jax.vmap(kernel.step, (0, None))(chains, data)
-            # Every step overwrites the slot of the next draw, so the last write is that draw.
-            slot = jnp.maximum(index - burn_in, 0) // thin
-            draws = jax.tree.map(lambda kept, w: kept.at[:, slot].set(w), draws, chains.params)
-            if report_progress is not None:
-                report_progress(index + 1)
-            return chains, draws, is_finite & loss_is_finite
-
-        chains = jax.vmap(kernel.init, (None, 0))(params, keys)
-        # Inside `shard_map`, a chain varies along every axis along which its key or its data does.
-        chains, is_finite, _ = unify_varying((chains, jnp.ones(len(keys), bool), data))
-        draws = jax.tree.map(lambda w: jnp.repeat(w[:, None], num_samples, 1), chains.params)
-        _, draws, is_finite = lax.fori_loop(0, steps, step, (chains, draws, is_finite))
-        for leaf in jax.tree.leaves(draws):
-            is_finite &= jnp.isfinite(leaf).all(tuple(range(1, leaf.ndim)))
-        return draws, is_finite
-
-    inputs = params, data, jax.random.split(key, num_chains)
-    draws, is_finite = jax.jit(run)(*inputs) if sharding is None else _shard(run, inputs, sharding)
+    if resume is not None:
+        inputs = (data, None, resume.count), tuple(resume[1:])
+    else:
+        inputs = (
+            ((data, None, None), (keys, params))
+            if per_chain_params
+            else ((data, params, None), (keys,))
+        )
+    draws, state, is_finite = _call(run, inputs, sharding)
     if isinstance(is_finite, Tracer):
         jax.debug.callback(_warn_of_divergence, is_finite)
     else:
         _warn_of_divergence(is_finite)
-    return draws
+    if not return_state:
+        return draws
+    before = jnp.maximum(init_count() if resume is None else resume.count, burn_in)
+    drawing = num_samples * thin
+    return draws, state._replace(count=jnp.minimum(before, _MAX_COUNT - drawing) + drawing)
 
 
-def _draw_batch(key: Array, data: PyTree, batch_size: int) -> PyTree:
-    """Draws examples with replacement."""
-    num_examples = jax.tree.leaves(data)[0].shape[0]
-    rows = jax.random.randint(key, (batch_size,), 0, num_examples)
-    return jax.tree.map(lambda x: replicate_axes(x, 0)[rows], data)
+def _saved(count: Any, chains: Chain) -> ChainState:
+    return ChainState(count, *chains[:2], jax.random.key_data(chains.batch_key))
 
 
-@error_context("sample_chains")
-def _scalar_loss(loss: Callable[..., Array], params: PyTree, data: PyTree) -> Array:
-    value = loss(params) if data is None else loss(params, data)
-    if jnp.ndim(value):
-        raise ArgumentTypeError(f"`loss` gives shape {value.shape}; return its mean, a scalar")
-    return value
-
-
-def _shard(run: Callable, inputs: tuple, sharding: NamedSharding) -> tuple[PyTree, Array]:
-    """Calls `run(params, data, keys)`, with the keys split over devices and the rest replicated."""
+def _call(run: Callable, inputs: tuple, sharding: NamedSharding | None) -> tuple:
+    """Calls `run(shared, by_chain)`, with the second split over the devices."""
+    if sharding is None:
+        return call_compiled(run, *inputs)
     replicated, spec = sharding.update(spec=jax.P()), sharding.spec
     sharded_run = jax.shard_map(
-        run, mesh=sharding.mesh, in_specs=(jax.P(), jax.P(), spec), out_specs=spec, check_vma=False
+        run, mesh=sharding.mesh, in_specs=(jax.P(), spec), out_specs=spec, check_vma=False
     )
-    inputs = jax.device_put(inputs, (replicated, replicated, sharding))
-    return jax.jit(sharded_run, out_shardings=(sharding, replicated))(*inputs)
+    placed_run = jax.jit(sharded_run, out_shardings=(sharding, sharding, replicated))
+    return call_compiled(placed_run, *jax.device_put(inputs, (replicated, sharding)))
 
 
 def _warn_of_divergence(is_finite: Array) -> None:

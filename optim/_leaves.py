@@ -19,6 +19,13 @@ def wide_zeros(params: PyTree) -> PyTree:
     return jax.tree.map(_wide_zeros_like, numeric_tree("params", params))
 
 
+def wide_copy(params: PyTree) -> PyTree:
+    """`params` in at least float32, in new buffers, so that a caller can donate both."""
+    return jax.tree.map(
+        lambda zeros, w: zeros + jnp.asarray(w).astype(zeros.dtype), wide_zeros(params), params
+    )
+
+
 def _wide_zeros_like(w: Array) -> Array:
     zeros = jnp.zeros_like(w, wide_dtype(jnp.result_type(w)))
     if not isinstance(w, Tracer):

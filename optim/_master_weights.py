@@ -11,7 +11,7 @@ from fnops._core.dtypes import wide_dtype
 from fnops._core.errors import error_context
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
-from optim._leaves import Leaves, wide_zeros
+from optim._leaves import Leaves, wide_copy
 from optim._transform import as_transform, checked_state
 
 
@@ -71,10 +71,7 @@ def with_master_weights(
     @allows_scalar_transfers
     def init(params: PyTree) -> MasterWeightsState:
         with error_context("with_master_weights"):
-            # Adding to zeros makes a new buffer, so the caller can donate both state and params.
-            masters = jax.tree.map(
-                lambda zeros, w: zeros + _cast_like(w, zeros), wide_zeros(params), params
-            )
+            masters = wide_copy(params)
         return MasterWeightsState(masters, inner.init(masters))
 
     @allows_scalar_transfers

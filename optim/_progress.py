@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -16,17 +17,23 @@ def progress_bar(steps: int, mesh_axes: tuple = ()) -> Callable[[Array], None]:
         from tqdm.auto import tqdm
     except ImportError:
         raise ImportError("`progress=True` needs tqdm: pip install tqdm") from None
+    return _reporter(tqdm, steps, mesh_axes)
 
-    @functools.cache
-    def bar() -> tqdm:
-        return tqdm(total=steps, unit="step")
+
+@functools.lru_cache(maxsize=8)  # The same callback makes the same program.
+def _reporter(tqdm: Any, steps: int, mesh_axes: tuple) -> Callable[[Array], None]:
+    bars = []
 
     def show(done: Array) -> None:
-        bar().update(int(done) - bar().n)
+        if bars and done <= bars[0].n:  # An earlier run was interrupted.
+            bars.pop().close()
+        if not bars:
+            bars.append(tqdm(total=steps, unit="step"))
+        bars[0].update(int(done) - bars[0].n)
         if done == steps:
-            bar().close()
-            bar.cache_clear()  # A compiled loop may run again.
+            bars.pop().close()
 
+    @jax.jit
     def report(done: Array) -> None:
         is_due = (done % max(1, steps // 100) == 0) | (done == steps)
         for name in mesh_axes:
