@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import arviz_stats
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.figure import Figure
@@ -45,8 +45,10 @@ def sample(progress: bool = False) -> dict[str, np.ndarray]:
         "burn_in": BURN_IN,
         "thin": 200,
         "batch_size": 64,
+        "per_chain_params": True,
     }
-    start = jnp.zeros(len(NAMES))
+    # R-hat can tell that the chains have mixed only if they start farther apart than they end.
+    start = 2 * jax.random.normal(jax.random.key(1), (options["num_chains"], len(NAMES)))
     return {
         name: np.asarray(
             optim.sample_chains(loss, start, sampler, data, key=key, progress=progress, **options)
@@ -60,9 +62,10 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help="save each weight's posterior")
     args = parser.parse_args()
     results = sample(progress=True)
-    print(f"{'weight':10}", *(f"{name:>14}" for name in results))
+    print(f"{'weight':10}", *(f"{name:>14}  R-hat" for name in results))
     for i, weight in enumerate(NAMES):
-        cells = (f"{d[..., i].mean():6.2f} +- {d[..., i].std():.2f}" for d in results.values())
+        draws = [d[..., i] for d in results.values()]
+        cells = (f"{d.mean():6.2f} +- {d.std():.2f} {arviz_stats.rhat(d):6.3f}" for d in draws)
         print(f"{weight:10}", *cells)
     if args.plot:
         figure = Figure(figsize=(9, 4.5), layout="constrained")

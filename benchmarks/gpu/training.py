@@ -79,6 +79,7 @@ def optimizers(shrink: int) -> Iterator[Work]:
         ("add_langevin_noise", optim.add_langevin_noise(1e-3, key=key), None, None),
         ("scale_by_trust_ratio", optim.scale_by_trust_ratio(), optax.scale_by_trust_ratio(), None),
         ("clip_by_leaf_norm", optim.clip_by_leaf_norm(1.0), None, None),
+        ("recursive_coin_betting", optim.recursive_coin_betting(), None, None),
         ("with_master_weights", optim.with_master_weights(optim.lamb(**shared)), None, None),
     ]:
         programs = {"fnops": update(ours)} | ({"optax": update(theirs)} if theirs else {})

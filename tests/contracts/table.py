@@ -144,6 +144,8 @@ NOT_OPS = {
     "fnops.tree.paths",
     "fnops.tree.size",
     "optim.AdamaxClipState",
+    "optim.ChainState",
+    "optim.CoinBettingState",
     "optim.LambState",
     "optim.LangevinState",
     "optim.LarsState",

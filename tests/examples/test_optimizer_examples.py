@@ -27,6 +27,8 @@ def test_every_optimizer_learns(monkeypatch, capsys, tmp_path):
 
 def test_both_samplers_agree_with_nuts(monkeypatch, capsys, tmp_path):
     (nuts,) = load("nuts")
-    for mean, std in table(bayesian_logistic, monkeypatch, capsys, tmp_path).T.reshape(2, 2, -1):
+    columns = table(bayesian_logistic, monkeypatch, capsys, tmp_path).T
+    for mean, std, r_hat in columns.reshape(2, 3, -1):
+        assert (r_hat < 1.05).all()
         np.testing.assert_array_less(abs(mean - nuts["mean"]), 0.1 * nuts["std"])
         np.testing.assert_allclose(std, nuts["std"], rtol=0.07)

@@ -27,6 +27,12 @@ def _normalized_descent(learning_rate):
     return optax.chain(optim.clip_by_leaf_norm(2.0), scale, optax.sgd(learning_rate))
 
 
+def _damped_coin_betting(learning_rate):
+    """Each step goes a share of the way to the bet."""
+    damping = optax.scale_by_learning_rate(learning_rate, flip_sign=False)
+    return optax.chain(optim.recursive_coin_betting(), damping)
+
+
 # Every transform, as a function of the learning rate.
 OPTIMIZERS = {
     "lamb": functools.partial(optim.lamb, weight_decay=0.1),
@@ -35,6 +41,7 @@ OPTIMIZERS = {
     **{name: functools.partial(getattr(optim, name), key=KEY) for name in SAMPLERS},
     "with_master_weights": _lamb_with_master_weights,
     "normalized_descent": _normalized_descent,
+    "recursive_coin_betting": _damped_coin_betting,
 }
 
 

@@ -22,7 +22,14 @@ from tests.optim.support import (
     with_defaults,
 )
 from tests.reference import optimizers as reference
-from tests.support import assert_close, assert_hard_case, float64, normal, seeds
+from tests.support import (
+    assert_close,
+    assert_close_normwise,
+    assert_hard_case,
+    float64,
+    normal,
+    seeds,
+)
 
 OPTIONS = some_of(
     b1=[0.0, 0.5], b2=[0.0, 0.9999], eps=[0.0, 1e-2], weight_decay=[0.3], max_trust_ratio=[0.5]
@@ -189,3 +196,19 @@ def test_a_stacked_mask_cannot_be_traced():
 def test_a_scalar_cannot_be_stacked():
     with pytest.raises(ValueError, match=r"^lamb: `stacked_mask` chooses the scalar at 'gain'"):
         optim.lamb(0.1, stacked_mask=True).init({"gain": 1.0})
+
+
+def test_tensorflows_sparse_update_is_ours_on_the_scatter_added_gradient():
+    table, ids = normal(6, 4), np.random.default_rng(0).integers(5, size=(STEPS, 4))
+    rows = normal(STEPS, 4, 4, seed=1)
+    w, m, v = float64(table), np.zeros((6, 4)), np.zeros((6, 4))
+    for t, (touched, g) in enumerate(zip(ids, float64(rows), strict=True), 1):
+        unique = np.unique(touched)
+        summed = np.stack([g[touched == row].sum(0) for row in unique])
+        m, v = 0.9 * m, 0.999 * v
+        m[unique] += 0.1 * summed
+        v[unique] += 0.001 * summed**2
+        u = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-6) + 0.1 * w
+        w -= 0.01 * np.linalg.norm(w) / np.linalg.norm(u) * u
+    dense = jax.vmap(lambda ids, rows: jnp.zeros((6, 4)).at[ids].add(rows))(ids, rows)
+    assert_close_normwise(run(optim.lamb(0.01, weight_decay=0.1), table, dense)[0], w)

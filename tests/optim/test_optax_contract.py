@@ -85,9 +85,11 @@ def test_a_linear_decay_that_rounds_to_below_zero_stops_the_steps(name):
 
 @every
 @pytest.mark.parametrize("leaf", ["bias", "kernel"])
-def test_nan_stays_in_its_leaf(name, leaf):
+def test_nan_stays_in_its_leaf_unless_a_norm_spans_all(name, leaf):
     params = plain_run(name)(GRADIENTS | {leaf: GRADIENTS[leaf] * np.nan})
-    assert {key for key, w in params.items() if np.isnan(w).any()} == {leaf}
+    assert {key for key, w in params.items() if np.isnan(w).any()} == (
+        set(PARAMS) if name == "recursive_coin_betting" else {leaf}
+    )
 
 
 @pytest.mark.parametrize("name", ["lamb", "psgld"])
@@ -132,14 +134,16 @@ def test_mismatched_gradients_are_refused(name):
         optimizer.update({"bias": FIRST["bias"]}, optimizer.init(PARAMS), PARAMS)
 
 
-@pytest.mark.parametrize("name", [*SAMPLERS, "adamax_clip"])
+@pytest.mark.parametrize("name", [*SAMPLERS, "adamax_clip", "recursive_coin_betting"])
 def test_complex_gradients_are_refused_by_real_rules(name):
     optimizer = OPTIMIZERS[name](0.1)
     with pytest.raises(TypeError, match=f"^{name}: `updates` has dtype complex64 at 'bias'"):
         optimizer.update(FIRST | {"bias": FIRST["bias"] * 1j}, optimizer.init(PARAMS))
 
 
-@pytest.mark.parametrize("name", ["lamb", "lars", "with_master_weights", "normalized_descent"])
+@pytest.mark.parametrize(
+    "name", ["lamb", "lars", "with_master_weights", "normalized_descent", "recursive_coin_betting"]
+)
 def test_missing_params_are_named(name):
     optimizer = OPTIMIZERS[name](0.1)
     with pytest.raises(ValueError, match="`params` is missing"):
@@ -152,6 +156,7 @@ def test_missing_params_are_named(name):
         *(functools.partial(getattr(optim, name), 0.1, key=KEY) for name in SAMPLERS),
         *(functools.partial(f, 0.1) for f in (optim.lamb, optim.lars, optim.clip_by_leaf_norm)),
         functools.partial(optim.scale_by_trust_ratio),
+        functools.partial(optim.recursive_coin_betting),
     ],
     ids=lambda make: make.func.__name__,
 )

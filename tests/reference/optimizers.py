@@ -134,3 +134,22 @@ def scale_by_trust_ratio(
 
 def clip_by_leaf_norm(w, updates, *, max_norm):
     return w + sum(u * min(1, max_norm / np.sqrt(np.sum(u**2))) for u in updates)
+
+
+def recursive_coin_betting(w, gradients, *, initial_wealth=1.0):
+    """Cutkosky and Sarlos's recursive optimizer, over their diagonal one with halved gradients."""
+    wealth, largest = initial_wealth, 0.0
+    inner_wealth, z_sum, a, inner_fraction = np.ones_like(w), 0.0, 5.0, 0.0
+    for g in gradients:
+        largest = max(largest, np.abs(g).sum())
+        g = g / (largest or 1)
+        x = inner_fraction * inner_wealth
+        v = np.clip(x, -0.5, 0.5)
+        wealth = wealth - np.sum(g * wealth * v)
+        h = g / (1 - np.sum(g * v)) / 2
+        h = np.where(h * (x - v) >= 0, h, 0)
+        inner_wealth = inner_wealth - x * h
+        z = h / (1 - h * inner_fraction)
+        z_sum, a = z_sum + z, a + z**2
+        inner_fraction = np.clip(-2 * z_sum / a, -0.5, 0.5)
+    return w + wealth * np.clip(inner_fraction * inner_wealth, -0.5, 0.5)

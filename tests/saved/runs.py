@@ -12,9 +12,12 @@ import orbax.checkpoint as ocp
 from flax import serialization
 
 import fnops
-from tests.optim.support import GRADIENTS, OPTIMIZERS, PARAMS, SCHEDULE, run
+from tests.optim import support
+from tests.optim.support import GRADIENTS, PARAMS, SCHEDULE, run
 
 LIBRARIES = ("flax", "orbax")
+# `bets_and_chains.py` saves the others.
+OPTIMIZERS = {n: make for n, make in support.OPTIMIZERS.items() if n != "recursive_coin_betting"}
 
 
 def start():

@@ -5,10 +5,11 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
+from flax import serialization
 
 from tests.optim.support import OPTIMIZERS
-from tests.saved import runs
-from tests.support import assert_close
+from tests.saved import bets_and_chains, runs
+from tests.support import assert_close, assert_close_normwise
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -29,6 +30,15 @@ def test_format_1_restores_and_ends_where_it_did(library):
     middle = runs.restore(FORMAT_1, library)
     chex.assert_trees_all_equal_shapes_and_dtypes(middle, runs.start())
     assert_close(runs.half(middle, 1), runs.read(FORMAT_1 / "end.msgpack"))
+
+
+@pytest.mark.parametrize("name", bets_and_chains.FORMATS)
+def test_bets_and_chains_restore_and_end_where_they_did(name):
+    folder, like = FORMAT_1.with_name("format_1_bets_and_chains"), bets_and_chains.half()
+    middle = bets_and_chains.restore(folder, name, like)
+    chex.assert_trees_all_equal_shapes_and_dtypes(middle, like)
+    end = serialization.from_bytes(like, (folder / "end.msgpack").read_bytes())
+    assert_close_normwise(bets_and_chains.half(middle), end)
 
 
 def test_format_1_noise_of_large_leaves():

@@ -14,6 +14,7 @@ _TRANSFORMS = {
     "lamb": optim.lamb,
     "lars": optim.lars,
     "adamax_clip": optim.adamax_clip,
+    "recursive_coin_betting": optim.recursive_coin_betting,
     "scale_by_trust_ratio": optim.scale_by_trust_ratio,
     "clip_by_leaf_norm": optim.clip_by_leaf_norm,
     "with_master_weights": lambda **options: optim.with_master_weights(optim.lamb(**options)),
@@ -70,5 +71,6 @@ ROWS = [
     _optimizer("add_langevin_noise", **RATE),
     _optimizer("scale_by_trust_ratio", trust_coefficient=(0.5, 0.1)),
     _optimizer("clip_by_leaf_norm", max_norm=(10.0, 1.0)),
+    _optimizer("recursive_coin_betting", initial_wealth=(20.0, 1.0)),
     _optimizer("with_master_weights", **RATE),
 ]
