@@ -1,4 +1,4 @@
-"""Test accuracy on scikit-learn's digits: coin betting as it comes, against COCOB and tuned Adam."""
+"""Test accuracy on scikit-learn's digits of coin betting, COCOB and tuned Adam."""
 
 import itertools
 from collections.abc import Callable

@@ -40,8 +40,8 @@ def sample(progress: bool = False) -> dict[str, np.ndarray]:
         "pSGLD": optim.psgld(0.001, key=key, num_data=n, adapt_steps=BURN_IN // 2),
     }
     options: dict[str, Any] = {
-        "num_chains": 32,
-        "num_samples": 150,
+        "num_chains": 8,
+        "num_samples": 800,
         "burn_in": BURN_IN,
         "thin": 200,
         "batch_size": 64,

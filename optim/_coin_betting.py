@@ -43,7 +43,7 @@ def _rule(
     """One round of a leaf's inner gamblers: the update, and their new state."""
     fraction, bet = _inner_bet(wealth, total, squares)
     # The outer gambler's coin lies within +-2, and the inner ones need theirs within +-1.
-    coin = g / outer.max_norm / outer.growth / 2
+    coin = g / one_if_zero(outer.max_norm) / outer.growth / 2
     coin = jnp.where(coin * (bet - _within_half(bet)) < 0, 0, coin)
     z = coin / (1 - coin * fraction)
     wealth, total, squares = wealth - bet * coin, total + z, squares + z * z
@@ -51,14 +51,22 @@ def _rule(
     return (start - w) + offset, start, wealth, total, squares
 
 
-@jax.jit
-def _losses(g: Array, max_norm: Array, *inner: Array) -> Array:
-    """What each entry of a leaf loses for the outer gambler, per unit of wealth."""
-    return (
-        g.astype(inner[0].dtype)
-        / max_norm.astype(inner[0].dtype)
-        * _within_half(_inner_bet(*inner)[1])
-    )
+@jax.jit(static_argnums=0)
+def _outer_round(
+    whole: Reduction, gradients: list[Array], norm: Array, state: "CoinBettingState"
+) -> tuple[Array, Array]:
+    """The largest norm so far, and the factor `1 - g . v` by which the outer wealth grows."""
+    dtype = state.wealth.dtype
+    message = "recursive_coin_betting: the gradient's L1 norm must be finite"
+    max_norm = jnp.maximum(state.max_norm, nan_unless(norm < jnp.inf, norm.astype(dtype), message))
+    inner = zip(*map(jax.tree.leaves, state[3:]), strict=True)
+    losses = [
+        g.astype(dtype)
+        / one_if_zero(max_norm)
+        * _within_half(_inner_bet(*gambler)[1]).astype(dtype)
+        for g, gambler in zip(gradients, inner, strict=True)
+    ]
+    return max_norm, 1 - whole.sum(losses) if losses else jnp.ones((), dtype)
 
 
 class CoinBettingState(NamedTuple):
@@ -126,24 +134,16 @@ def recursive_coin_betting(
     def update(
         updates: PyTree, state: CoinBettingState, params: PyTree
     ) -> tuple[PyTree, CoinBettingState]:
-        leaves, dtype = Leaves(state.start), state.wealth.dtype
+        leaves = Leaves(state.start)
         gradients = leaves.gradients(updates, real=True)
         weights = leaves.float_weights(params, gradients)
-        starts = jax.tree.leaves(state.start)
-        pairs = zip(gradients, starts, strict=True)
+        pairs = zip(gradients, jax.tree.leaves(state.start), strict=True)
         filled = [jnp.zeros_like(w) if g is None else jnp.asarray(g) for g, w in pairs]
-        norm = fnops.tree.norm(leaves.unflatten(filled), 1, axis_name=axis_name).astype(dtype)
-        message = "recursive_coin_betting: the gradient's L1 norm must be finite"
-        max_norm = jnp.maximum(state.max_norm, nan_unless(norm < jnp.inf, norm, message))
-        divisor, inner = one_if_zero(max_norm), map(jax.tree.leaves, state[3:])
-        losses = [
-            _losses(g, divisor, *rest).astype(dtype)
-            for g, *rest in zip(filled, *inner, strict=True)
-        ]
-        splits = tuple(map(tuple, layout.split_axes(leaves.unflatten(filled))))
-        growth = 1 - Reduction(None, splits).sum(losses) if losses else jnp.ones((), dtype)
+        whole = Reduction(None, tuple(map(tuple, layout.split_axes(leaves.unflatten(filled)))))
+        norm = fnops.tree.norm(leaves.unflatten(filled), 1, axis_name=axis_name)
+        max_norm, growth = _outer_round(whole, filled, norm, state)
         wealth = state.wealth * growth
-        outer = _Round(divisor, growth, initial_wealth * wealth)
+        outer = _Round(max_norm, growth, initial_wealth * wealth)
         updates, *trees = apply_rule(
             _rule, leaves, gradients, state=state[2:], hp=outer, per_leaf=weights
         )

@@ -8,7 +8,8 @@ Lowering ignores that parameter. Before jax 0.12.2, `checkify` enters it. Later 
 and use `checkify_table.py` instead.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -28,12 +29,17 @@ def check_under_checkify(valid: Array, message: str) -> Array:
     """
     if checkify_table.NEEDED:
         return checkify_table.check_in_checkpoint(valid, message)
+    call_jaxpr = jax.make_jaxpr(_checker(message))(valid)
+    return _check_p.bind(valid, message=message, call_jaxpr=call_jaxpr)[0]
 
+
+@functools.cache  # Each new trace gets a new error code, which would make equal programs differ.
+def _checker(message: str) -> Callable[[Array], Array]:
     def check(valid: Array) -> Array:
         checkify.debug_check(jnp.all(valid), message)
         return valid
 
-    return _check_p.bind(valid, message=message, call_jaxpr=jax.make_jaxpr(check)(valid))[0]
+    return check
 
 
 class _Check(Primitive):

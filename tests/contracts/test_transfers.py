@@ -60,6 +60,7 @@ def test_ops(row):
 def test_optimizers(name, spec):
     """Outside `jit`, where each number is on its own way to the device."""
     makers = OPTIMIZERS | {
+        "recursive_coin_betting": lambda _: optim.recursive_coin_betting(),
         "scale": lambda eps: optim.scale_by_trust_ratio(eps=eps),
         "clip": optim.clip_by_leaf_norm,
     }
