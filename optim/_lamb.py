@@ -15,10 +15,10 @@ from fnops._core.values import flush_subnormals
 from fnops._special.arithmetic import safe_sqrt
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar, ScalarOrSchedule
+from optim._layer_groups import apply_layer_rule
 from optim._layers import Layer, LayerOptions, records_trust_ratio
 from optim._leaves import Leaves, wide_zeros
 from optim._moments import bias_correction_factor, clip_for_squaring, one_if_zero
-from optim._rules import apply_rule
 from optim._transform import init_count, make_transform, next_count
 from optim._trust_ratio import trust_ratio
 
@@ -153,8 +153,8 @@ def lamb(
             max_ratio=max_ratio,
         )
         trees = state.mu, state.nu, state.trust_ratios
-        updates, mu, nu, ratios = apply_rule(
-            _rule, leaves, gradients, state=trees, hp=hp, per_leaf=layers, sequential=True
+        updates, mu, nu, ratios = apply_layer_rule(
+            _rule, leaves, gradients, state=trees, hp=hp, layers=layers
         )
         return updates, LambState(count, mu, nu, ratios)
 

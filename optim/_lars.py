@@ -16,9 +16,9 @@ from fnops._core.trees.paths import PyTree
 from fnops._core.values import flush_subnormals
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar, ScalarOrSchedule
+from optim._layer_groups import apply_layer_rule
 from optim._layers import Layer, LayerOptions, nan_if_ratio_is_ambiguous, records_trust_ratio
 from optim._leaves import Leaves, wide_zeros
-from optim._rules import apply_rule
 from optim._transform import init_count, make_transform, next_count
 from optim._trust_ratio import TrustRatio, trust_ratio
 
@@ -153,8 +153,8 @@ def lars(
             nesterov=nesterov,
         )
         trees = state.velocity, state.trust_ratios
-        updates, velocity, ratios = apply_rule(
-            _rule, leaves, gradients, state=trees, hp=hp, per_leaf=layers, sequential=True
+        updates, velocity, ratios = apply_layer_rule(
+            _rule, leaves, gradients, state=trees, hp=hp, layers=layers
         )
         return updates, LarsState(next_count(state.count), velocity, ratios)
 

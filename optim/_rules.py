@@ -59,7 +59,7 @@ def apply_rule(
         inputs = (hp,) if per_leaf is None else (per_leaf[i], hp)
         waits = sequential and jnp.size(gradient) > _MAX_PARALLEL_SIZE
         after = previous_ratio if waits else None
-        updates[i], *leaf_state = _update_leaf(rule, gradient, leaf_state, inputs, after)
+        updates[i], *leaf_state = update_leaf(rule, gradient, leaf_state, inputs, after)
         for flat, new in zip(state_leaves, leaf_state, strict=True):
             flat[i] = new
         if waits and isinstance(leaf_state[-1], Tracer):  # Eager calls already run in order.
@@ -69,7 +69,7 @@ def apply_rule(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _update_leaf(
+def update_leaf(
     rule: Rule, gradient: Array, state: list[Array], inputs: tuple, after: Array | None
 ) -> list[Array]:
     """Runs `rule` on one leaf in a wide dtype. It starts only once `after` is computed."""

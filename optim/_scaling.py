@@ -12,6 +12,7 @@ from fnops._core.trees.paths import PyTree, restructure_like
 from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
+from optim._layer_groups import apply_layer_rule
 from optim._layers import (
     Layer,
     LayerOptions,
@@ -116,8 +117,8 @@ def scale_by_trust_ratio(
         gradients = nan_if_ratio_is_ambiguous(
             "scale_by_trust_ratio", gradients, layers, layout=options.layout, eps=hp.eps
         )
-        updates, ratios = apply_rule(
-            _trust_rule, leaves, gradients, state=state, hp=hp, per_leaf=layers, sequential=True
+        updates, ratios = apply_layer_rule(
+            _trust_rule, leaves, gradients, state=state, hp=hp, layers=layers
         )
         return updates, TrustRatioState(ratios)
 

@@ -55,6 +55,8 @@ def _misses(work: Work, costs: Sequence[Cost]) -> Iterator[str]:
         yield f"is {ratio:.3f}x its peer, and the floor is {work.floor:.2g}x"
     if work.memory_floor and ours.temporary_mb * work.memory_floor > peer.temporary_mb:
         yield f"holds over {1 / work.memory_floor:.2g} times its peer's memory"
+    if work.fewer_kernels and ours.kernels >= peer.kernels:
+        yield f"launches {ours.kernels} kernels, and its peer {peer.kernels}"
     if work.most_kernels and ours.kernels > work.most_kernels:
         yield f"launches {ours.kernels} kernels, and the limit is {work.most_kernels}"
 

@@ -24,6 +24,7 @@ FAMILIES = {
     "heads": heads.heads,
     "losses": losses.others,
     "optimizers": training.optimizers,
+    "many_leaves": training.many_leaves,
     "per_example": training.per_example,
     "private_training": clipping.real_models,
     "numerics": numerics.numerics,

@@ -11,6 +11,7 @@ from jax import Array
 
 import fnops
 import optim
+from benchmarks import trees
 from benchmarks.gpu.clipping import MEMORY_LIMIT
 from benchmarks.gpu.work import Input, Program, Work, forward, ids, normal, single, tree, work
 
@@ -52,22 +53,36 @@ def loss(params: Any, tokens: Array, targets: Array) -> Array:
     return fnops.softmax_cross_entropy(x @ params["embedding"].T, targets, reduction="mean")
 
 
+def _update(params: Input, gradients: Input, optimizer: optax.GradientTransformation) -> Program:
+    def step(state: tuple, gradients: Any) -> tuple:
+        updates, inner = optimizer.update(gradients, state[1], state[0])
+        return optax.apply_updates(state[0], updates), inner
+
+    def arguments() -> tuple:
+        start = params.make()
+        return (start, optimizer.init(start)), gradients.make()
+
+    return Program(step, arguments, donates=True)
+
+
+def many_leaves(shrink: int) -> Iterator[Work]:
+    for label, shapes in trees.TREES.items():
+        shapes = shapes[: max(len(shapes) // shrink, 9)][shrink > 1 :]
+        params, gradients = (tree([single(*shape) for shape in shapes]) for _ in range(2))
+        for name, pair in trees.PAIRS.items():
+            ours, theirs = (_update(params, gradients, optimizer) for optimizer in pair)
+            floor = 1.2 if "small" in label else None
+            yield Work(
+                f"{name}, {label}", {"fnops": ours, "optax": theirs}, floor, fewer_kernels=True
+            )
+
+
 def optimizers(shrink: int) -> Iterator[Work]:
     width = max(2048 // shrink, 64)
     params, gradients, key = parameters(width, 2), parameters(width, 2), jax.random.key(0)
     size = f"{fnops.tree.size(jax.eval_shape(params.make)) / 1e6:.0f} M in 33 leaves"
 
-    def update(optimizer: optax.GradientTransformation) -> Program:
-        def step(state: tuple, gradients: Any) -> tuple:
-            updates, inner = optimizer.update(gradients, state[1], state[0])
-            return optax.apply_updates(state[0], updates), inner
-
-        def arguments() -> tuple:
-            start = params.make()
-            return (start, optimizer.init(start)), gradients.make()
-
-        return Program(step, arguments, donates=True)
-
+    update = functools.partial(_update, params, gradients)
     shared = {"learning_rate": 1e-3, "weight_decay": 0.01}
     for name, ours, theirs, floor in [
         ("lamb", optim.lamb(**shared), optax.lamb(**shared), 1),

@@ -33,6 +33,7 @@ class Work:
         floor: The least speed-up over the peer.
         memory_floor: The least ratio of the peer's temporary memory to ours.
         most_kernels: A limit on our launches.
+        fewer_kernels: Whether we must launch fewer than the peer.
         torch: Given `torch` and the arguments of `ours`, PyTorch's forward pass.
         gradients: Whether the programs are those of `both_ways`.
     """
@@ -42,6 +43,7 @@ class Work:
     floor: float | None = None
     memory_floor: float | None = None
     most_kernels: int | None = None
+    fewer_kernels: bool = False
     torch: Callable | None = None
     gradients: bool = False
 

@@ -16,6 +16,7 @@ from fnops._core.trees.paths import PyTree, paths
 from fnops._core.trees.replicas import may_be_replicated, nan_if_ambiguous
 from fnops._special.norms.reduction import Reduction
 from fnops._special.norms.scaled_norm import as_order, clip_limit, scaled_norm
+from fnops._tuning.small_leaves import MIN_COUNT, is_packable, joined
 
 # Inside these ops, `axis_name` is a `Layout`.
 _TREE_AND_LAYOUT = {"tree": numeric_tree, "axis_name": Layout.parse}
@@ -40,7 +41,7 @@ def norm(tree: PyTree, ord: ArrayLike = 2, *, axis_name: AxisNameOrSpecs = None)
         500.0
     """
     arrays = _wide_leaves(tree)
-    value = scaled_norm(arrays, _reduction(tree, axis_name), ord).value
+    value = scaled_norm(*_packed(arrays, _reduction(tree, axis_name)), ord).value
     # The largest entry is the same however often a leaf is counted. A string `ord` is static.
     is_static = isinstance(ord, str)
     if (axes := axis_name.unchecked_axes()) and not (is_static and ord == "inf"):
@@ -59,7 +60,7 @@ def rms(tree: PyTree, *, axis_name: AxisNameOrSpecs = None) -> Array:
     """
     arrays = _wide_leaves(tree)
     reduction = _reduction(tree, axis_name)
-    l2 = scaled_norm(arrays, reduction)
+    l2 = scaled_norm(*_packed(arrays, reduction))
     sqrt_count = jnp.sqrt(jnp.maximum(reduction.count(arrays), 1)).astype(l2.value.dtype)
     # A single leaf has the same mean however often it is counted.
     if (axes := axis_name.unchecked_axes()) and len(arrays) > 1:
@@ -83,15 +84,14 @@ def clip_by_norm(tree: PyTree, max_norm: ArrayLike, *, axis_name: AxisNameOrSpec
         0.6 0.8
     """
     arrays = _wide_leaves(tree)
-    l2 = scaled_norm(arrays, _reduction(tree, axis_name))
+    l2 = scaled_norm(*_packed(arrays, _reduction(tree, axis_name)))
     limit = clip_limit("tree.clip_by_norm", max_norm, l2.value.dtype)
     if axes := axis_name.unchecked_axes():
         ambiguous = may_be_replicated(arrays, axes).any() & (l2.value > limit)
         limit = nan_if_ambiguous("tree.clip_by_norm", ambiguous, limit)
-    leaves, treedef = jax.tree.flatten(tree)
+    (leaves, treedef), factors = jax.tree.flatten(tree), l2.clip_factors(limit)
     return treedef.unflatten(
-        l2.clip(wide, limit).astype(inexact("tree", leaf).dtype)
-        for leaf, wide in zip(leaves, arrays, strict=False)
+        _scaled(leaf, wide, *factors) for leaf, wide in zip(leaves, arrays, strict=False)
     )
 
 
@@ -140,6 +140,24 @@ def size(tree: PyTree) -> int:
 def _reduction(tree: PyTree, layout: Layout) -> Reduction:
     """The reduction over all entries of `_wide_leaves(tree)`, on all shards."""
     return Reduction(None, tuple(map(tuple, layout.split_axes(tree))) or ((),))
+
+
+def _packed(arrays: list[Array], reduction: Reduction) -> tuple[list[Array], Reduction]:
+    """The same entries, with those of the small leaves in one array."""
+    small, rest = [], []
+    for x, split in zip(arrays, reduction.splits, strict=True):
+        is_small = not split and is_packable(x) and not jnp.iscomplexobj(x)
+        (small if is_small else rest).append((x, split))
+    if len(small) < MIN_COUNT:
+        return arrays, reduction
+    rest.append((joined([x for x, _ in small]), ()))
+    return [x for x, _ in rest], Reduction(None, tuple(split for _, split in rest))
+
+
+@jax.jit  # Leaves of one shape share a trace.
+def _scaled(leaf: Array, wide: Array, scale: Array, factor: Array) -> Array:
+    product = wide * scale.astype(wide.dtype) * factor.astype(wide.dtype)
+    return product.astype(inexact("tree", leaf).dtype)
 
 
 def _wide_leaves(tree: PyTree) -> list[Array]:

@@ -45,9 +45,14 @@ class ScaledNorm(NamedTuple):
 
     def clip(self, x: Array, limit: Array) -> Array:
         """`x * min(1, limit / norm)`."""
+        scale, factor = self.clip_factors(limit)
+        return x * scale.astype(x.dtype) * factor.astype(x.dtype)
+
+    def clip_factors(self, limit: Array) -> tuple[Array, Array]:
+        """Two numbers to multiply by in turn. Their product may be out of range."""
         over = ~(self.value <= limit)  # A NaN norm counts as over, so that it spreads.
         factor = jnp.where(over, masked(over, limit) * safe_reciprocal(self.scaled), 1)
-        return x * jnp.where(over, self.scale, 1).astype(x.dtype) * factor.astype(x.dtype)
+        return jnp.where(over, self.scale, 1), factor
 
     def times(self, factor: Array) -> Array:
         """`factor` times the norm, which is finite wherever that product is."""
