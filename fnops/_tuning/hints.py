@@ -56,20 +56,24 @@ def keep_fused(x: Array) -> Array:
 
 
 def split_for_fusion(x: Array, sizes: Sequence[int]) -> list[Array]:
-    """`lax.split` along axis 0, such that a GPU can run the parts' readers as one kernel.
+    """`lax.split` along axis 0, with the offsets hidden from XLA behind a barrier.
 
-    XLA merges kernels that read one array, unless it can see that they read different slices. So
-    the GPU's version hides the offsets behind a barrier.
+    A GPU then runs the parts' readers as one kernel, which it does not if it can see that they read
+    different slices. A CPU compiles one kernel for all the parts of a size, and not one for each.
     """
+    starts = list(np.cumsum([0, *sizes[:-1]], dtype=np.uint32))
 
-    def at_hidden_offsets(x: Array) -> list[Array]:
+    def parts_at(x: Array, offsets: Sequence[Array]) -> list[Array]:
+        return [lax.dynamic_slice_in_dim(x, i, n) for i, n in zip(offsets, sizes, strict=True)]
+
+    def from_hidden_zero(x: Array) -> list[Array]:
         zero = lax.optimization_barrier(np.uint32(0))
-        starts = np.cumsum([0, *sizes[:-1]], dtype=np.uint32)
-        return [
-            lax.dynamic_slice_in_dim(x, zero + i, n) for i, n in zip(starts, sizes, strict=True)
-        ]
+        return parts_at(x, [lax.add(zero, start) for start in starts])
+
+    def each_hidden(x: Array) -> list[Array]:
+        return parts_at(x, lax.optimization_barrier(starts))
 
     def plain(x: Array) -> list[Array]:
         return list(lax.split(x, sizes))
 
-    return tuned(plain, gpu=at_hidden_offsets, tpu=plain)(x)
+    return tuned(plain, cpu=each_hidden, gpu=from_hidden_zero, tpu=plain)(x)

@@ -13,6 +13,7 @@ from fnops._tuning.hints import split_for_fusion
 
 MAX_SIZE = 4096
 MIN_COUNT = 4  # Fewer leaves than this are not worth the copies.
+_MAX_OPERANDS = 64  # The time to compile one concatenation grows faster than its operands.
 
 
 def is_packable(x: Array) -> bool:
@@ -25,7 +26,11 @@ def is_packable(x: Array) -> bool:
 
 def joined(leaves: Sequence[Array]) -> Array:
     """A vector of all the entries."""
-    return lax.concatenate(list(map(_flat, leaves)), 0)
+    parts = list(map(_flat, leaves))
+    while len(parts) > _MAX_OPERANDS:
+        blocks = (parts[i : i + _MAX_OPERANDS] for i in range(0, len(parts), _MAX_OPERANDS))
+        parts = [lax.optimization_barrier(lax.concatenate(block, 0)) for block in blocks]
+    return lax.concatenate(parts, 0)
 
 
 def as_rows(leaves: Sequence[Array]) -> Array:
