@@ -22,7 +22,7 @@ FAMILIES = (
     "posteriors",
     "modeling",
 )
-ON_REQUEST = ("many_leaves",)  # Mostly compiling, for ten minutes or more.
+ON_REQUEST = ("many_leaves",)  # Mostly compiling, for several minutes.
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Seconds to trace and compile a 12-layer transformer's training step, with our ops and flax's."""
+"""Seconds to trace and compile: a 12-layer transformer beside flax's, and trees of many leaves."""
 
 import functools
 import statistics
@@ -14,6 +14,7 @@ from jax import Array
 
 import fnops
 import optim
+from benchmarks import trees
 
 LAYERS, WIDTH, CLASSES, TOKENS, ROUNDS = 12, 256, 8192, (8, 128), 3
 
@@ -48,10 +49,22 @@ def seconds(norm: type[nn.Module], cross_entropy: Callable, optimizer: Any) -> f
         updates, state = optimizer.update(gradients, state, params)
         return optax.apply_updates(params, updates), state, value
 
-    state = jax.eval_shape(optimizer.init, params)
+    return _seconds_of(step, params, jax.eval_shape(optimizer.init, params), tokens)
+
+
+def update_seconds(optimizer: Any, count: int) -> float:
+    def step(params: Any, state: Any, gradients: Any) -> tuple:
+        updates, state = optimizer.update(gradients, state, params)
+        return optax.apply_updates(params, updates), state
+
+    params = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in trees.small_leaves(count)]
+    return _seconds_of(step, params, jax.eval_shape(optimizer.init, params), params)
+
+
+def _seconds_of(step: Callable, *arguments: Any) -> float:
     jax.clear_caches()
     start = time.perf_counter()
-    jax.jit(step, donate_argnums=(0, 1)).lower(params, state, tokens).compile()
+    jax.jit(step, donate_argnums=(0, 1)).lower(*arguments).compile()
     return time.perf_counter() - start
 
 
@@ -64,7 +77,12 @@ def main() -> None:
     }.items():
         rounds = [(ours(pair[0]), peer(pair[1])) for _ in range(ROUNDS)]
         a, b = map(statistics.median, zip(*rounds, strict=True))
-        print(f"With {name}: {a:.1f} s, and flax {b:.1f} s. That is {a / b:.2f}x; the limit is 1.25x.")
+        print(
+            f"With {name}: {a:.1f} s, and flax {b:.1f} s. That is {a / b:.2f}x; the limit is 1.25x."
+        )
+    for name, (optimizer, _) in trees.PAIRS.items():
+        for count in 1000, 3000, 10_000:
+            print(f"{name}, {count} leaves: {update_seconds(optimizer, count):.1f} s", flush=True)
 
 
 if __name__ == "__main__":

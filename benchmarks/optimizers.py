@@ -1,4 +1,4 @@
-"""One donated update of a transformer's parameters, and of a tree of many small leaves."""
+"""One donated update of a transformer's parameters."""
 
 import functools
 import itertools
@@ -16,16 +16,11 @@ Optimizer = optax.GradientTransformation
 
 def cases() -> Iterator[Case]:
     for name, (*pair, floor) in _pairs().items():
-        build = functools.partial(_contestants, transformer, *pair)
+        build = functools.partial(contestants, transformer, *pair)
         memory = (lambda _: 2 * 4 * 8192 * 384) if name == "LAMB" else None  # Two embeddings.
         yield Case(
             f"{name}, 13.8 M parameters in 73 leaves", build, {"optax": floor}, memory=memory
         )
-
-
-def many_leaves() -> Iterator[Case]:
-    for name, (*pair, _) in _pairs().items():
-        yield Case(f"{name}, 1,000 small leaves", functools.partial(_contestants, _small, *pair))
 
 
 def _pairs() -> dict[str, tuple]:
@@ -56,12 +51,7 @@ def transformer(first_seed: int) -> dict[str, Any]:
     return {"embedding": normal(8192, width, seed=next(seeds)), "blocks": blocks}
 
 
-def _small(first_seed: int) -> list[Any]:
-    seeds = range(first_seed, first_seed + 500)
-    return [{"kernel": normal(32, 32, seed=seed), "bias": normal(32, seed=seed)} for seed in seeds]
-
-
-def _contestants(
+def contestants(
     tree: Callable[[int], Any], ours: Optimizer, theirs: Optimizer, agree: bool
 ) -> list[Contestant]:
     params, gradients = tree(0), tree(1000)
@@ -75,7 +65,7 @@ def _contestants(
         observe = (lambda state: state[0]) if compare else None
         return stepper(name, step, (params, optimizer.init(params)), gradients, observe)
 
-    contestants = [contestant("fnops", ours, agree), contestant("optax", theirs, agree)]
+    timed = [contestant("fnops", ours, agree), contestant("optax", theirs, agree)]
     if tree is transformer:  # The memory-bound limit.
-        contestants.append(contestant("optax AdamW", optax.adamw(1e-2), compare=False))
-    return contestants
+        timed.append(contestant("optax AdamW", optax.adamw(1e-2), compare=False))
+    return timed

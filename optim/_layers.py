@@ -38,6 +38,7 @@ class Layer:
         return leaf_norm(x, self.split, stacked=self.stacked)
 
 
+@jax.jit(static_argnames="stacked")  # The weights and the step share a trace.
 def leaf_norm(x: Array, split: SplitAxes, *, stacked: bool = False) -> ScaledNorm:
     """The Euclidean norm over all shards of `x`, or of each of its layers if it is `stacked`."""
     axes = tuple(range(1, x.ndim)) if stacked else None

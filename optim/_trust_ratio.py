@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -37,6 +38,7 @@ class TrustRatio(NamedTuple):
         return materialize(jnp.minimum(ratio, jnp.finfo(like.dtype).max)).reshape(like.shape)
 
 
+@jax.jit  # Leaves of all shapes share a trace.
 def trust_ratio(
     w_norm: ScaledNorm,
     step_norm: ScaledNorm,

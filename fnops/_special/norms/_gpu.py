@@ -21,6 +21,7 @@ _SMALL_SIZE = 2**15  # Reading this many entries takes less time than launching 
 def one_pass_norm(reduction: Reduction, arrays: list[Array]) -> tuple[Array, Array]:
     """The norm times a scale, and that scale."""
 
+    @jax.jit  # Arrays of one shape share a trace.
     def sums_of(x: Array) -> list[Array]:
         axes = reduction.axes_of(x)
         separate = functools.partial(square_sums, axes=axes)

@@ -6,6 +6,7 @@ once, and a mesh communicates once.
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -40,6 +41,7 @@ def fused_square_sums(x: Array, axes: tuple[int, ...]) -> list[Array]:
     return lax.platform_dependent(x, cpu=lambda x: square_sums(x, axes), default=fused)
 
 
+@jax.jit  # Arrays of all shapes share a trace.
 def root_in_range(unscaled: Array, scaled_down: Array, scaled_up: Array) -> tuple[Array, Array]:
     """The square root of whichever of the `square_sums` is in range, and the scale that it had."""
     factor, threshold = scale_and_threshold(unscaled.dtype)
@@ -50,6 +52,7 @@ def root_in_range(unscaled: Array, scaled_down: Array, scaled_up: Array) -> tupl
     return jnp.sqrt(total), scale
 
 
+@jax.jit
 def renormalize(scaled: Array, scale: Array) -> tuple[Array, Array]:
     """The same `scaled / scale`, with the scale that takes it near 1, as in a `ScaledNorm`."""
     info, inverse = jnp.finfo(scaled.dtype), pow2_reciprocal(scale)
