@@ -80,8 +80,11 @@ def main() -> None:
         print(
             f"With {name}: {a:.1f} s, and flax {b:.1f} s. That is {a / b:.2f}x; the limit is 1.25x."
         )
-    for name, (optimizer, _) in trees.PAIRS.items():
-        for count in 1000, 3000, 10_000:
+    optimizers = {name: pair[0] for name, pair in trees.PAIRS.items()}
+    for name, optimizer in (
+        optimizers | {"optax's SGD with momentum": optax.sgd(0.1, 0.9)}
+    ).items():
+        for count in 1000, 4000:
             print(f"{name}, {count} leaves: {update_seconds(optimizer, count):.1f} s", flush=True)
 
 
