@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import arviz_stats
 import jax
 import numpy as np
+from arviz_stats.sampling_diagnostics import rhat
 from jax import Array
 from matplotlib.figure import Figure
 from sklearn.datasets import load_breast_cancer
@@ -65,7 +65,7 @@ def main() -> None:
     print(f"{'weight':10}", *(f"{name:>14}  R-hat" for name in results))
     for i, weight in enumerate(NAMES):
         draws = [d[..., i] for d in results.values()]
-        cells = (f"{d.mean():6.2f} +- {d.std():.2f} {arviz_stats.rhat(d):6.3f}" for d in draws)
+        cells = (f"{d.mean():6.2f} +- {d.std():.2f} {rhat(d):6.3f}" for d in draws)
         print(f"{weight:10}", *cells)
     if args.plot:
         figure = Figure(figsize=(9, 4.5), layout="constrained")

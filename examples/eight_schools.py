@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import arviz_base
-import arviz_stats
 import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from arviz_stats.loo import loo
+from arviz_stats.summary import summary
 from jax import Array
 from matplotlib.figure import Figure
 
@@ -39,7 +40,8 @@ def schools() -> Joint:
 
 def nuts(posterior: Joint, key: Array, count: int) -> tuple[dict[str, Array], Array]:
     """Draws with the axes `(chain, draw, ...)`, and which of them diverged."""
-    free, sampler = posterior.unconstrained(), blackjax.nuts
+    free = posterior.unconstrained()
+    sampler: Any = blackjax.nuts
 
     def chain(key: Array) -> tuple[Any, Array]:
         start_key, warm_key, key = jax.random.split(key, 3)
@@ -49,7 +51,8 @@ def nuts(posterior: Joint, key: Array, count: int) -> tuple[dict[str, Array], Ar
         (state, settings), _ = adapt.run(warm_key, free.init(start_key), 1000)
 
         def step(state: Any, key: Array) -> tuple:
-            state, info = sampler(free.log_density, **settings).step(key, state)
+            kernel: Any = sampler(free.log_density, **settings)
+            state, info = kernel.step(key, state)
             return state, (state.position, info.is_divergent)
 
         return jax.lax.scan(step, state, jax.random.split(key, count))[1]
@@ -79,9 +82,9 @@ def main() -> None:
     draws, diverged = nuts(posterior, fit_key, args.draws)
     groups = {"posterior": draws, "log_likelihood": {"y": posterior.pointwise_log_prob(draws, "y")}}
     fit = arviz_base.from_dict(jax.device_get(groups))
-    print(arviz_stats.summary(fit, var_names=["mu", "tau", "theta"]).to_string())
+    print(summary(fit, var_names=["mu", "tau", "theta"]).to_string())
     print(f"\n{jnp.sum(diverged)} of {diverged.size} draws diverged.\n")
-    print(arviz_stats.loo(fit))
+    print(loo(fit))
     if args.plot:
         plot_predictions(model.sample(replica_key, given=draws)["y"], args.plot)
 

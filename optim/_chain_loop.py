@@ -73,8 +73,7 @@ class Loop(NamedTuple):
 
         collect = jax.jit(jax.vmap(self.collect))
         # Inside `shard_map`, a chain varies along every axis along which its key or its data does.
-        *carry, _ = unify_varying((chains, jnp.ones(len(chains.batch_key), bool), data))
-        carry = tuple(carry)
+        carry = unify_varying((chains, jnp.ones(len(chains.batch_key), bool), data))[:2]
         if self.burn_in:
             start = 0 if done is None else done
             carry = lax.fori_loop(start, self.burn_in, lambda i, c: step(i, c, data), carry)

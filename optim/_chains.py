@@ -121,8 +121,8 @@ def sample_chains(
         if resume is None:
             chains = init(by_chain[1] if per_chain_params else common_params, by_chain[0])
         else:
-            impl = jax.random.key_impl(key)
-            chains = Chain(*by_chain[:2], jax.random.wrap_key_data(by_chain[2], impl=impl))
+            batch_key = jax.random.wrap_key_data(by_chain[2], impl=jax.random.key_impl(key))
+            chains = Chain(by_chain[0], by_chain[1], batch_key)
         draws, chains, is_finite = loop.run(chains, data, done)
         return draws, _saved(None, chains) if return_state else None, is_finite
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fnops._core.trees.layout import SplitAxes
 from fnops._core.trees.paths import PyTree
 from fnops._tuning.small_leaves import MIN_COUNT, as_rows, from_rows, is_packable
 from optim._layers import Layer
@@ -64,7 +65,7 @@ def _group_of(layer: Layer, arrays: tuple) -> Hashable:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update_group(
-    rule: Rule, arrays: list[tuple], flags: Array, split: tuple, hp: PyTree
+    rule: Rule, arrays: list[tuple], flags: Array, split: SplitAxes, hp: PyTree
 ) -> list[list[Array]]:
     """The updates of a group's leaves, and then each part of their state."""
     *columns, old_ratios = zip(*jax.tree.map(jnp.asarray, arrays), strict=True)
