@@ -39,8 +39,11 @@ def restored(resume: PyTree, like: ChainState) -> ChainState:
     """`resume`, in the structure of `like`. A checkpoint may have turned its tuples into dicts."""
     leaves, structure = jax.tree.flatten(resume)
     if structure != jax.tree.structure(like):
-        by_path = dict(zip(paths(resume), leaves, strict=True))
-        if sorted(paths(resume)) != sorted(paths(like)):
+        # It has also turned each flax variable into a dict with the key "value".
+        known = set(paths(like))
+        names = [p if p in known else p.removesuffix("/value") for p in paths(resume)]
+        by_path = dict(zip(names, leaves, strict=True))
+        if sorted(names) != sorted(paths(like)):
             raise ArgumentError(
                 f"`resume` {describe_difference(resume, like)}; pass the state that "
                 "`return_state=True` gave, with that run's `params` and `sampler`"

@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding
 
 from fnops._core.arguments import below_limit, checked_count, function
 from fnops._core.dtypes import floating
-from fnops._core.errors import error_context
+from fnops._core.errors import ArgumentError, error_context
 from fnops._core.keys import checked_key, mappable_key
 from fnops._core.transfers import allows_scalar_transfers
 from fnops._core.trees.paths import PyTree
@@ -103,7 +103,7 @@ def sample_chains(
         if per_chain_params:
             check_chain_axis(params, num_chains)
         one_draw = jax.eval_shape(
-            lambda w: collect(jax.tree.map(lambda x: x[0], w) if per_chain_params else w), params
+            collect, jax.tree.map(_of_one_chain, params) if per_chain_params else params
         )
         sizes = {"chains": num_chains, "samples": num_samples, "batch_size": batch_size or 0}
         check_memory(params, one_draw, sharding, **sizes)
@@ -112,6 +112,8 @@ def sample_chains(
         if resume is not None:
             like = jax.eval_shape(lambda *x: _saved(init_count(), init(*x)), params, keys)
             resume = restored(resume, like)
+            if sharding is None and batch_size and any(jax.typeof(resume.batch_key).sharding.spec):
+                raise ArgumentError("`resume` is split over devices; pass that run's `sharding`")
     mesh_axes = () if sharding is None else sharding.mesh.axis_names
     report_progress = progress_bar(steps, mesh_axes) if progress else None
     loop = Loop(kernel, collect, burn_in, num_samples, thin, report_progress)
@@ -144,6 +146,10 @@ def sample_chains(
     before = jnp.maximum(init_count() if resume is None else resume.count, burn_in)
     drawing = num_samples * thin
     return draws, state._replace(count=jnp.minimum(before, _MAX_COUNT - drawing) + drawing)
+
+
+def _of_one_chain(w: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(w.shape[1:], w.dtype)
 
 
 def _saved(count: Any, chains: Chain) -> ChainState:

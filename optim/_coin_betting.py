@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-import fnops
 from fnops._core.errors import error_context
 from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
 from fnops._core.values import nan_unless
 from fnops._special.norms.reduction import Reduction
+from fnops.tree import norm as tree_norm
 from optim import _hyperparameters as check
 from optim._hyperparameters import Scalar
 from optim._leaves import Leaves, wide_copy, wide_zeros
@@ -140,7 +140,7 @@ def recursive_coin_betting(
         pairs = zip(gradients, jax.tree.leaves(state.start), strict=True)
         filled = [jnp.zeros_like(w) if g is None else jnp.asarray(g) for g, w in pairs]
         whole = Reduction(None, tuple(map(tuple, layout.split_axes(leaves.unflatten(filled)))))
-        norm = fnops.tree.norm(leaves.unflatten(filled), 1, axis_name=axis_name)
+        norm = tree_norm(leaves.unflatten(filled), 1, axis_name=axis_name)
         max_norm, growth = _outer_round(whole, filled, norm, state)
         wealth = state.wealth * growth
         outer = _Round(max_norm, growth, initial_wealth * wealth)

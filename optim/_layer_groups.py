@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from fnops._core.trees.layout import SplitAxes
 from fnops._core.trees.paths import PyTree
@@ -55,12 +56,13 @@ def apply_layer_rule(
 
 
 def _group_of(layer: Layer, arrays: tuple) -> Hashable:
-    """What the leaves of a group share: their dtypes, and their size within a factor of 4."""
+    """What the leaves of a group share: their dtypes, their devices, and their size within a factor of 4."""
     if arrays[0] is None or layer.stacked or layer.split or not all(map(is_packable, arrays)):
         return None
     kinds = list(map(jax.typeof, arrays))
     size_class = (max(kinds[0].size, 256) - 1).bit_length() + 1 >> 1
-    return size_class, *((kind.dtype, kind.sharding.mesh) for kind in kinds)
+    places = tuple(x.sharding for x in arrays if isinstance(x, Array) and not isinstance(x, Tracer))
+    return size_class, places, *((kind.dtype, kind.sharding.mesh) for kind in kinds)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -104,6 +104,11 @@ def scalar_prior():
     return fd.Joint({"mu": fd.Normal(0.0, 1.0), "y": lambda mu: fd.Normal(mu, 1.0)})
 
 
+class Tempered(fd.Joint):
+    def log_prob(self, x):
+        return super().log_prob(x) / 2
+
+
 MISTAKES = {
     r"'yy'.*no parts": lambda: prior().condition(yy=Y),
     r"'sigma'.*no parts": lambda: prior().sample(KEY, given={"sigma": 1.0}),
@@ -120,6 +125,10 @@ MISTAKES = {
     r"part 'theta' is a Deterministic": lambda: prior().condition(theta=Y),
     r"'theta', which is computed from": lambda: prior().sample(KEY, given={"theta": Y}),
     r"wrap 'y' in `Independent`.*expand": lambda: scalar_prior().log_prob({"mu": 0.0, "y": Y}),
+    r"`z` has shape \(5,\)": lambda: prior().sample(KEY, given={"z": np.zeros((3, 5))}),
+    r"`y` has shape \(1,\)": lambda: prior().pointwise_log_prob(POINT | {"y": Y[:, None]}, "y"),
+    r"needs a scalar": lambda: fd.Joint({"a": fd.Normal(Y, 1.0)}).unconstrained().init(KEY),
+    r"Tempered has a `log_prob`": lambda: Tempered({"a": fd.Normal(0.0, 1.0)}).unconstrained(),
     r"put the parents outside": lambda: fd.Deterministic(lambda a: a),
     r"Flat is improper": lambda: fd.Joint({"w": fd.Flat(constraints.real)}).sample(KEY),
 }
@@ -139,3 +148,9 @@ def test_data_that_a_parent_or_a_mask_may_allow_is_accepted():
     y = np.array([0.0, np.nan])
     gaps = fd.Joint({"y": each(fd.Masked(fd.Laplace(0.0, 0.5), ~np.isnan(y)))})
     assert_close(gaps.condition(y=y).log_prob({}), 0)
+
+
+def test_a_deterministic_may_hold_a_tuple():
+    model = fd.Joint({"a": fd.Laplace(0.0, 0.5), "d": lambda a: fd.Deterministic((a, a * Y))})
+    x = model.sample(KEY, 2)
+    assert_close(model.log_prob(x), -2 * np.abs(x["a"]))

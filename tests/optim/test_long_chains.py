@@ -132,3 +132,35 @@ def test_mistakes():
         sample(1, per_chain_params=True)
     with pytest.raises(TypeError, match=r"^sample_chains: `loss` gives a tuple.*`collect`"):
         optim.sample_chains(lambda w: (w, {"a": w}), 0.0, optax.sgd(1.0), key=KEY, num_samples=1)
+
+
+def one_step(loss, w=0.0, **options):
+    options = {"key": KEY, "num_samples": 1, "num_chains": 2} | options
+    return optim.sample_chains(loss, w, optax.sgd(1.0), **options)
+
+
+def test_each_call_runs_its_own_callback():
+    def towards(read):
+        return lambda w: (w - jax.pure_callback(read, jax.ShapeDtypeStruct((), "f4"))) ** 2 / 2
+
+    assert [one_step(towards(lambda c=c: np.float32(c)))[0, 0] for c in (1, 2)] == [1, 2]
+
+
+def test_an_earlier_calls_constants_may_change():
+    def towards(a):
+        return lambda w: jnp.sum((w - a) ** 2) / 2
+
+    a = np.ones(3, np.float32)
+    one_step(towards(a), jnp.zeros(3))
+    a[:] = 7
+    for start in jnp.zeros(3), jax.device_put(jnp.zeros(3), jax.devices()[-1]):
+        assert (one_step(towards(np.ones(3, np.float32)), start) == 1).all()
+
+
+@pytest.mark.extended
+def test_split_starts_run_on_the_devices_of_each_call():
+    for devices in jax.devices("cpu")[:2], jax.devices("cpu")[2:]:
+        sharding = jax.NamedSharding(jax.make_mesh((2,), ("c",), devices=devices), jax.P("c"))
+        starts = jax.device_put(jnp.ones(2), sharding)
+        draws = one_step(jnp.negative, starts, per_chain_params=True, sharding=sharding)
+        assert (draws.tolist(), draws.devices()) == ([[2], [2]], set(devices))

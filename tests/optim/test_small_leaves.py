@@ -125,3 +125,9 @@ def test_the_arithmetic_is_written_once(name):
         return text.count(" sqrt(") + text.count(" reduce(")
 
     assert square_roots_and_sums(24) <= square_roots_and_sums(12)
+
+
+def test_leaves_on_different_devices_stay_there():
+    params = [jax.device_put(jnp.ones(3), jax.devices("cpu")[i % 2]) for i in range(8)]
+    updates, _ = (lars := optim.lars(0.1)).update(params, lars.init(params), params)
+    assert [u.devices() for u in updates] == [w.devices() for w in params]

@@ -22,7 +22,14 @@ from fnops.distributions.models._scores import (
     sum_over_parts,
 )
 from fnops.distributions.models._unconstrained import Unconstrained
-from fnops.distributions.models._walk import Built, checked_part, checked_values, placeholder, walk
+from fnops.distributions.models._walk import (
+    Built,
+    check_event,
+    checked_part,
+    checked_values,
+    placeholder,
+    walk,
+)
 
 Part = Built | Callable[..., Built]
 
@@ -104,8 +111,10 @@ class Joint(Distribution):
             values = {n: x for n, x in checked_values(self, values).items() if n in needed}
 
             def score_one(values: dict[str, Any]) -> Scores:
-                part = parts_at(model, values)[name]
-                terms = pointwise_score(name, part, values | (self.observed or {}))
+                parts = parts_at(model, values)
+                for key, x in values.items():
+                    check_event(key, parts[key], x)
+                terms = pointwise_score(name, parts[name], values | (self.observed or {}))
                 return dict.fromkeys(needed) | {name: terms}
 
             return map_over_draws(score_one, [model], [values])[name]
@@ -118,6 +127,7 @@ class Joint(Distribution):
         Args:
             given: Values of some parts, such as a posterior's draws. The other parts are drawn for
                 each, and the result has the axes of `sample_shape` and then those of the draws.
+                A `Deterministic` is always computed anew from its parents.
         """
         with error_context("Joint.sample"):
             return sample_parts(self, key, sample_shape, {} if given is None else given)
@@ -145,7 +155,7 @@ class Joint(Distribution):
             checked_values(self, dict.fromkeys(observed))
             data = {name: as_data(name, x) for name, x in observed.items()}
             model = self._replace(observed=(self.observed or {}) | data or None)
-            check_observed(model, data)
+            check_observed(model, model.observed or {})
             return model
 
     def unconstrained(self) -> Unconstrained:

@@ -14,7 +14,7 @@ from fnops.distributions._distribution import SampleShape
 from fnops.distributions.models._draws import align_draws, sample_ranks
 from fnops.distributions.models._parts import Deterministic, Factor
 from fnops.distributions.models._scores import Scores, score
-from fnops.distributions.models._walk import Built, checked_values, walk
+from fnops.distributions.models._walk import Built, check_event, checked_values, walk
 
 if TYPE_CHECKING:
     from fnops.distributions.models._joint import Joint
@@ -34,6 +34,7 @@ def sample_parts(joint: "Joint", key: Array, sample_shape: SampleShape, given: A
                 return part.sample(keys(name))
             if part._has_parts:
                 return part.sample(keys(name), given=values[name])
+            check_event(name, part, values[name])
             return jax.tree.map(jnp.asarray, values[name])
 
         parts, draws = walk(joint, draw)

@@ -8,12 +8,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from fnops._core.errors import ArgumentError
+
 RADIUS = 2.0
 ATTEMPTS = 100
 
 
 def find_start(log_density: Callable[[Any], Array], like: Any, key: Array) -> tuple[Any, Array]:
     """A uniform draw with the shapes of `like`, and whether all is finite there."""
+
+    def scalar_density(u: Any) -> Array:
+        if (value := log_density(u)).ndim:
+            raise ArgumentError(
+                f"the log-density has shape {value.shape}, and a sampler needs a scalar; wrap each "
+                "part of many entries in `Independent`"
+            )
+        return value
 
     @jax.jit
     def search(key: Array) -> tuple[Any, Array]:
@@ -22,7 +32,7 @@ def find_start(log_density: Callable[[Any], Array], like: Any, key: Array) -> tu
         def attempt(state: tuple) -> tuple:
             attempt_key = jax.random.fold_in(key, state[0])
             flat = jax.random.uniform(attempt_key, zeros.shape, zeros.dtype, -RADIUS, RADIUS)
-            value, gradient = jax.value_and_grad(lambda x: log_density(unravel(x)).sum())(flat)
+            value, gradient = jax.value_and_grad(lambda x: scalar_density(unravel(x)))(flat)
             return state[0] + 1, flat, jnp.isfinite(value) & jnp.isfinite(gradient).all()
 
         _, flat, is_finite = lax.while_loop(

@@ -15,7 +15,7 @@ from fnops._core.errors import ArgumentError, error_context
 from fnops._core.keys import checked_key, mappable_key
 from fnops._core.node import STATIC, Node
 from fnops.constraints._integers import NoBijectorError
-from fnops.distributions._distribution import Shape
+from fnops.distributions._distribution import Distribution, Shape, acts_as
 from fnops.distributions._unconstraining import support_of, unconstrained_log_prob
 from fnops.distributions.models._scores import Scores, score, sum_over_parts
 from fnops.distributions.models._start import ATTEMPTS, find_start
@@ -141,6 +141,11 @@ class _Shapes:
 
 def _layout_of(joint: "Joint") -> tuple[Layout, dict[str, Any]]:
     """The layout, and values of those shapes. It raises for a part that has no bijector."""
+    if not acts_as(joint, Distribution):
+        raise ArgumentError(
+            f"{type(joint).__name__} has a `log_prob` of its own, which the parts do not show; "
+            "write the change as a `Factor`"
+        )
     layout = {}
 
     def visit(name: str, part: Any) -> Any:
@@ -167,8 +172,8 @@ def _bijector_of(name: str, part: Any) -> Any:
             "as in `support = constraints.positive`"
         ) from None
     raise ArgumentError(
-        f"part {name!r} is discrete, so no gradient can move it; `condition` on it, or sum it out "
-        "with a `Mixture` or a `Factor`"
+        f"part {name!r} is discrete or has point masses, so no gradient can move it; `condition` "
+        "on it, or sum it out with a `Mixture` or a `Factor`"
     )
 
 
@@ -203,6 +208,6 @@ def _explain_bad_start(joint: "Joint", u: dict[str, Any]) -> str:
     cause = f"these parts have the log-probs {bad}" if bad else "the gradient is not finite"
     return (
         f"none of {ATTEMPTS} starts has a finite log-density and gradient. At the last, "
-        f"{cause}; give each prior the support that its children need, or start from "
-        "`unconstrain(values)`"
+        f"{cause}; give each prior the support that its children need, look for data on the edge "
+        "of a support, such as a 0 under a LogNormal, or start from `unconstrain(values)`"
     )

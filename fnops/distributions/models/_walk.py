@@ -10,6 +10,7 @@ from jax import Array
 
 from fnops._core.errors import ArgumentError, ArgumentTypeError
 from fnops._core.op import as_array
+from fnops.distributions._arguments import checked_event
 from fnops.distributions._distribution import Distribution, is_built_in
 from fnops.distributions.combinators._supports import is_count
 from fnops.distributions.models._parts import Deterministic, Factor
@@ -75,6 +76,12 @@ def checked_values(joint: "Joint", values: Any) -> dict[str, Any]:
     return {name: _lists_to_arrays(x) for name, x in values.items() if x is not None}
 
 
+def check_event(name: str, part: Any, value: Any) -> None:
+    """Checks the shape of a value that no `log_prob` will see whole."""
+    if isinstance(part, Distribution) and is_built_in(part) and not part._has_parts:
+        checked_event(value, part.event_shape, name)
+
+
 def checked_part(name: str, part: Any) -> Built:
     if not isinstance(part, Built):
         raise ArgumentTypeError(
@@ -123,4 +130,7 @@ def _build(name: str, part: Any, parents: dict[str, Any]) -> Built:
 def _lists_to_arrays(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _lists_to_arrays(x) for name, x in value.items()}
-    return as_array("x", value) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        with contextlib.suppress(ArgumentTypeError):  # A Deterministic may hold any tuple.
+            return as_array("x", value)
+    return value
