@@ -8,7 +8,7 @@ import jax
 from fnops import distributions as fd
 
 LINKS = {"Normal": "fd.Normal({}, 1.0)", "Gamma": "fd.Gamma(2.0, {})"}
-SIZES = 25, 50, 100, 200
+SIZES = 50, 200
 
 
 def chain(link: str, size: int) -> fd.Joint:

@@ -56,7 +56,7 @@ def apply_layer_rule(
 
 
 def _group_of(layer: Layer, arrays: tuple) -> Hashable:
-    """What the leaves of a group share: their dtypes, their devices, and their size within a factor of 4."""
+    """What a group's leaves share: their dtypes and devices, and a size within a factor of 4."""
     if arrays[0] is None or layer.stacked or layer.split or not all(map(is_packable, arrays)):
         return None
     kinds = list(map(jax.typeof, arrays))
