@@ -125,7 +125,9 @@ MISTAKES = {
     r"part 'theta' is a Deterministic": lambda: prior().condition(theta=Y),
     r"'theta', which is computed from": lambda: prior().sample(KEY, given={"theta": Y}),
     r"wrap 'y' in `Independent`.*expand": lambda: scalar_prior().log_prob({"mu": 0.0, "y": Y}),
-    r"`z` has shape .*the event has shape \(3,\)": lambda: prior().sample(KEY, given={"z": np.zeros((3, 5))}),
+    r"`z` has shape .*the event has shape \(3,\)": lambda: prior().sample(
+        KEY, given={"z": np.zeros((3, 5))}
+    ),
     r"`y` has shape \(1,\)": lambda: prior().pointwise_log_prob(POINT | {"y": Y[:, None]}, "y"),
     r"needs a scalar": lambda: fd.Joint({"a": fd.Normal(Y, 1.0)}).unconstrained().init(KEY),
     r"Tempered has a `log_prob`": lambda: Tempered({"a": fd.Normal(0.0, 1.0)}).unconstrained(),
