@@ -114,6 +114,9 @@ def sample_chains(
             resume = restored(resume, like)
             if sharding is None and batch_size and any(jax.typeof(resume.batch_key).sharding.spec):
                 raise ArgumentError("`resume` is split over devices; pass that run's `sharding`")
+            # A loop of unknown length has no reverse-mode gradient, so a finished one is left out.
+            if not isinstance(resume.count, Tracer) and jax.device_get(resume.count) >= burn_in:
+                steps, burn_in = steps - burn_in, 0
     mesh_axes = () if sharding is None else sharding.mesh.axis_names
     report_progress = progress_bar(steps, mesh_axes) if progress else None
     loop = Loop(kernel, collect, burn_in, num_samples, thin, report_progress)

@@ -12,7 +12,7 @@ from flax import serialization
 import optim
 from tests.optim.support import KEY, PARAMS, SCHEDULE
 from tests.saved.bets_and_chains import loss
-from tests.support import assert_close, normal
+from tests.support import assert_close, flax_nnx, normal
 
 
 def sample(num_samples, params=PARAMS, **options):
@@ -42,6 +42,20 @@ def test_a_resumed_run_equals_an_unbroken_one(reload, burn_in, tmp_path):
     assert end.count == 15
 
 
+@pytest.mark.extended
+def test_an_nnx_state_resumes_without_a_template(tmp_path):
+    nnx = flax_nnx()
+    params = nnx.state(nnx.Dict(kernel=nnx.Param(jnp.ones(3))))
+
+    def run(count, **options):
+        options |= {"key": KEY, "num_samples": count, "collect": lambda p: p["kernel"][...]}
+        sampler = optim.sghmc(0.1, key=KEY)
+        return optim.sample_chains(lambda p: (p["kernel"] ** 2).sum(), params, sampler, **options)
+
+    saved = through_orbax(run(1, return_state=True)[1], tmp_path)
+    assert_close(run(2, resume=saved), run(3)[:, 1:])
+
+
 def test_a_longer_burn_in_goes_on_under_jit():
     state = sample(1, return_state=True)[1]
     assert_close(jax.jit(lambda s: sample(3, resume=s, burn_in=9))(state), sample(3, burn_in=9))
@@ -58,6 +72,8 @@ def test_a_run_resumes_on_other_devices():
         assert_close(
             sample(2, starts, resume=resume, sharding=placed, **options)[0], expected, 1e-4
         )
+    with pytest.raises(ValueError, match="pass that run's `sharding`"):
+        sample(2, starts, resume=state, **options)
 
 
 def test_each_chain_has_its_start_and_keeps_what_is_collected():
@@ -115,11 +131,13 @@ def test_a_variable_that_the_loss_reads_may_change_between_calls(kind, wrap):
 
 
 def test_draws_have_a_gradient_in_what_the_loss_reads():
-    def last(center):
-        options = {"key": KEY, "num_samples": 2, "burn_in": 1}
+    def run(center, **options):
+        options |= {"key": KEY, "num_samples": 2, "burn_in": 1}
         return optim.sample_chains(lambda w: (w - center) ** 2, 0.0, optax.sgd(0.25), **options)
 
-    assert_close(jax.grad(lambda center: last(center)[0, -1])(1.0), 0.875)
+    assert_close(jax.grad(lambda center: run(center)[0, -1])(1.0), 0.875)
+    state = run(1.0, return_state=True)[1]
+    assert_close(jax.grad(lambda center: run(center, resume=state)[0, -1])(1.0), 0.75)
 
 
 def test_mistakes():
