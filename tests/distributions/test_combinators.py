@@ -317,6 +317,14 @@ def test_checkify_accepts_a_joints_batch_of_rejection_samplers():
     assert jax.jit(checkify.checkify(draws))(2.0)[0].get() is None
 
 
+class Foreign:
+    """Like NumPyro's distributions, it can be called."""
+
+    def __call__(self, *args, **kwargs): ...
+
+    def log_prob(self, x): ...
+
+
 MISTAKES = [
     (
         lambda: fd.Transformed(standard(), fb.Exp()).mean(),
@@ -368,6 +376,7 @@ MISTAKES = [
         "Joint: part 'a' has the unknown parent 'c'",
     ),
     (lambda: fd.Joint({"a": 1.0}), TypeError, r"Joint: `parts\['a'\]` is a float"),
+    (lambda: fd.Joint({"a": Foreign()}), TypeError, r"`parts\['a'\]` is a Foreign; pass a dis"),
     (lambda: fd.Joint({"a": lambda: 1.0}).sample(KEY), TypeError, "is a float"),
     (
         lambda: model().log_prob({"w": 0, "x": 0}),

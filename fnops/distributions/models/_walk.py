@@ -85,8 +85,9 @@ def check_event(name: str, part: Any, value: Any) -> None:
 def checked_part(name: str, part: Any) -> Built:
     if not isinstance(part, Built):
         raise ArgumentTypeError(
-            f"`{name}` is a {type(part).__name__}; pass a distribution such as `Normal(0., 1.)`, "
-            "an instance of your own subclass of `Distribution`, a `Deterministic` or a `Factor`"
+            f"`{name}` is a {type(part).__name__}; pass a distribution of ours, such as "
+            "`fnops.distributions.Normal(0., 1.)`, an instance of your own subclass of "
+            "`Distribution`, a `Deterministic` or a `Factor`"
         )
     return part
 
