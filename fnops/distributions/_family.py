@@ -145,6 +145,10 @@ class Family(Parameterized):
         """`_log_density`, with -inf outside the support and `_partials` as its derivatives."""
         return log_prob_with_partials(*unify_varying((self, x)))
 
+    def _prepare_value(self, x: ArrayLike) -> ArrayLike:
+        """`x`, after any step that needs its dtype from before promotion."""
+        return x
+
     def _outside(self, x: Array) -> Array:
         """Where `x` is outside the support. It is False for NaN, so that NaN propagates."""
         return self._outside_bounds(x)
@@ -181,7 +185,7 @@ class Family(Parameterized):
         """The body of a family's `@op` function."""
         family = object.__new__(cls)
         family._set_checked(parameters)
-        return apply_per_event(cls._log_prob, family, x)
+        return apply_per_event(cls._log_prob, family, family._prepare_value(x))
 
     def sample(self, key: Array, sample_shape: SampleShape = ()) -> Array:
         with error_context(f"{type(self).__name__}.sample"):

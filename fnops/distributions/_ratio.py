@@ -37,10 +37,11 @@ def log_prob_ratio(p: Any, x: Any, q: Any, y: Any) -> Array:
 
     Two Normal, HalfNormal, MultivariateNormalDiag, Laplace, HalfCauchy, HalfStudentT, Exponential,
     Gamma, Pareto, Weibull, VonMises, Poisson, NegativeBinomial2, BetaBinomial, OrderedLogistic,
-    DirichletMultinomial, Bernoulli, Binomial, Geometric or Categorical have a closed form, whose
-    error shrinks with the change. (The last four need both as `logits` or both as `probs`.) Other
-    pairs are subtracted entry by entry, before `Independent`, `Transformed`, `Sharded` or `Joint`
-    adds anything up.
+    DirichletMultinomial, LKJCholesky, Bernoulli, Binomial, Geometric, Categorical or
+    RelaxedOneHotCategorical have a closed form, whose error shrinks with the change. (The last five
+    need both as `logits` or both as `probs`.) So do the correlated normals. Other pairs are
+    subtracted entry by entry, before `Independent`, `Transformed`, `Sharded` or `Joint` adds
+    anything up.
 
     Examples:
         >>> counts = fnops.distributions.Poisson(1e6)
@@ -102,7 +103,7 @@ def _family_ratio(p: Family, x: Array, q: Family, y: Array) -> Array:
     def output_like(p: Family, x: Array, q: Family, y: Array) -> Array:
         return batch_like(p, x) + batch_like(q, y)
 
-    (p, q), (x, y) = promote_families([p, q], [x, y])
+    (p, q), (x, y) = promote_families([p, q], [p._prepare_value(x), q._prepare_value(y)])
     return with_auto_axes(_closed_form, output_like, p, x, q, y)
 
 

@@ -1,13 +1,14 @@
 """`log_prob_ratio` against mpmath."""
 
 import functools
+import itertools
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from fnops import bijectors as fb
 from fnops import distributions as fd
@@ -25,6 +26,7 @@ CORRELATED = f.named("MultivariateNormalTriL", "MultivariateNormal", "Multivaria
 def test_the_docstring_lists_the_closed_forms():
     listed = re.findall(r"\w+", fd.log_prob_ratio.__doc__.split("have a closed form")[0])
     assert {form.name for form in CLOSED} == {form.name for form in f.FORMS} & set(listed)
+    assert {"LKJCholesky", "RelaxedOneHotCategorical"} < set(listed)
 
 
 def ratio(form):
@@ -134,6 +136,63 @@ def test_the_error_for_correlated_normals_shrinks_with_the_change(form):
     # A subtraction would err by 1e-7 of the log-probs, however small the change is.
     assert f.relative_errors(values[:count], truth[:count], 1e-4 * sizes[:count]).max() < 2e-5
     assert f.relative_errors(values[count:], truth[count:], sizes[count:]).max() < 1e-5
+
+
+def lkj_case(size, rng):
+    rows = np.tril(rng.normal(size=(4, 4)), -1) + np.sqrt(2 * size + 2) * np.eye(4)
+    return {"x": rows / np.linalg.norm(rows, axis=1, keepdims=True), "concentration": size}
+
+
+def relaxed_case(size, rng):
+    logits = rng.normal(size=4)
+    x = special.softmax((logits + rng.gumbel(size=4)) / size)
+    return {"x": np.maximum(x, 1e-30), "temperature": size, "logits": logits}
+
+
+def relaxed_case_of_probs(size, rng):
+    case = relaxed_case(size, rng)
+    return {"probs": np.exp(case.pop("logits")), **case}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("make", [lkj_case, relaxed_case, relaxed_case_of_probs])
+def test_the_error_for_shares_shrinks_with_the_change(make):
+    name, fixed = "RelaxedOneHotCategorical", {}
+    if make is lkj_case:
+        name, fixed = "LKJCholesky", {"dimension": 4}
+    form, rng = f.Form(name, None, None), np.random.default_rng(0)
+    cases = [jax.tree.map(f.rounded, make(s, rng)) for s in [0.1, 1, 3, 30, 1e3, 1e6] * 8]
+    near = [
+        c | {k: f.rounded(c[k] * (1 + 1e-5 * rng.uniform(-1, 1, np.shape(c[k])))) for k in names}
+        for c, names in zip(cases, itertools.cycle([*([k] for k in cases[0]), cases[0], []]))
+    ]
+    run = jax.jit(lambda first, second: ratio(form)(first | fixed, second | fixed))
+    for others, floor in (near, 1e-4), (cases[1:] + cases[:1], 1):
+        pairs = [(a | fixed, b | fixed) for a, b in zip(others, cases, strict=True)]
+        sizes = np.array([10 + abs(f.exact(form, a)) + abs(f.exact(form, b)) for a, b in pairs])
+        values = run(f.stacked(others), f.stacked(cases))
+        truth = [f.exact(form, *pair) for pair in pairs]
+        assert f.relative_errors(values, truth, floor * sizes).max() < 2e-5
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "d",
+    [
+        lambda a: fd.LKJCholesky(3, a),
+        lambda a: fd.RelaxedOneHotCategorical(a, logits=[0.0, -np.inf, 1.0]),
+    ],
+)
+def test_a_ratio_takes_the_shares_that_log_prob_takes(d):
+    @jax.jit
+    def run(a):
+        x = d(a).sample(jax.random.key(0), 3).astype(jnp.bfloat16)
+        x, y = x.at[0].mul(2), x[1]
+        return fd.log_prob_ratio(d(a), x, d(2.0), y), d(a).log_prob(x) - d(2.0).log_prob(y)
+
+    values, expected = run(2.25)
+    assert np.isfinite(expected).tolist() == [False, True, True]
+    assert_close(values, expected, 1e-4)
 
 
 def normal_ratio(x, y):

@@ -106,9 +106,8 @@ class Dirichlet(Family):
     def event_shape(self) -> Shape:
         return self.concentration.shape[-1:]
 
-    @classmethod
-    def _eval_log_prob(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
-        return super()._eval_log_prob(widen_shares(x), **parameters)
+    def _prepare_value(self, x: ArrayLike) -> ArrayLike:
+        return widen_shares(x)
 
     def _valid(self) -> Array:
         return is_positive(self.concentration).all(-1)

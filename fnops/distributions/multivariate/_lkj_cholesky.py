@@ -97,9 +97,8 @@ class LKJCholesky(Family):
     def event_shape(self) -> Shape:
         return self.dimension, self.dimension
 
-    @classmethod
-    def _eval_log_prob(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
-        return super()._eval_log_prob(widen_shares(x, squared=True), **parameters)
+    def _prepare_value(self, x: ArrayLike) -> ArrayLike:
+        return widen_shares(x, squared=True)
 
     def _set_checked(self, parameters: Mapping[str, Any]) -> None:
         if isinstance(dimension := parameters["dimension"], jax.Array):
@@ -151,6 +150,18 @@ class LKJCholesky(Family):
 
     def _entropy(self) -> Array:
         return -((self._rows()[0] - 1) * self._mean_log_squares()).sum(-1) - self._log_normalizer()
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if self.dimension != other.dimension:
+            return None
+        (b, half), (other_b, _) = self._rows(), other._rows()
+        gap = (self.concentration - other.concentration)[..., None]
+        terms = (
+            gap * (_log_squared_diagonal(x) + log_quotient(other_b + half, other_b, half)),
+            (other_b - 1) * _log_squared_diagonal_change(x, y),
+            lgamma_difference(b + half, other_b + half, gap) - lgamma_difference(b, other_b, gap),
+        )
+        return [term.sum(-1) for term in terms]
 
     def _kl(self, other: Self) -> Array:
         # The rows differ only in their diagonals.
@@ -211,6 +222,14 @@ def _log_squared_diagonal(x: Array) -> Array:
     is_near_one = rest < total / 2
     far = jnp.where(is_zero(diagonal), -jnp.inf, 2 * safe_log(jnp.abs(diagonal)) - safe_log(total))
     return jnp.where(is_near_one, jnp.log1p(-masked(is_near_one, rest / total)), far)
+
+
+def _log_squared_diagonal_change(x: Array, y: Array) -> Array:
+    """`_log_squared_diagonal` at `x` minus that at `y`, with an error that shrinks with `x - y`."""
+    (ours, _, our_total), (theirs, rest, total) = _row_squares(x), _row_squares(y)
+    changes = (x - y) * (x + y)
+    gap = jnp.diagonal(changes, 0, -2, -1) * rest - jnp.tril(changes, -1).sum(-1) * theirs * theirs
+    return log_quotient(ours * ours * total, theirs * theirs * our_total, gap)[..., 1:]
 
 
 def _with_first_row(values: Array, first: float) -> Array:

@@ -1,6 +1,7 @@
 """The Concrete, or Gumbel-softmax, distribution (arXiv:1611.00712 and arXiv:1611.01144)."""
 
 import functools
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from fnops._core.op import op
 from fnops._core.values import is_positive, masked
 from fnops._sharding.explicit import with_auto_axes
 from fnops._special.arithmetic import safe_reciprocal
+from fnops._special.exact import double_difference
 from fnops._special.logs import is_zero, log_quotient, safe_log
 from fnops.distributions._arguments import checked_sample_shape
 from fnops.distributions._distribution import SampleShape, Shape
@@ -122,9 +124,8 @@ class RelaxedOneHotCategorical(ManyOutcomes):
     def event_shape(self) -> Shape:
         return self._logits_or_probs.shape[-1:]
 
-    @classmethod
-    def _eval_log_prob(cls, x: ArrayLike, **parameters: ArrayLike | None) -> Array:
-        return super()._eval_log_prob(widen_shares(x), **parameters)
+    def _prepare_value(self, x: ArrayLike) -> ArrayLike:
+        return widen_shares(x)
 
     def _valid(self) -> Array:
         return super()._valid() & is_positive(self.temperature)
@@ -150,6 +151,32 @@ class RelaxedOneHotCategorical(ManyOutcomes):
         # Up to a constant, the scores of a draw are its noise, negated.
         log_shares = masked(possible, logs - jnp.log(total))
         return shares, self._log_density_of_logs(-noise) - log_shares.sum(-1)
+
+    def _ratio_terms(self, x: Array, other: Self, y: Array) -> list[Array] | None:
+        if (self.probs is None) != (other.probs is None) or self.event_shape != other.event_shape:
+            return None
+        possible, count = other._is_possible(), other._class_count()
+        moves = masked(possible, log_quotient(x, y))
+        if self.probs is None:
+            ours, theirs = (
+                masked(other._argmax_mask(), d.logits).sum(-1, keepdims=True) for d in (self, other)
+            )
+            changes = double_difference(self.logits, ours, other.logits, theirs)
+        else:
+            changes = log_quotient(self.probs, other.probs)
+        changes -= (self.temperature - other.temperature)[..., None] * self._relative_logs(x)[0]
+        changes = masked(possible, changes - other.temperature[..., None] * moves)
+        # The scores' changes are taken from their mean, since the softmax ignores a constant.
+        scores = other._scores(other._relative_logs(y)[0])
+        weights = masked(possible, jnp.exp(scores - other._log_sum(scores)[..., None]))
+        changes = masked(possible, changes - (weights * changes).sum(-1, keepdims=True))
+        is_small = (self._is_possible() == possible).all(-1) & (jnp.abs(changes) < 1).all(-1)
+        return [
+            (count - 1) * log_quotient(self.temperature, other.temperature),
+            jnp.where(is_small, changes.sum(-1), jnp.nan),
+            -count * jnp.log1p((weights * jnp.expm1(changes)).sum(-1)),
+            count * log_quotient(x.sum(-1), y.sum(-1), (x - y).sum(-1)) - moves.sum(-1),
+        ]
 
     def _is_possible(self) -> Array:
         """Which classes have a probability above 0."""
