@@ -10,7 +10,7 @@ from jax import Array
 from fnops._core.errors import error_context
 from fnops._core.trees.layout import AxisNameOrSpecs
 from fnops._core.trees.paths import PyTree
-from fnops._core.values import nan_unless
+from fnops._core.values import flush_subnormals, nan_unless
 from fnops._special.norms.reduction import Reduction
 from fnops.tree import norm as tree_norm
 from optim import _hyperparameters as check
@@ -58,7 +58,8 @@ def _outer_round(
     """The largest norm so far, and the factor `1 - g . v` by which the outer wealth grows."""
     dtype = state.wealth.dtype
     message = "recursive_coin_betting: the gradient's L1 norm must be finite"
-    max_norm = jnp.maximum(state.max_norm, nan_unless(norm < jnp.inf, norm.astype(dtype), message))
+    norm = flush_subnormals(nan_unless(norm < jnp.inf, norm.astype(dtype), message))
+    max_norm = jnp.maximum(state.max_norm, norm)
     inner = zip(*map(jax.tree.leaves, state[3:]), strict=True)
     losses = [
         g.astype(dtype)
