@@ -58,7 +58,7 @@ class Dirichlet(Family):
         a, total = self.concentration, self.concentration.sum(-1)
         x_sum = jnp.abs(x).sum(-1, keepdims=True)  # It is NaN only if an entry is.
         excess = product_minus(self._total() / x_sum, x, a)
-        kernels = jnp.where(x < 0, -jnp.inf, log_kernel(a, x, self._expected(x_sum), excess))
+        kernels = jnp.where(x < 0, -jnp.inf, log_kernel(a, x, self._mean() * x_sum, excess))
         remainders = stirling_remainder(total) - stirling_remainder(a).sum(-1)
         constant = remainders + (a.shape[-1] - 1) * jnp.log(total)
         value = kernels.sum(-1) + constant
@@ -75,7 +75,7 @@ class Dirichlet(Family):
         rough -= x * no_reassociate(rough.sum(-1, keepdims=True) / x_sum)
         return {
             "x": partial_in_x(a, x, excess, total / x_sum) + a.shape[-1] / x_sum,
-            "concentration": partial_in_concentration(a, x, self._expected(x_sum), rough)
+            "concentration": partial_in_concentration(a, x, a * (x_sum / total), rough)
             - log_minus_digamma(total),
         }
 
@@ -147,10 +147,6 @@ class Dirichlet(Family):
         terms = deviance(b, self._mean() * other._total(), proportional_excess(a, b))
         terms += kl_at_equal_means(a, b, b - a)
         return terms.sum(-1) - kl_at_equal_means(a.sum(-1), b.sum(-1), (b - a).sum(-1))
-
-    def _expected(self, x_sum: Array) -> Array:
-        """The mean, times the sum that a value has."""
-        return self.concentration * (x_sum / self._total())
 
     def _off_simplex(self, x: Array) -> Array:
         return is_not_whole(jnp.abs(x).sum(-1))
