@@ -35,6 +35,14 @@ def prevent_cse(x: Array, use: str) -> Array:
     return on_cpu(unique_copy, x)
 
 
+def separate_copies(x: Array, count: int) -> list[Array]:
+    """Like `prevent_cse` for each of `count` uses, but all the copies share one compiled kernel."""
+    if count == 1:
+        return [x]
+    stacked = lax.optimization_barrier(lax.broadcast(x, (count,)))
+    return [lax.squeeze(copy, (0,)) for copy in split_for_fusion(stacked, [1] * count)]
+
+
 @custom_jvp
 def materialize(x: Array) -> Array:
     """Makes the CPU compute `x` once and write it to memory. Integers must be below 127.

@@ -170,3 +170,12 @@ def test_real_models():
 def test_mistakes(call, message):
     with pytest.raises((ValueError, TypeError), match=f"^{message}"):
         call()
+
+
+def test_the_norm_of_large_leaves_needs_no_copy_at_any_magnitude():
+    leaves = list(normal(3, 300, 300))
+    program = jax.jit(tree.norm).lower(leaves).compile()
+    for size in np.float32([1e-26, 1e-12, 1, 1e17, 1e35]):
+        expected = size * np.linalg.norm(np.float64(leaves))
+        assert_close(program([size * x for x in leaves]), expected)
+    assert program.memory_analysis().temp_size_in_bytes < leaves[0].nbytes

@@ -9,7 +9,8 @@ from jax import Array, lax
 from fnops._special.arithmetic import abs_square
 from fnops._special.magnitudes import pow2_scale
 from fnops._special.norms.reduction import Reduction
-from fnops._special.norms.scaled_squares import scale_and_threshold
+from fnops._special.norms.scaled_squares import renormalize, scale_and_threshold
+from fnops._tuning.hints import separate_copies
 
 
 def norm_with_fallback(reduction: Reduction, arrays: list[Array]) -> tuple[Array, Array]:
@@ -18,20 +19,27 @@ def norm_with_fallback(reduction: Reduction, arrays: list[Array]) -> tuple[Array
     def rescaled(arrays: list[Array]) -> tuple[Array, Array]:
         # This avoids `scaled_square`. The CPU would write it to memory, and would reserve that
         # memory even when the branch is not taken.
-        scale = pow2_scale(reduction.max(map(jnp.abs, arrays)))
-        return jnp.sqrt(reduction.sum(abs_square(x * scale.astype(x.dtype)) for x in arrays)), scale
+        scale = _scale_for(unscaled)
+        pairs = zip(arrays, separate_copies(scale, len(arrays)), strict=True)
+        total = reduction.sum(abs_square(x * copy.astype(x.dtype)) for x, copy in pairs)
+        return renormalize(jnp.sqrt(total), scale)
 
-    norm = jnp.sqrt(reduction.sum(map(abs_square, arrays)))
-    in_range = (norm > 2.0 ** (jnp.finfo(norm.dtype).minexp // 4)) & (norm < jnp.inf)
+    unscaled = reduction.sum(map(abs_square, arrays))
+    norm = jnp.sqrt(unscaled)
+    in_range = (unscaled >= scale_and_threshold(norm.dtype)[1]) & (unscaled < jnp.inf)
     scale = pow2_scale(norm)
     return lax.cond(in_range.all(), lambda _: (norm * scale, scale), rescaled, arrays)
 
 
 def two_pass_norm(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Two passes and no branch: the first sum picks the scale for the second."""
-    unscaled = jnp.sum(abs_square(x), axes, keepdims=True)
-    factor, threshold = scale_and_threshold(x.dtype)
-    scale = jnp.where(unscaled == jnp.inf, 1 / factor, jnp.where(unscaled < threshold, factor, 1))
-    scale = scale.astype(unscaled.dtype)
+    scale = _scale_for(jnp.sum(abs_square(x), axes, keepdims=True))
     total = jnp.sum(abs_square(x * scale.astype(x.dtype)), axes)
     return jnp.sqrt(total), jnp.squeeze(scale, axes)
+
+
+def _scale_for(unscaled: Array) -> Array:
+    """The factor on the entries that brings their sum of squares, `unscaled`, into range."""
+    factor, threshold = scale_and_threshold(unscaled.dtype)
+    scale = jnp.where(unscaled == jnp.inf, 1 / factor, jnp.where(unscaled < threshold, factor, 1))
+    return scale.astype(unscaled.dtype)
