@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.core import Tracer
 
 from fnops._core.trees.layout import SplitAxes
@@ -75,5 +75,7 @@ def _update_group(
     layer = Layer(w, flags[:, :1], flags[:, 1:], split, stacked=True)
     ratios = jnp.zeros(len(arrays), old_ratios[0].dtype)  # No formula reads the old ones.
     *results, ratios = update_leaf(rule, g, [*state, ratios], (layer, hp), None)
+    # `jit` drops an input that nothing reads, and would then allocate each new ratio afresh.
+    ratios, _ = lax.optimization_barrier((ratios, old_ratios))
     shapes = [x.shape for x in columns[0]]
     return [*(from_rows(x, shapes) for x in results), from_rows(ratios, [()] * len(arrays))]
