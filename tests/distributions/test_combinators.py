@@ -246,6 +246,18 @@ def test_a_joint_scores_its_own_draws_and_an_impossible_parent_in_a_ratio():
     assert_close([together, ratios], [one_by_one, np.array([0, 0, -INF])], atol=1e-6)
 
 
+def test_a_callable_part_may_have_a_log_prob_of_its_own():
+    class Decoder:
+        def __call__(self, z):
+            return fd.Normal(z, 1)
+
+        def log_prob(self, z, x):
+            return self(z).log_prob(x)
+
+    d = fd.Joint({"z": standard(), "x": Decoder()})
+    assert_close(d.log_prob({"z": 0.0, "x": 1.0}), stats.norm.logpdf([0, 1]).sum())
+
+
 def test_joints_nest_and_a_partials_arrays_are_leaves():
     def run(scale):
         child = jax.tree_util.Partial(lambda scale, inner: fd.Normal(inner["a"], scale), scale)
@@ -319,6 +331,8 @@ def test_checkify_accepts_a_joints_batch_of_rejection_samplers():
 
 class Foreign:
     """Like NumPyro's distributions, it can be called."""
+
+    batch_shape = ()
 
     def __call__(self, *args, **kwargs): ...
 

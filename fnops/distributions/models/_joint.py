@@ -183,6 +183,7 @@ class Joint(Distribution):
 def _as_pytree(name: str, part: Part) -> Part:
     """Wraps a plain function, which would otherwise be a leaf that is not an array."""
     # Another library's distribution may be callable too.
-    if isinstance(part, type) or not callable(part) or hasattr(part, "log_prob"):
+    is_distribution = all(hasattr(type(part), n) for n in ("log_prob", "batch_shape"))
+    if isinstance(part, type) or not callable(part) or is_distribution:
         return checked_part(f"parts[{name!r}]", part)
     return jax.tree_util.Partial(part) if jax.tree_util.all_leaves([part]) else part
