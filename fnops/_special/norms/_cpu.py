@@ -9,7 +9,7 @@ from jax import Array, lax
 from fnops._special.arithmetic import abs_square
 from fnops._special.magnitudes import pow2_scale
 from fnops._special.norms.reduction import Reduction
-from fnops._special.norms.scaled_squares import renormalize, scale_and_threshold
+from fnops._special.norms.scaled_squares import renormalize, scale_and_threshold, scale_for
 from fnops._tuning.hints import separate_copies
 
 
@@ -19,7 +19,7 @@ def norm_with_fallback(reduction: Reduction, arrays: list[Array]) -> tuple[Array
     def rescaled(arrays: list[Array]) -> tuple[Array, Array]:
         # This avoids `scaled_square`. The CPU would write it to memory, and would reserve that
         # memory even when the branch is not taken.
-        scale = _scale_for(unscaled)
+        scale = scale_for(unscaled)
         pairs = zip(arrays, separate_copies(scale, len(arrays)), strict=True)
         total = reduction.sum(abs_square(x * copy.astype(x.dtype)) for x, copy in pairs)
         return renormalize(jnp.sqrt(total), scale)
@@ -33,13 +33,6 @@ def norm_with_fallback(reduction: Reduction, arrays: list[Array]) -> tuple[Array
 
 def two_pass_norm(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Two passes and no branch: the first sum picks the scale for the second."""
-    scale = _scale_for(jnp.sum(abs_square(x), axes, keepdims=True))
+    scale = scale_for(jnp.sum(abs_square(x), axes, keepdims=True))
     total = jnp.sum(abs_square(x * scale.astype(x.dtype)), axes)
     return jnp.sqrt(total), jnp.squeeze(scale, axes)
-
-
-def _scale_for(unscaled: Array) -> Array:
-    """The factor on the entries that brings their sum of squares, `unscaled`, into range."""
-    factor, threshold = scale_and_threshold(unscaled.dtype)
-    scale = jnp.where(unscaled == jnp.inf, 1 / factor, jnp.where(unscaled < threshold, factor, 1))
-    return scale.astype(unscaled.dtype)

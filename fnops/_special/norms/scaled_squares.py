@@ -44,12 +44,16 @@ def fused_square_sums(x: Array, axes: tuple[int, ...]) -> list[Array]:
 @jax.jit  # Arrays of all shapes share a trace.
 def root_in_range(unscaled: Array, scaled_down: Array, scaled_up: Array) -> tuple[Array, Array]:
     """The square root of whichever of the `square_sums` is in range, and the scale that it had."""
-    factor, threshold = scale_and_threshold(unscaled.dtype)
-    underflows, overflows = unscaled < threshold, unscaled == jnp.inf
-    scale = jnp.where(underflows, factor, jnp.where(overflows, 1 / factor, 1))
-    scale = scale.astype(unscaled.dtype)
-    total = jnp.where(underflows, scaled_up, jnp.where(overflows, scaled_down, unscaled))
+    scale = scale_for(unscaled)
+    total = jnp.where(scale > 1, scaled_up, jnp.where(scale < 1, scaled_down, unscaled))
     return jnp.sqrt(total), scale
+
+
+def scale_for(unscaled: Array) -> Array:
+    """The factor on the entries that brings their sum of squares, `unscaled`, into range."""
+    factor, threshold = scale_and_threshold(unscaled.dtype)
+    scale = jnp.where(unscaled == jnp.inf, 1 / factor, jnp.where(unscaled < threshold, factor, 1))
+    return scale.astype(unscaled.dtype)
 
 
 @jax.jit
