@@ -1,27 +1,21 @@
-"""Independent, Transformed, mixtures and joints."""
-
-import functools
+"""`Independent` and `Transformed` over scalars, and how combinators line up under `vmap`."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import checkify
-from scipy import special, stats
+from scipy import stats
 
 from fnops import bijectors as fb
 from fnops import distributions as fd
-from tests.support import assert_close, assert_close_normwise, float64, normal
+from tests.support import assert_close, normal
 
 KEY, INF = jax.random.key(0), np.inf
 
 
 def standard():
     return fd.Normal(0, 1)
-
-
-def halves():
-    return fd.Categorical(probs=[1, 1])
 
 
 def test_independent():
@@ -120,155 +114,6 @@ def test_a_users_bijector_may_decrease():
     assert_close(jax.jit(run)(-1.0), (np.log(2) - 2, np.exp(-2)))
 
 
-def test_a_mixture_of_different_families():
-    def run(probs, x):
-        d = fd.Mixture(fd.Categorical(probs=probs), [fd.Normal(-2, 1), fd.Exponential(2)])
-        return d.log_prob(x), d.cdf(x), d.mean(), d.variance(), d.sample(KEY, 2000)
-
-    weights, x = np.array([[0.2, 0.8], [0.5, 0.5], [1, 0]]), np.float32([[-1], [0.5], [40]])
-    log_probs, cdfs, mean, variance, draws = jax.jit(run)(3 * weights, x)
-    twins = stats.norm(-2, 1), stats.expon(scale=0.5)
-
-    def cdf(x):
-        return np.stack([twin.cdf(x) for twin in twins], -1) @ weights.T
-
-    component_log_probs = np.stack([twin.logpdf(x) for twin in twins], -1)
-    assert_close(log_probs, special.logsumexp(component_log_probs, -1, weights))
-    assert_close(cdfs, cdf(x[:, 0]))
-    assert_close(mean, weights @ [-2, 0.5], atol=1e-6)  # The first mean cancels to 0.
-    assert_close(variance, weights @ [5, 0.5] - (weights @ [-2, 0.5]) ** 2)
-    for i, column in enumerate(np.asarray(draws).T):
-        assert stats.kstest(cdf(column)[:, i], "uniform").pvalue > 1e-3
-
-
-def test_a_mixture_of_one_family_over_vectors():
-    def run(logits, loc, x):
-        d = fd.MixtureSameFamily(fd.Categorical(logits=logits), fd.MultivariateNormalDiag(loc, 1))
-        assert (d.batch_shape, d.event_shape) == ((3,), (2,))
-        return d.log_prob(x), [d.mean(), d.variance()], d.sample(KEY, 5000)
-
-    loc, logits, x = 3 * normal(4, 2), normal(3, 4, seed=1), normal(5, 1, 2, seed=2)
-    log_probs, moments, draws = jax.jit(run)(logits, loc, x)
-    weights, draws = special.softmax(logits, -1), np.asarray(draws)
-    component_log_probs = stats.norm(loc).logpdf(x[..., None, :]).sum(-1)
-    assert_close(log_probs, special.logsumexp(component_log_probs, -1, weights))
-    assert_close_normwise(moments[0], weights @ loc)
-    assert_close(moments[1], weights @ (1 + loc**2) - (weights @ loc) ** 2)
-    assert_close_normwise([draws.mean(0), draws.var(0)], moments, 0.05)
-
-
-def test_mixtures_at_zero_weights_and_outside_every_support():
-    @jax.jit
-    @functools.partial(jax.value_and_grad, argnums=(0, 1))
-    def run(probs, x):
-        return fd.MixtureSameFamily(fd.Categorical(probs=probs), fd.Exponential([1, 2])).log_prob(x)
-
-    assert_close(run(np.float32([1, 0]), 1.0), (-1, (np.array([0, 2 / np.e - 1]), -1)))
-    assert_close(run(np.float32([1, 1]), -1.0), (-INF, (np.zeros(2), 0)))
-    assert np.isnan(run(np.float32([2, -1]), 1.0)[0])
-
-
-@pytest.mark.extended
-def test_mixtures_on_the_edge_of_a_support_and_of_counts():
-    def log_prob(x):
-        return fd.MixtureSameFamily(halves(), fd.Gamma([1, 3], 2)).log_prob(x)
-
-    assert_close(jax.jit(jax.value_and_grad(log_prob))(0.0), (0, -2), atol=1e-6)
-    counts = jax.eval_shape(
-        lambda: fd.Mixture(halves(), [fd.Poisson(0), fd.Poisson(3)]).sample(KEY)
-    )
-    assert counts.dtype == jnp.int32
-
-
-def test_a_mixtures_draws_have_a_gradient_in_the_weights_unless_there_is_a_gap():
-    @jax.jit
-    @jax.grad
-    def gradient(logits, loc):
-        d = fd.MixtureSameFamily(fd.Categorical(logits=logits), fd.Laplace(loc, 1))
-        return d.sample(KEY, 5000).mean()
-
-    assert_close(gradient(np.zeros(2), np.float32([-2, 3])), [-1.25, 1.25], 0.1)
-    assert np.isnan(gradient(np.zeros(2), np.float32([-20, 30]))).all()
-
-
-def model():
-    return fd.Joint(
-        {
-            "x": lambda w, scale, size=3: fd.Independent(fd.Normal(w * jnp.ones(size), scale), 1),
-            "w": fd.Normal(1, 2),
-            "scale": lambda: fd.Exponential(2),
-        }
-    )
-
-
-VALUES = {"w": 0.5, "scale": 2.0, "x": normal(3)}
-
-
-def test_a_joint_scores_and_draws_its_parts_in_order():
-    def run(values):
-        d = model()
-        assert (d.batch_shape, d.event_shape) == ((), {"w": (), "scale": (), "x": (3,)})
-        return d.log_prob_parts(values), d.sample_and_log_prob(KEY, (50, 40))
-
-    def true_parts(w, scale, x):
-        likelihood = stats.norm(np.expand_dims(w, -1), np.expand_dims(scale, -1)).logpdf(x).sum(-1)
-        return {"w": stats.norm(1, 2).logpdf(w), "scale": np.log(2) - 2 * scale, "x": likelihood}
-
-    parts, (draws, log_probs) = jax.jit(run)(VALUES)
-    assert_close(parts, true_parts(**VALUES))
-    draws = float64(draws)
-    assert_close_normwise(log_probs, sum(true_parts(**draws).values()))
-    noise = (draws["x"] - draws["w"][..., None]) / draws["scale"][..., None]
-    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
-    assert abs(np.corrcoef(noise[..., 0].ravel(), draws["w"].ravel())[0, 1]) < 0.1
-
-
-def test_an_impossible_parent_gives_minus_infinity_though_its_child_is_invalid():
-    @jax.jit
-    @jax.value_and_grad
-    def run(values, prior_scale):
-        return fd.Joint(model().parts | {"w": fd.Normal(1, prior_scale)}).log_prob(values)
-
-    impossible = VALUES | {"scale": -1.0}
-    assert_close(run(impossible, 2.0), (-INF, jax.tree.map(np.zeros_like, VALUES)))
-    assert np.isnan(run(impossible, -2.0)[0])  # A mistake in another part still shows.
-
-
-@pytest.mark.extended
-def test_a_joint_scores_its_own_draws_and_an_impossible_parent_in_a_ratio():
-    def run(key):
-        d = model()
-        x = d.sample(key, 3)
-        y = x | {"scale": x["scale"] * np.float32([1, 1, -1])}
-        return d.log_prob(x), jax.vmap(d.log_prob)(x), fd.log_prob_ratio(d, y, d, x)
-
-    together, one_by_one, ratios = jax.jit(run)(KEY)
-    assert_close([together, ratios], [one_by_one, np.array([0, 0, -INF])], atol=1e-6)
-
-
-def test_a_callable_part_may_have_a_log_prob_of_its_own():
-    class Decoder:
-        def __call__(self, z):
-            return fd.Normal(z, 1)
-
-        def log_prob(self, z, x):
-            return self(z).log_prob(x)
-
-    d = fd.Joint({"z": standard(), "x": Decoder()})
-    assert_close(d.log_prob({"z": 0.0, "x": 1.0}), stats.norm.logpdf([0, 1]).sum())
-
-
-def test_joints_nest_and_a_partials_arrays_are_leaves():
-    def run(scale):
-        child = jax.tree_util.Partial(lambda scale, inner: fd.Normal(inner["a"], scale), scale)
-        d = fd.Joint({"inner": fd.Joint({"a": standard()}), "b": child})
-        values = {"inner": {"a": 1.0}, "b": 1.0}
-        assert jax.tree.structure(d.sample(KEY)) == jax.tree.structure(values)
-        return jax.grad(fd.Joint.log_prob)(d, values).parts["b"].args[0]
-
-    assert_close(jax.jit(run)(2.0), -0.5)
-
-
 @pytest.mark.extended
 @pytest.mark.parametrize(
     "make",
@@ -321,24 +166,6 @@ def test_checkify_reports_invalid_parameters_and_not_outsiders():
     assert np.isnan(values).all()
 
 
-@pytest.mark.extended
-def test_checkify_accepts_a_joints_batch_of_rejection_samplers():
-    def draws(concentration):
-        return fd.Joint({"rate": fd.Gamma(concentration, 1)}).sample(KEY, 3)
-
-    assert jax.jit(checkify.checkify(draws))(2.0)[0].get() is None
-
-
-class Foreign:
-    """Like NumPyro's distributions, it can be called."""
-
-    batch_shape = ()
-
-    def __call__(self, *args, **kwargs): ...
-
-    def log_prob(self, x): ...
-
-
 MISTAKES = [
     (
         lambda: fd.Transformed(standard(), fb.Exp()).mean(),
@@ -347,7 +174,6 @@ MISTAKES = [
     ),
     (lambda: fd.Independent(standard(), 1), ValueError, "Independent: `event_ndims` is 1"),
     (lambda: fd.Independent(fd.Normal([0, 0], 1), 1).log_prob([0]), ValueError, "event has shape"),
-    (lambda: fd.Independent(model(), 0), TypeError, "Independent: .*Joint"),
     (
         lambda: fd.Transformed(standard(), fb.Exp),
         TypeError,
@@ -358,56 +184,6 @@ MISTAKES = [
         lambda: fd.Transformed(fd.Dirichlet([1]), fb.Affine([0, 0], 1)),
         ValueError,
         "stretch the event",
-    ),
-    (
-        lambda: fd.Mixture(halves(), [standard()]),
-        ValueError,
-        "Mixture: .*2 classes for 1 components",
-    ),
-    (
-        lambda: fd.Mixture([0.5, 0.5], [standard()] * 2),
-        TypeError,
-        "Mixture: `categorical` is a list",
-    ),
-    (
-        lambda: fd.Mixture(halves(), [standard(), fd.Dirichlet([1, 1])]),
-        ValueError,
-        "differ in event shape",
-    ),
-    (
-        lambda: fd.MixtureSameFamily(halves(), standard()),
-        ValueError,
-        "MixtureSameFamily: .*no batch axis",
-    ),
-    (
-        lambda: fd.Joint({"a": lambda b: standard(), "b": lambda a: standard()}),
-        ValueError,
-        "Joint: .*cycle, . -> . -> ",
-    ),
-    (
-        lambda: fd.Joint({"a": lambda c: standard()}),
-        ValueError,
-        "Joint: part 'a' has the unknown parent 'c'",
-    ),
-    (lambda: fd.Joint({"a": 1.0}), TypeError, r"Joint: `parts\['a'\]` is a float"),
-    (lambda: fd.Joint({"a": Foreign()}), TypeError, r"`parts\['a'\]` is a Foreign; pass a dis"),
-    (lambda: fd.Joint({"a": lambda: 1.0}).sample(KEY), TypeError, "is a float"),
-    (
-        lambda: model().log_prob({"w": 0, "x": 0}),
-        ValueError,
-        r"Joint: the value of \['scale'\] is missing",
-    ),
-    (
-        lambda: fd.Joint({"a": standard()}).log_prob({"a": 0, "b": 0}),
-        ValueError,
-        r"\['b'\], which are no parts",
-    ),
-    (
-        lambda: fd.Joint({"w": standard(), "x": lambda w: fd.Normal(w, 1)}).log_prob(
-            {"w": 0, "x": [1, 2]}
-        ),
-        ValueError,
-        "Joint: .*wrap 'x' in `Independent`",
     ),
 ]
 
