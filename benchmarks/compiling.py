@@ -16,7 +16,7 @@ import fnops
 import optim
 from benchmarks import trees
 
-LAYERS, WIDTH, CLASSES, TOKENS, ROUNDS = 12, 256, 8192, (8, 128), 1
+LAYERS, WIDTH, CLASSES, TOKENS, ROUNDS = 12, 256, 8192, (8, 128), 5
 
 
 class LayerNorm(nn.Module):
